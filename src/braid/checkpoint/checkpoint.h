@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "braid/config/model_shape.h"
+#include "braid/core/placement.h"
+
+namespace braid {
+
+// A checkpoint is written in two phases: every rank writes its shard, and then one rank commits. Until the commit no
+// reader sees it. docs/formats.md describes the files.
+
+/// One box of one kind of state, which this rank owns.
+struct ShardEntry {
+  std::string state;  ///< "weights", "first_moment", "second_moment" or "velocity"
+  std::string tensor;
+  Box box;
+  /// Fetches a run of the box's fp32 values. The writer asks for a few MiB at a time.
+  std::function<void(Range run, std::span<float> values)> fetch;
+};
+
+struct CheckpointInfo {
+  int64_t step = 0;
+  int64_t updates = 0;  ///< Steps that were not skipped.
+  int64_t samples = 0;  ///< The global sample counter.
+  ModelShape shape;
+  std::vector<GlobalTensor> tensors;  ///< All of the model's.
+  std::string config;                 ///< The run's resolved configuration, as YAML.
+};
+
+/// Writes and flushes this rank's shard of a run's checkpoint. Returns the receipt that commit_checkpoint() needs.
+std::string write_shard(const std::filesystem::path& run, int64_t step, int rank, std::span<const ShardEntry> entries);
+
+/// Makes the checkpoint visible, atomically, given all ranks' receipts. Returns its folder.
+std::filesystem::path commit_checkpoint(const std::filesystem::path& run, const CheckpointInfo& info,
+                                        std::span<const std::string> receipts);
+
+}  // namespace braid

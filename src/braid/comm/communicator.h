@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "braid/core/device.h"
+
+namespace braid {
+
+/// Ranks that communicate. A member's rank within the group is its index in `members`.
+struct Group {
+  std::string name;          ///< The purpose, such as "data". A rank is in at most one group of a name.
+  std::vector<int> members;  ///< World ranks.
+};
+
+struct Transfer {
+  enum class Kind : std::uint8_t { send, receive };
+  Kind kind;
+  int peer;  ///< A rank within the group.
+  Tensor tensor;
+};
+
+/// Collectives over one group, under NCCL's rules on every back end.
+///
+/// A call queues work on a stream and returns. Use one stream for a communicator. All members make the same calls in
+/// the same order, with contiguous tensors of one size and type, and ranks order their calls on different
+/// communicators alike. A failure, a missed deadline included, is thrown by the stream's synchronize().
+/// Sums have the same bits on all members and in every run.
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  /// Sums in place.
+  virtual void all_reduce(Stream& stream, Tensor data) = 0;
+  /// Cuts `data` into size() equal parts. Part rank() receives that part's sum, and the others become undefined.
+  virtual void reduce_scatter(Stream& stream, Tensor data) = 0;
+  /// Fills `whole` with every member's `part`, in order. `part` may be this member's own place in `whole`.
+  virtual void all_gather(Stream& stream, Tensor whole, Tensor part) = 0;
+  virtual void broadcast(Stream& stream, Tensor data, int root) = 0;
+  /// Holds the stream until every member's stream has got here.
+  virtual void barrier(Stream& stream) = 0;
+  /// Sends and receives that advance together. They match first in, first out for each peer, and a send may hold the
+  /// stream until it is received.
+  virtual void exchange(Stream& stream, std::span<const Transfer> transfers) = 0;
+};
+
+/// A rank's connection to the others. Destroy its communicators first, then it, and only then the device and any
+/// memory that unfinished calls refer to.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  /// Collective over the group's members, this rank among them.
+  virtual std::unique_ptr<Communicator> connect(const Group& group) = 0;
+
+  /// One line for the log, such as "UCX 1.13.1 (sysv, self)".
+  virtual std::string description() const = 0;
+  /// Payload that this rank has sent so far.
+  virtual int64_t bytes_sent() const = 0;
+};
+
+}  // namespace braid

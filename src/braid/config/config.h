@@ -1,0 +1,114 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "braid/core/dtype.h"
+#include "braid/core/range.h"
+
+namespace braid {
+
+// One struct for each section of the YAML file, with the same names: see docs/configuration.md.
+// An empty optional takes a default that depends on other settings, the model's files or the machine.
+
+enum class Architecture : std::uint8_t { llama, gpt2 };
+enum class InitKind : std::uint8_t { weights, random };
+enum class ScheduleKind : std::uint8_t { one_f_one_b };
+enum class DeviceKind : std::uint8_t { automatic, cpu };
+enum class OptimizerKind : std::uint8_t { adamw, sgd };
+enum class DecayKind : std::uint8_t { constant, cosine, linear, wsd };
+
+struct ModelConfig {
+  std::filesystem::path from;
+  std::optional<InitKind> init;
+  std::optional<Architecture> arch;
+  std::optional<int64_t> hidden;
+  std::optional<int64_t> layers;
+  std::optional<int64_t> heads;
+  std::optional<int64_t> kv_heads;
+  std::optional<int64_t> ffn;
+  std::optional<int64_t> vocab;
+  std::optional<bool> tie_embeddings;
+  std::optional<double> rope_theta;
+  std::optional<double> norm_eps;
+  double init_std = 0.02;
+};
+
+struct DataConfig {
+  std::vector<std::string> train;             ///< Files, folders and globs, or the one word "synthetic".
+  std::vector<std::string> validation;        ///< The same.
+  std::optional<double> validation_fraction;  ///< `validation` given as a number: that share of the end of `train`.
+  std::optional<std::string> tokenizer;
+  int64_t seq_len = 0;
+  bool shuffle = true;
+};
+
+struct ParallelConfig {
+  std::optional<int> data;
+  int tensor = 1;
+  int pipeline = 1;
+  int zero = 0;
+  ScheduleKind schedule = ScheduleKind::one_f_one_b;
+  double timeout_s = 300;
+};
+
+struct TrainConfig {
+  int64_t steps = 0;
+  int64_t global_batch = 0;
+  int64_t micro_batch = 1;
+  DeviceKind device = DeviceKind::automatic;
+  std::optional<DType> precision;
+  std::optional<int> threads;
+  uint64_t seed = 0;
+  std::optional<int64_t> eval_every;
+};
+
+struct OptimizerConfig {
+  OptimizerKind name = OptimizerKind::adamw;
+  std::optional<double> lr;
+  std::array<double, 2> betas{0.9, 0.95};
+  double eps = 1e-8;
+  double momentum = 0.9;
+  double weight_decay = 0.1;
+  double clip_norm = 1.0;
+  DecayKind schedule = DecayKind::constant;
+  int64_t warmup_steps = 0;
+  std::optional<int64_t> decay_steps;
+  double min_lr = 0;
+};
+
+struct CheckpointConfig {
+  bool enabled = true;
+};
+
+struct Config {
+  std::filesystem::path output;  ///< The run's folder. Nothing is written if it is empty.
+  ModelConfig model;
+  DataConfig data;
+  ParallelConfig parallel;
+  TrainConfig train;
+  OptimizerConfig optimizer;
+  CheckpointConfig checkpoint;
+
+  /// Where each dotted key was set, such as "run.yaml:12" or "command line", for error messages. The empty key holds
+  /// the file's name.
+  std::map<std::string, std::string> origins;
+
+  /// Starts a message about a key: "run.yaml:12: parallel.tensor". For a key that was left out, there is no line.
+  std::string locate(const std::string& key) const;
+};
+
+/// Reads a YAML file, then applies overrides such as "parallel.tensor=2". Paths become absolute. Throws ConfigError.
+Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
+
+/// Checks that required keys are set and that each value is in its range, also for a Config filled in by code.
+void validate(const Config& config);
+
+/// YAML that load_config() reads back as the same configuration.
+std::string to_yaml(const Config& config);
+
+}  // namespace braid

@@ -1,0 +1,95 @@
+#include "braid/core/file.h"
+
+#include <cerrno>
+#include <system_error>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "braid/core/check.h"
+
+namespace braid {
+namespace {
+
+template <class E>
+[[noreturn]] void fail_with_errno(const std::filesystem::path& path, std::string_view action) {
+  const std::string reason = std::generic_category().message(errno);
+  fail<E>("{}: cannot {}: {}", path.string(), action, reason);
+}
+
+}  // namespace
+
+File File::open(const std::filesystem::path& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a pipe must not block
+  if (descriptor < 0) fail_with_errno<DataError>(path, "open");
+  File file(path, descriptor);
+  struct stat status{};
+  require<DataError>(fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode), "{}: expected a file, not a {}",
+                     path.string(), S_ISDIR(status.st_mode) ? "folder" : "pipe or device");
+  return file;
+}
+
+File File::create(const std::filesystem::path& path) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor < 0) fail_with_errno<Error>(path, "create");
+  return {path, descriptor};
+}
+
+File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+int64_t File::size() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) fail_with_errno<DataError>(path_, "read");
+  return status.st_size;
+}
+
+void File::read(int64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pread(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_with_errno<DataError>(path_, "read");
+    if (count == 0) fail<DataError>("{}: the file is truncated: it ends before byte {}", path_.string(), offset);
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
+std::string File::read_all() const {
+  std::string content(size(), '\0');
+  read(0, std::as_writable_bytes(std::span(content)));
+  return content;
+}
+
+void File::append(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_with_errno<Error>(path_, "write");
+    bytes = bytes.subspan(count);
+  }
+}
+
+void File::flush() {
+  if (fsync(descriptor_) != 0) fail_with_errno<Error>(path_, "write");
+}
+
+void flush_folder(const std::filesystem::path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) fail_with_errno<Error>(folder, "open");
+  const bool flushed = fsync(descriptor) == 0 || errno == EINVAL;  // some file systems cannot, and need not
+  close(descriptor);
+  if (!flushed) fail_with_errno<Error>(folder, "write");
+}
+
+}  // namespace braid

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "braid/core/range.h"
+
+namespace braid {
+
+/// An open file. Failures name it: a DataError when reading, and an Error when writing.
+class File {
+ public:
+  /// Opens a regular file for reading.
+  static File open(const std::filesystem::path& path);
+  /// Creates a file that must not exist yet, so nothing is ever overwritten.
+  static File create(const std::filesystem::path& path);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const std::filesystem::path& path() const { return path_; }
+  int64_t size() const;
+  /// Fills all of `bytes`. Reads go through no mapping, so they add nothing to the resident set.
+  void read(int64_t offset, std::span<std::byte> bytes) const;
+  std::string read_all() const;
+
+  void append(std::span<const std::byte> bytes);
+  void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+  /// Returns once the contents are on disk.
+  void flush();
+
+ private:
+  File(std::filesystem::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+/// Returns once a folder's entries are on disk.
+void flush_folder(const std::filesystem::path& folder);
+
+}  // namespace braid

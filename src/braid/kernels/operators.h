@@ -1,0 +1,149 @@
+#pragma once
+
+#include <string>
+
+#include "braid/core/tensor.h"
+
+namespace braid {
+
+/// Whether an operator replaces what its output holds, or adds to it.
+enum class Write : std::uint8_t { assign, add };
+
+enum class NormKind : std::uint8_t { rms, layer };
+
+struct NormWeights {
+  NormKind kind = NormKind::rms;
+  Tensor gain;  ///< [width]
+  Tensor bias;  ///< [width], for layer norm only
+  float epsilon = 0;
+};
+
+struct NormGradients {
+  Tensor input;                 ///< [tokens, width], assigned
+  Tensor gain;                  ///< [width] fp32
+  Tensor bias;                  ///< [width] fp32, for layer norm only
+  Write write = Write::assign;  ///< Of gain and bias.
+};
+
+/// Causal attention over this rank's heads. Query head h reads KV head h / (heads / kv_heads).
+struct AttentionShape {
+  int64_t batch = 0;
+  int64_t sequence = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+
+  int64_t tokens() const { return batch * sequence; }
+  /// The columns of a fused projection: all queries, then keys, then values, head after head.
+  Range queries() const { return {0, heads * head_size}; }
+  Range keys() const { return Range{heads, heads + kv_heads}.scaled(head_size); }
+  Range values() const { return keys().shifted(kv_heads * head_size); }
+  bool operator==(const AttentionShape&) const = default;
+};
+
+/// What attention reads and writes in its forward pass, and reads again in its backward pass.
+struct AttentionTensors {
+  Tensor qkv;          ///< [tokens, (heads + 2 kv_heads) head_size]
+  Tensor output;       ///< [tokens, heads head_size]
+  Tensor log_sum_exp;  ///< [batch heads, sequence] fp32, of the scaled scores
+};
+
+/// One rank's columns of a chunk of logits.
+struct Logits {
+  Tensor values;         ///< [tokens, local ids]. Rows may be padded; the padding is never read.
+  Tensor targets;        ///< [tokens] int32 global ids, negative where masked
+  int64_t first_id = 0;  ///< The global id of column 0.
+};
+
+/// What both update rules take. The update is skipped, leaving all state as it is, if the norm is not finite.
+struct Update {
+  Tensor weights;       ///< [n] fp32
+  Tensor rounded;       ///< [n] bf16, assigned the new weights; may be absent
+  Tensor gradient;      ///< [n] fp32, scaled on reading by min(1, clip_norm / (norm + 1e-6))
+  Tensor squared_norm;  ///< [1] fp64, of the whole model's gradient
+  float clip_norm = 0;  ///< 0 for none
+  float rate = 0;
+  float weight_decay = 0;
+};
+
+struct AdamW {
+  Tensor first_moment;   ///< [n] fp32
+  Tensor second_moment;  ///< [n] fp32
+  double beta1 = 0;
+  double beta2 = 0;
+  float epsilon = 0;
+  int64_t step = 1;  ///< Counts from 1, for the bias correction.
+};
+
+/// Everything that a device computes. Each call queues work on the device's compute stream, outputs first.
+///
+/// Tensors without a stated type share one type, fp32 or bf16, and arithmetic is fp32 either way. Tensors are
+/// contiguous unless said otherwise, need only their element's alignment, and do not overlap. Outputs are assigned
+/// and their old contents never read, unless a Write or the comment says so. NaN propagates. Sums run in a fixed
+/// order, so a call gives the same bits each time.
+class Operators {
+ public:
+  virtual ~Operators() = default;
+
+  /// Any type.
+  virtual void zero(Tensor tensor) = 0;
+  /// Between fp32 and bf16 in any combination, rounding to nearest even.
+  virtual void convert(Tensor to, Tensor from, Write write) = 0;
+  /// Adds the sum of fp32 `values`, or of their squares, to `total`: [1] fp64.
+  virtual void add_sum(Tensor total, Tensor values) = 0;
+  virtual void add_squares(Tensor total, Tensor values) = 0;
+
+  /// y = x weightᵀ + bias + residual, with y [tokens, out], x [tokens, in], weight [out, in]. Bias and residual may
+  /// be absent. In these three, the rows of y and dy may be padded where there is no residual.
+  virtual void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) = 0;
+  /// dx = dy weight.
+  virtual void linear_input_gradient(Tensor dx, Tensor dy, Tensor weight) = 0;
+  /// dweight (fp32) = dyᵀ x.
+  virtual void linear_weight_gradient(Tensor dweight, Tensor dy, Tensor x, Write write) = 0;
+  /// dbias (fp32) = the sum of dy's rows.
+  virtual void bias_gradient(Tensor dbias, Tensor dy, Write write) = 0;
+
+  /// Row t of y is row ids[t] - first_id of `table`, or zeros if the table has no such row. ids: [tokens] int32.
+  virtual void embedding(Tensor y, Tensor ids, Tensor table, int64_t first_id, Write write) = 0;
+  /// Adds row t of dy to that row of dtable (fp32), in the order of t.
+  virtual void embedding_gradient(Tensor dtable, Tensor ids, Tensor dy, int64_t first_id) = 0;
+
+  /// Normalises each row. statistics: [tokens, 2] fp32, the mean (0 for RMS) and the reciprocal deviation.
+  virtual void norm(Tensor y, Tensor statistics, Tensor x, const NormWeights& weights) = 0;
+  /// `residual` is added to the input gradient, and may be absent.
+  virtual void norm_gradient(const NormGradients& gradients, Tensor dy, Tensor residual, Tensor x, Tensor statistics,
+                             const NormWeights& weights) = 0;
+
+  /// Rotates elements i and i + head_size / 2 of each head of x in place, backward if `inverse`.
+  /// x: [tokens, some heads], a slice of columns. positions: [tokens] int32, rows of `table`.
+  /// table: [positions, head_size] fp32, the cosines and then the sines.
+  virtual void rotate(Tensor x, Tensor positions, Tensor table, bool inverse) = 0;
+
+  /// Scores are scaled by 1 / sqrt(head_size). Memory is linear in the sequence length.
+  virtual void attention(const AttentionTensors& tensors, const AttentionShape& shape) = 0;
+  virtual void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
+                                  const AttentionShape& shape) = 0;
+  /// Says for the log which implementation such a call uses.
+  virtual std::string attention_method(const AttentionShape& shape, DType dtype) = 0;
+
+  /// y = silu(gate) up, where x is [tokens, 2 width]: the gate's columns, then up's.
+  virtual void swiglu(Tensor y, Tensor x) = 0;
+  virtual void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) = 0;
+  /// The tanh form.
+  virtual void gelu(Tensor y, Tensor x) = 0;
+  virtual void gelu_gradient(Tensor dx, Tensor dy, Tensor x) = 0;
+
+  /// statistics: [tokens, 3] fp32. Over this rank's columns: the maximum, the sum of exp(logit - maximum), and the
+  /// target's logit, or 0 if it is not among them.
+  virtual void softmax_statistics(Tensor statistics, const Logits& logits) = 0;
+  /// Combines all ranks' statistics, [ranks tokens, 3], into losses, [tokens] fp32, and replaces the logits with
+  /// `scale` times the gradient of the losses' sum. Masked tokens give zero in both.
+  virtual void cross_entropy(Tensor losses, const Logits& logits, Tensor statistics, float scale) = 0;
+
+  /// As torch.optim.AdamW.
+  virtual void adamw(const Update& update, const AdamW& rule) = 0;
+  /// As torch.optim.SGD without dampening. velocity: [n] fp32, zero at first; absent without momentum.
+  virtual void sgd(const Update& update, Tensor velocity, float momentum) = 0;
+};
+
+}  // namespace braid
