@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "braid/core/dtype.h"
@@ -22,6 +23,11 @@ enum class DeviceKind : std::uint8_t { automatic, cpu };
 enum class OptimizerKind : std::uint8_t { adamw, sgd };
 enum class DecayKind : std::uint8_t { constant, cosine, linear, wsd };
 
+/// Stands in data.train or data.validation for random ids.
+inline constexpr std::string_view synthetic_source = "synthetic";
+/// optimizer.lr, unless weights are loaded.
+inline constexpr double default_learning_rate = 3e-4;
+
 struct ModelConfig {
   std::filesystem::path from;
   std::optional<InitKind> init;
@@ -37,6 +43,9 @@ struct ModelConfig {
   std::optional<double> norm_eps;
   double init_std = 0.02;
 };
+
+/// Whether training starts from the weights of model.from.
+inline bool loads_weights(const ModelConfig& model) { return !model.from.empty() && model.init != InitKind::random; }
 
 struct DataConfig {
   std::vector<std::string> train;             ///< Files, folders and globs, or the one word "synthetic".
@@ -110,5 +119,8 @@ void validate(const Config& config);
 
 /// YAML that load_config() reads back as the same configuration.
 std::string to_yaml(const Config& config);
+
+/// The dotted name of every key.
+std::vector<std::string_view> config_keys();
 
 }  // namespace braid

@@ -1,0 +1,91 @@
+#include "braid/config/config.h"
+
+#include "braid/config/keys.h"
+#include "braid/core/check.h"
+
+namespace braid {
+namespace {
+
+using settings::Key;
+using settings::Value;
+
+// A value is in range if it can be read back, so a Config from code meets the same rules as one from a file.
+void check_each_key(const Config& config) {
+  Config copy = config;
+  for (const Key& key : settings::keys_of(copy)) {
+    const std::string where = config.locate(std::string(key.name));
+    const Value value = key.field.write();
+    if (value.kind == Value::Kind::null) {
+      require<ConfigError>(key.required_as.empty(), "{} is missing; set it to {}", where, key.required_as);
+      continue;
+    }
+    try {
+      key.field.read(value, {});
+    } catch (const ConfigError& error) {
+      fail<ConfigError>("{} {}", where, error.what());
+    }
+  }
+}
+
+void check_combinations(const Config& config) {
+  const DataConfig& data = config.data;
+  const OptimizerConfig& optimizer = config.optimizer;
+  require<ConfigError>(config.model.init != InitKind::weights || !config.model.from.empty(),
+                       "{} is weights, but model.from is not set; set it, or use model.init: random",
+                       config.locate("model.init"));
+  require<ConfigError>(optimizer.lr || !loads_weights(config.model),
+                       "{} has no default when weights are loaded, since a rate for new models can ruin trained ones; "
+                       "set it, such as to 2e-5",
+                       config.locate("optimizer.lr"));
+  const double lr = optimizer.lr.value_or(default_learning_rate);
+  require<ConfigError>(optimizer.schedule == DecayKind::constant || optimizer.min_lr <= lr,
+                       "{} ({}) is above optimizer.lr ({}); lower it", config.locate("optimizer.min_lr"),
+                       optimizer.min_lr, lr);
+  require<ConfigError>(data.validation.empty() || !data.validation_fraction,
+                       "{} is given both as files and as a fraction; keep one", config.locate("data.validation"));
+  require<ConfigError>(!config.train.eval_every || !data.validation.empty() || data.validation_fraction,
+                       "{} is set, but there is nothing to evaluate; set data.validation, or unset train.eval_every",
+                       config.locate("train.eval_every"));
+}
+
+}  // namespace
+
+std::string Config::locate(const std::string& key) const {
+  auto origin = origins.find(key);
+  if (origin == origins.end()) origin = origins.find("");
+  return origin == origins.end() ? key : origin->second + ": " + key;
+}
+
+void validate(const Config& config) {
+  check_each_key(config);
+  check_combinations(config);
+}
+
+std::string to_yaml(const Config& config) {
+  Config copy = config;
+  std::vector<std::pair<std::string, Value>> entries;
+  for (const Key& key : settings::keys_of(copy)) {
+    Value value = key.field.write();
+    if (value.kind == Value::Kind::null) continue;
+    const size_t dot = key.name.find('.');
+    const std::string top(key.name.substr(0, dot));
+    if (dot == key.name.npos) {
+      entries.emplace_back(top, std::move(value));
+      continue;
+    }
+    if (entries.empty() || entries.back().first != top) entries.emplace_back(top, Value{.kind = Value::Kind::map});
+    entries.back().second.add(std::move(value), std::string(key.name.substr(dot + 1)));
+  }
+  Value document{.kind = Value::Kind::map};
+  for (auto& [name, value] : entries) document.add(std::move(value), name);
+  return settings::emit_yaml(document);
+}
+
+std::vector<std::string_view> config_keys() {
+  Config unused;
+  std::vector<std::string_view> names;
+  for (const Key& key : settings::keys_of(unused)) names.push_back(key.name);
+  return names;
+}
+
+}  // namespace braid

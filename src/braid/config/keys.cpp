@@ -1,0 +1,86 @@
+#include "braid/config/keys.h"
+
+namespace braid::settings {
+namespace {
+
+// Far above any real setting, and low enough that a product of two, in bytes, fits 64 bits.
+constexpr uint64_t most_width = 1 << 24;
+constexpr uint64_t most_count = std::numeric_limits<int32_t>::max();
+constexpr uint64_t most_degree = 1 << 20;
+
+constexpr Interval non_negative{};
+constexpr Interval positive{.with_zero = false};
+constexpr Interval below_one{.below = 1};
+
+}  // namespace
+
+std::vector<Key> keys_of(Config& config) {
+  ModelConfig& model = config.model;
+  DataConfig& data = config.data;
+  ParallelConfig& parallel = config.parallel;
+  TrainConfig& train = config.train;
+  OptimizerConfig& optimizer = config.optimizer;
+  using enum Architecture;
+  using enum DecayKind;
+  using enum DeviceKind;
+  using enum InitKind;
+  using enum OptimizerKind;
+  using enum ScheduleKind;
+  return {
+      {"output", path(config.output)},
+
+      {"model.from", path(model.from)},
+      {"model.init", choice<InitKind>(model.init, {{"weights", weights}, {"random", random}})},
+      {"model.arch", choice<Architecture>(model.arch, {{"llama", llama}, {"gpt2", gpt2}})},
+      {"model.hidden", whole(model.hidden, 1, most_width)},
+      {"model.layers", whole(model.layers, 1, 1 << 16)},
+      {"model.heads", whole(model.heads, 1, most_width)},
+      {"model.kv_heads", whole(model.kv_heads, 1, most_width)},
+      {"model.ffn", whole(model.ffn, 1, 4 * most_width)},
+      {"model.vocab", whole(model.vocab, 1, most_count)},
+      {"model.tie_embeddings", flag(model.tie_embeddings)},
+      {"model.rope_theta", real(model.rope_theta, positive)},
+      {"model.norm_eps", real(model.norm_eps, positive)},
+      {"model.init_std", real(model.init_std, non_negative)},
+
+      {"data.train", sources(data.train), "a file, a folder, a glob, a list of those, or synthetic"},
+      {"data.validation", sources_or_fraction(data.validation, data.validation_fraction)},
+      {"data.tokenizer", choice<std::string>(data.tokenizer, {{"bytes", "bytes"}})},
+      {"data.seq_len", count(data.seq_len, most_width), "the number of tokens in a sample"},
+      {"data.shuffle", flag(data.shuffle)},
+
+      {"parallel.data", whole(parallel.data, 1, most_degree)},
+      {"parallel.tensor", whole(parallel.tensor, 1, most_degree)},
+      {"parallel.pipeline", whole(parallel.pipeline, 1, most_degree)},
+      {"parallel.zero", whole(parallel.zero, 0, 3)},
+      {"parallel.schedule", choice<ScheduleKind>(parallel.schedule, {{"1f1b", one_f_one_b}})},
+      {"parallel.timeout_s", real(parallel.timeout_s, {.with_zero = false, .below = 1e6})},
+
+      {"train.steps", count(train.steps, most_count), "the number of optimizer steps"},
+      {"train.global_batch", count(train.global_batch, most_count), "the number of samples in a step"},
+      {"train.micro_batch", whole(train.micro_batch, 1, most_width)},
+      {"train.device", choice<DeviceKind>(train.device, {{"auto", automatic}, {"cpu", cpu}})},
+      {"train.precision", choice<DType>(train.precision, {{"fp32", DType::f32}})},
+      {"train.threads", whole(train.threads, 1, 4096)},
+      {"train.seed", whole(train.seed, 0, std::numeric_limits<uint64_t>::max())},
+      {"train.eval_every", whole(train.eval_every, 1, most_count)},
+
+      {"optimizer.name", choice<OptimizerKind>(optimizer.name, {{"adamw", adamw}, {"sgd", sgd}})},
+      {"optimizer.lr", real(optimizer.lr, non_negative)},
+      {"optimizer.betas", real_pair(optimizer.betas, below_one)},
+      {"optimizer.eps", real(optimizer.eps, positive)},
+      {"optimizer.momentum", real(optimizer.momentum, below_one)},
+      {"optimizer.weight_decay", real(optimizer.weight_decay, non_negative)},
+      {"optimizer.clip_norm", real(optimizer.clip_norm, non_negative)},
+      {"optimizer.schedule",
+       choice<DecayKind>(optimizer.schedule,
+                         {{"constant", constant}, {"cosine", cosine}, {"linear", linear}, {"wsd", wsd}})},
+      {"optimizer.warmup_steps", whole(optimizer.warmup_steps, 0, most_count)},
+      {"optimizer.decay_steps", whole(optimizer.decay_steps, 0, most_count)},
+      {"optimizer.min_lr", real(optimizer.min_lr, non_negative)},
+
+      {"checkpoint.enabled", flag(config.checkpoint.enabled)},
+  };
+}
+
+}  // namespace braid::settings
