@@ -1,1 +1,11 @@
-braid_layer(cpu_streams SOURCES scheduler.cpp stream.cpp USES core LIBRARIES Threads::Threads)
+braid_layer(cpu
+  SOURCES device.cpp memory.cpp operators.cpp scheduler.cpp sgemm.cpp stream.cpp workers.cpp
+  USES core
+  LIBRARIES braid_dnnl PkgConfig::highway OpenMP::OpenMP_CXX Threads::Threads)
+
+# Each instruction set costs a compilation, so x86 gets AVX-512, AVX2 and the baseline. The kernels keep vectors in
+# arrays, which SVE does not allow.
+target_compile_definitions(braid_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+# Only the source fuses a multiply and an add, or a loop's body and tail could round differently.
+target_compile_options(braid_cpu PRIVATE -ffp-contract=off)

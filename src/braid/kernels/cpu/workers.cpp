@@ -1,0 +1,65 @@
+#include "braid/kernels/cpu/workers.h"
+
+#include <omp.h>
+#ifdef __SSE2__
+#include <pmmintrin.h>
+#endif
+
+#include "braid/kernels/cpu/memory.h"
+
+namespace braid::cpu {
+namespace {
+
+// Element operations that repay waking a thread.
+constexpr int64_t least_share = 16384;
+
+class FlushedDenormals {
+#ifdef __SSE2__
+ public:
+  FlushedDenormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON); }
+  ~FlushedDenormals() { _mm_setcsr(saved_); }
+
+ private:
+  unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+// oneDNN takes its thread count from OpenMP's setting for the calling thread, and starts no team if that is one.
+class ThreadCount {
+ public:
+  explicit ThreadCount(int threads) { omp_set_num_threads(threads); }
+  ~ThreadCount() { omp_set_num_threads(saved_); }
+
+ private:
+  int saved_ = omp_get_max_threads();
+};
+
+}  // namespace
+
+void Workers::run(const std::function<void()>& kernel) const {
+  const ThreadCount count(threads_);
+  [[maybe_unused]] const FlushedDenormals flushed;
+  kernel();
+}
+
+void Workers::share(int64_t count, int64_t cost, const std::function<void(Range, int)>& body) const {
+  const int64_t parts = std::min({int64_t{threads_}, count, count * cost / least_share});
+  if (parts <= 1) return body({0, count}, 0);
+  // The team keeps its size, since OpenMP ends the threads that a smaller one leaves out.
+#pragma omp parallel for num_threads(threads_) schedule(static, 1)
+  for (int part = 0; part < parts; ++part) {
+    [[maybe_unused]] const FlushedDenormals flushed;
+    body(split(count, parts, part), part);
+  }
+}
+
+std::byte* Workers::reserve(int64_t bytes) {
+  if (!scratch_ || bytes > capacity_) {
+    scratch_ = map_memory(bytes);
+    capacity_ = bytes;
+  }
+  if (poisoned_) poison(scratch_.get(), bytes);
+  return scratch_.get();
+}
+
+}  // namespace braid::cpu
