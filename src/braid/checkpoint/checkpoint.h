@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "braid/checkpoint/tokenizer_info.h"
 #include "braid/config/model_shape.h"
 #include "braid/core/placement.h"
 
@@ -30,6 +31,7 @@ struct CheckpointInfo {
   ModelShape shape;
   std::vector<GlobalTensor> tensors;  ///< All of the model's.
   std::string config;                 ///< The run's resolved configuration, as YAML.
+  TokenizerInfo tokenizer;            ///< That of the model which the run started from, if any.
 };
 
 /// Writes and flushes this rank's shard of a run's checkpoint. Returns the receipt that commit_checkpoint() needs.

@@ -1,0 +1,134 @@
+#include "braid/checkpoint/checkpoint_reader.h"
+
+#include <charconv>
+
+#include "braid/checkpoint/checksum.h"
+#include "braid/checkpoint/folders.h"
+#include "braid/core/check.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<uint64_t> step_of(std::string_view name) {
+  constexpr std::string_view prefix = "step-";
+  if (!name.starts_with(prefix)) return std::nullopt;
+  uint64_t step = 0;
+  const char* end = name.data() + name.size();
+  const auto [stop, error] = std::from_chars(name.data() + prefix.size(), end, step);
+  return error == std::errc() && stop == end ? std::optional(step) : std::nullopt;
+}
+
+std::string checksum_of(const File& file, Range bytes) {
+  constexpr int64_t piece_bytes = piece_values * sizeof(float);
+  Checksum checksum;
+  std::vector<std::byte> buffer;
+  for (int64_t offset = bytes.begin; offset < bytes.end; offset += piece_bytes) {
+    buffer.resize(std::min(piece_bytes, bytes.end - offset));
+    file.read(offset, buffer);
+    checksum.add(buffer);
+  }
+  return checksum.text();
+}
+
+[[noreturn]] void fail_damaged(const fs::path& file, std::string_view part) {
+  fail<DataError>("{}: the file is damaged: {} does not match its checksum; restore it, or use another checkpoint",
+                  file.string(), part);
+}
+
+}  // namespace
+
+std::optional<fs::path> find_checkpoint(const fs::path& folder) {
+  const fs::path parent = folder / "checkpoints";
+  if (!is_folder(parent)) return is_present(folder / manifest_name) ? std::optional(folder) : std::nullopt;
+  std::map<uint64_t, std::string> steps;
+  for (const std::string& name : list_folder(parent)) {
+    if (const auto step = step_of(name)) steps[*step] = name;
+  }
+  if (steps.empty()) return std::nullopt;
+  return parent / steps.rbegin()->second;
+}
+
+CheckpointReader::CheckpointReader(fs::path folder)
+    : folder_(std::move(folder)), manifest_(read_manifest(folder_ / manifest_name)) {
+  for (const GlobalTensor& tensor : info().tensors) tensors_[tensor.name] = &tensor;
+  for (const Shard& shard : manifest_.shards) {
+    for (const StoredBox& stored : shard.boxes) locations_[{stored.state, stored.tensor}].push_back({&shard, &stored});
+  }
+}
+
+void CheckpointReader::read_state(const std::string& state, const GlobalTensor& tensor, const Box& box,
+                                  std::span<float> values) const {
+  require(std::ssize(values) == box.count(), "{}: the buffer does not fit the box", tensor.name);
+  require(values.empty() || whole(tensor).intersect(box) == box, "{}: the box lies outside the tensor", tensor.name);
+  require_tensor(tensor);
+  const auto found = locations_.find({state, tensor.name});
+  require<DataError>(found != locations_.end(), "{}: the checkpoint holds no {}", folder_.string(), state);
+
+  const Destination to{values.data(), box.columns.size()};
+  for (const Location location : found->second) {
+    const Box& stored = location.stored->box;
+    const Box shared = stored.intersect(box);
+    if (shared.count() == 0) continue;
+    const Box within{shared.rows.shifted(-stored.rows.begin), shared.columns.shifted(-stored.columns.begin)};
+    open(*location.shard)
+        .read(verified_entry(location), within,
+              to.at(shared.rows.begin - box.rows.begin, shared.columns.begin - box.columns.begin));
+  }
+}
+
+void CheckpointReader::verify() const {
+  for (const Shard& shard : manifest_.shards) {
+    open(shard);  // even one without boxes
+    for (const StoredBox& stored : shard.boxes) verified_entry({&shard, &stored});
+  }
+}
+
+TokenizerInfo CheckpointReader::read_tokenizer() const {
+  TokenizerInfo tokenizer = info().tokenizer;
+  for (const auto& [name, checksum] : manifest_.tokenizer_files) {
+    tokenizer.files[name] = File::open(folder_ / name).read_all();
+    if (checksum_of(tokenizer.files[name]) != checksum) fail_damaged(folder_ / name, "its content");
+  }
+  return tokenizer;
+}
+
+void CheckpointReader::require_weights(std::span<const GlobalTensor> tensors) const {
+  std::set<std::string> needed;
+  for (const GlobalTensor& tensor : tensors) {
+    require_tensor(tensor);
+    needed.insert(tensor.name);
+  }
+  for (const auto& [name, tensor] : tensors_) {
+    require<DataError>(needed.contains(name), "{}: the model has no place for {}", folder_.string(), name);
+  }
+  for (const Shard& shard : manifest_.shards) open(shard);
+}
+
+void CheckpointReader::require_tensor(const GlobalTensor& tensor) const {
+  const auto found = tensors_.find(tensor.name);
+  require<DataError>(found != tensors_.end(), "{}: the weights lack {}", folder_.string(), tensor.name);
+  const GlobalTensor& stored = *found->second;
+  require<DataError>(whole(stored) == whole(tensor), "{}: {} has the shape [{}, {}], but the model needs [{}, {}]",
+                     folder_.string(), tensor.name, stored.rows, stored.columns, tensor.rows, tensor.columns);
+}
+
+const SafetensorsFile& CheckpointReader::open(const Shard& shard) const {
+  const std::lock_guard lock(mutex_);
+  return files_.try_emplace(&shard, folder_ / shard.file).first->second;
+}
+
+const SafetensorsFile::Entry& CheckpointReader::verified_entry(Location location) const {
+  const StoredBox& stored = *location.stored;
+  const SafetensorsFile& file = open(*location.shard);
+  const SafetensorsFile::Entry& entry = file.require_entry(stored.name(), stored.shape());
+  const std::lock_guard lock(mutex_);
+  if (!verified_.contains(&stored)) {
+    if (checksum_of(File::open(file.path()), entry.bytes) != stored.checksum) fail_damaged(file.path(), stored.name());
+    verified_.insert(&stored);
+  }
+  return entry;
+}
+
+}  // namespace braid

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "braid/checkpoint/manifest.h"
+#include "braid/checkpoint/safetensors.h"
+#include "braid/checkpoint/stored_model.h"
+
+namespace braid {
+
+/// The folder itself if it is a checkpoint, else the run's newest committed checkpoint, if there is one.
+std::optional<std::filesystem::path> find_checkpoint(const std::filesystem::path& folder);
+
+/// Reads any box of any state, whatever layout wrote the checkpoint. A stored box is checked against its checksum
+/// before its first use, so damaged values never reach the caller.
+class CheckpointReader final : public StoredModel {
+ public:
+  /// Reads only the manifest.
+  explicit CheckpointReader(std::filesystem::path folder);
+
+  /// With no GlobalTensor::init and no tokenizer files.
+  const CheckpointInfo& info() const { return manifest_.info; }
+  void read_state(const std::string& state, const GlobalTensor& tensor, const Box& box, std::span<float> values) const;
+  /// Checks every box of every state.
+  void verify() const;
+
+  const ModelShape& shape() const override { return info().shape; }
+  bool has_tokenizer() const override { return !manifest_.tokenizer_files.empty(); }
+  TokenizerInfo read_tokenizer() const override;
+  void require_weights(std::span<const GlobalTensor> tensors) const override;
+  void read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const override {
+    read_state(weights_state, tensor, box, values);
+  }
+
+ private:
+  struct Location {
+    const Shard* shard;
+    const StoredBox* stored;
+  };
+
+  void require_tensor(const GlobalTensor& tensor) const;
+  const SafetensorsFile& open(const Shard& shard) const;
+  const SafetensorsFile::Entry& verified_entry(Location location) const;
+
+  std::filesystem::path folder_;
+  Manifest manifest_;
+  std::map<std::string, const GlobalTensor*> tensors_;
+  std::map<std::pair<std::string, std::string>, std::vector<Location>> locations_;  // by state and tensor
+
+  mutable std::mutex mutex_;  // guards the two caches
+  mutable std::map<const Shard*, SafetensorsFile> files_;
+  mutable std::set<const StoredBox*> verified_;
+};
+
+}  // namespace braid

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "braid/checkpoint/safetensors.h"
+#include "braid/config/model_shape.h"
+
+namespace braid {
+
+inline constexpr const char* weights_file_name = "model.safetensors";
+inline constexpr const char* weight_index_name = "model.safetensors.index.json";
+
+/// The shape that a tensor has in Hugging Face's files.
+std::vector<int64_t> stored_shape(const GlobalTensor& tensor);
+
+/// The tensors in a Hugging Face folder, under the names that save_pretrained gives them today.
+class HuggingFaceWeights {
+ public:
+  /// Reads the index and all headers. Throws if the folder has no weights.
+  HuggingFaceWeights(std::filesystem::path folder, const ModelShape& shape);
+
+  /// As StoredModel's.
+  void require_exactly(std::span<const GlobalTensor> tensors) const;
+  void read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const;
+
+ private:
+  struct Location {
+    std::shared_ptr<const SafetensorsFile> file;
+    std::string name;  // as that file spells it
+  };
+
+  void add_file(const std::string& file_name);
+  const Location& locate(const GlobalTensor& tensor) const;
+  void require_head_equals(const GlobalTensor& embedding) const;
+
+  std::filesystem::path folder_;
+  bool tied_;
+  std::string prefix_;  // of all names but the head's
+  std::string embedding_name_;
+  std::map<std::string, Location> locations_;
+};
+
+}  // namespace braid

@@ -1,0 +1,106 @@
+#include "braid/checkpoint/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "braid/core/check.h"
+#include "braid/core/file.h"
+
+namespace braid {
+namespace {
+
+std::string show(const nlohmann::json* value) {
+  if (value == nullptr) return "missing";
+  if (value->is_structured()) return value->is_array() ? "a list" : "an object";
+  return value->dump().substr(0, 100);
+}
+
+}  // namespace
+
+struct JsonField::Document {
+  nlohmann::json root;
+  std::string source;
+};
+
+JsonField JsonField::parse(std::string_view text, std::string source) {
+  try {
+    const auto document = std::make_shared<const Document>(Document{nlohmann::json::parse(text), source});
+    return {document, &document->root, ""};
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view reason = error.what();  // "[json.exception.parse_error.101] parse error at line ..."
+    fail<DataError>("{}: not valid JSON: {}", source, reason.substr(reason.find(' ') + 1, 300));
+  }
+}
+
+JsonField JsonField::load(const std::filesystem::path& file) {
+  const std::string text = File::open(file).read_all();
+  const bool wide = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") || text.find('\0') < 2;
+  require<DataError>(!wide, "{}: the file is in UTF-16 or is not text; save it as UTF-8", file.string());
+  return parse(text, file.string());
+}
+
+bool JsonField::present() const { return value_ != nullptr && !value_->is_null(); }
+bool JsonField::is_list() const { return present() && value_->is_array(); }
+
+JsonField JsonField::operator[](const std::string& key) const {
+  const nlohmann::json* member = nullptr;
+  if (present()) {
+    if (!value_->is_object()) refuse("must be an object");
+    if (const auto found = value_->find(key); found != value_->end()) member = &*found;
+  }
+  return {document_, member, key_.empty() ? key : key_ + "." + key};
+}
+
+std::vector<std::pair<std::string, JsonField>> JsonField::members() const {
+  if (!present() || !value_->is_object()) refuse("must be an object");
+  std::vector<std::pair<std::string, JsonField>> members;
+  for (auto member = value_->begin(); member != value_->end(); ++member) {
+    members.emplace_back(member.key(), (*this)[member.key()]);
+  }
+  return members;
+}
+
+std::vector<JsonField> JsonField::items() const {
+  if (!is_list()) refuse("must be a list");
+  std::vector<JsonField> items;
+  for (const nlohmann::json& item : *value_) {
+    items.push_back({document_, &item, fmt::format("{}[{}]", key_, items.size())});
+  }
+  return items;
+}
+
+int64_t JsonField::integer(int64_t least, int64_t most) const {
+  if (!present() || !value_->is_number_integer()) refuse("must be an integer");
+  const auto value = value_->get<int64_t>();
+  if (value > most || (value < 0 && value_->is_number_unsigned())) refuse(fmt::format("must be at most {}", most));
+  if (value < least) refuse(fmt::format("must be at least {}", least));
+  return value;
+}
+
+double JsonField::number() const {
+  if (!present() || !value_->is_number()) refuse("must be a number");
+  if (value_->get<double>() < 0) refuse("must not be negative");
+  return value_->get<double>();
+}
+
+bool JsonField::flag() const {
+  if (!present() || !value_->is_boolean()) refuse("must be true or false");
+  return value_->get<bool>();
+}
+
+std::string JsonField::text() const {
+  if (!present() || !value_->is_string()) refuse("must be a string");
+  return value_->get<std::string>();
+}
+
+Range JsonField::range() const {
+  const std::vector<JsonField> ends = items();
+  if (ends.size() != 2) refuse("must hold two integers");
+  const int64_t begin = ends[0].integer();
+  return {begin, ends[1].integer(begin)};
+}
+
+void JsonField::refuse(std::string_view reason) const {
+  fail<DataError>("{}: {} is {}, but {}", document_->source, key_.empty() ? "the content" : key_, show(value_), reason);
+}
+
+}  // namespace braid

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <limits>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "braid/core/range.h"
+
+namespace braid {
+
+/// A place in a JSON document that is being read. It may be absent, as null is too. Asking for a value of another
+/// type throws a DataError that names the file and the key.
+class JsonField {
+ public:
+  /// `source` starts every message.
+  static JsonField parse(std::string_view text, std::string source);
+  static JsonField load(const std::filesystem::path& file);
+
+  bool present() const;
+  bool is_list() const;
+
+  JsonField operator[](const std::string& key) const;
+  std::vector<std::pair<std::string, JsonField>> members() const;
+  std::vector<JsonField> items() const;
+
+  int64_t integer(int64_t least = 0, int64_t most = std::numeric_limits<int64_t>::max()) const;
+  /// Never negative.
+  double number() const;
+  bool flag() const;
+  std::string text() const;
+  /// A list of two integers: the beginning and the end.
+  Range range() const;
+
+  /// Throws "FILE: KEY is VALUE, but `reason`".
+  [[noreturn]] void refuse(std::string_view reason) const;
+
+ private:
+  struct Document;
+
+  JsonField(std::shared_ptr<const Document> document, const nlohmann::json* value, std::string key)
+      : document_(std::move(document)), value_(value), key_(std::move(key)) {}
+
+  std::shared_ptr<const Document> document_;
+  const nlohmann::json* value_;  // null where the key is missing
+  std::string key_;
+};
+
+}  // namespace braid

@@ -1,0 +1,165 @@
+#include "braid/checkpoint/manifest.h"
+
+#include <nlohmann/json.hpp>
+
+#include "braid/checkpoint/folders.h"
+#include "braid/checkpoint/json.h"
+#include "braid/core/check.h"
+
+namespace braid {
+namespace {
+
+using nlohmann::json;
+
+constexpr const char* format_name = "braid-checkpoint";
+constexpr int64_t largest_extent = std::numeric_limits<int32_t>::max();  // keeps products within 64 bits
+
+const char* arch_name(Architecture arch) {
+  switch (arch) {
+    case Architecture::llama:
+      return "llama";
+    case Architecture::gpt2:
+      return "gpt2";
+  }
+  fail<Bug>("unknown architecture");
+}
+
+json shape_json(const ModelShape& shape) {
+  return {{"arch", arch_name(shape.arch)},
+          {"hidden", shape.hidden},
+          {"layers", shape.layers},
+          {"heads", shape.heads},
+          {"kv_heads", shape.kv_heads},
+          {"head_size", shape.head_size},
+          {"ffn", shape.ffn},
+          {"vocab", shape.vocab},
+          {"positions", shape.positions},
+          {"tie_embeddings", shape.tie_embeddings},
+          {"rope_theta", shape.rope_theta},
+          {"norm_eps", shape.norm_eps}};
+}
+
+Architecture parse_arch(const JsonField& field) {
+  for (const Architecture arch : {Architecture::llama, Architecture::gpt2}) {
+    if (field.text() == arch_name(arch)) return arch;
+  }
+  field.refuse("this version of Braid does not know that architecture; use a newer one");
+}
+
+ModelShape parse_shape(const JsonField& field) {
+  const auto size = [&](const char* key) { return field[key].integer(1, largest_extent); };
+  return {.arch = parse_arch(field["arch"]),
+          .hidden = size("hidden"),
+          .layers = size("layers"),
+          .heads = size("heads"),
+          .kv_heads = size("kv_heads"),
+          .head_size = size("head_size"),
+          .ffn = size("ffn"),
+          .vocab = size("vocab"),
+          .positions = field["positions"].integer(0, largest_extent),
+          .tie_embeddings = field["tie_embeddings"].flag(),
+          .rope_theta = field["rope_theta"].number(),
+          .norm_eps = field["norm_eps"].number()};
+}
+
+json tensor_json(const GlobalTensor& tensor) {
+  return {{"name", tensor.name},
+          {"rows", tensor.rows},
+          {"columns", tensor.columns},
+          {"vector", tensor.vector},
+          {"transposed", tensor.transposed}};
+}
+
+GlobalTensor parse_tensor(const JsonField& field) {
+  const bool vector = field["vector"].flag();
+  return {.name = field["name"].text(),
+          .rows = field["rows"].integer(1, largest_extent),
+          .columns = field["columns"].integer(1, vector ? 1 : largest_extent),
+          .vector = vector,
+          .transposed = field["transposed"].flag()};
+}
+
+json shard_json(const Shard& shard) {
+  json boxes = json::array();
+  for (const auto& [state, tensor, box, checksum] : shard.boxes) {
+    boxes.push_back({{"state", state},
+                     {"tensor", tensor},
+                     {"rows", {box.rows.begin, box.rows.end}},
+                     {"columns", {box.columns.begin, box.columns.end}},
+                     {"xxh3", checksum}});
+  }
+  return {{"file", shard.file}, {"boxes", std::move(boxes)}};
+}
+
+Shard parse_shard(const JsonField& field) {
+  Shard shard{.file = field["file"].text()};
+  if (!is_plain_name(shard.file)) field["file"].refuse("must name a file in the same folder");
+  for (const JsonField& box : field["boxes"].items()) {
+    shard.boxes.push_back({.state = box["state"].text(),
+                           .tensor = box["tensor"].text(),
+                           .box = {box["rows"].range(), box["columns"].range()},
+                           .checksum = box["xxh3"].text()});
+  }
+  return shard;
+}
+
+}  // namespace
+
+std::string StoredBox::name() const {
+  return fmt::format("{}/{}[{}:{},{}:{}]", state, tensor, box.rows.begin, box.rows.end, box.columns.begin,
+                     box.columns.end);
+}
+
+std::string format_manifest(const Manifest& manifest) {
+  const CheckpointInfo& info = manifest.info;
+  json root = {{"format", format_name},
+               {"version", checkpoint_format_version},
+               {"step", info.step},
+               {"updates", info.updates},
+               {"samples", info.samples},
+               {"config", info.config},
+               {"model", shape_json(info.shape)},
+               {"special_ids", info.tokenizer.special_ids},
+               {"tokenizer_files", manifest.tokenizer_files},
+               {"tensors", json::array()},
+               {"shards", json::array()}};
+  for (const GlobalTensor& tensor : info.tensors) root["tensors"].push_back(tensor_json(tensor));
+  for (const Shard& shard : manifest.shards) root["shards"].push_back(shard_json(shard));
+  // A path in the configuration need not be UTF-8, which is no reason to lose a checkpoint.
+  return root.dump(1, ' ', false, json::error_handler_t::replace) + "\n";
+}
+
+Manifest read_manifest(const std::filesystem::path& file) {
+  const JsonField root = JsonField::load(file);
+  if (!root["format"].present() || root["format"].text() != format_name) {
+    root["format"].refuse(fmt::format("a checkpoint has \"{}\" there", format_name));
+  }
+  if (root["version"].integer(1) > checkpoint_format_version) {
+    root["version"].refuse(
+        fmt::format("this Braid reads checkpoint formats up to {}; use a newer Braid", checkpoint_format_version));
+  }
+  Manifest manifest{.info = {.step = root["step"].integer(),
+                             .updates = root["updates"].integer(),
+                             .samples = root["samples"].integer(),
+                             .shape = parse_shape(root["model"]),
+                             .config = root["config"].text()}};
+  CheckpointInfo& info = manifest.info;
+  for (const auto& [key, ids] : root["special_ids"].members()) {
+    for (const JsonField& id : ids.items()) info.tokenizer.special_ids[key].push_back(id.integer());
+  }
+  for (const auto& [name, checksum] : root["tokenizer_files"].members()) {
+    if (!is_plain_name(name)) checksum.refuse("its key must name a file in the same folder");
+    manifest.tokenizer_files[name] = checksum.text();
+  }
+  for (const JsonField& tensor : root["tensors"].items()) info.tensors.push_back(parse_tensor(tensor));
+  for (const JsonField& shard : root["shards"].items()) manifest.shards.push_back(parse_shard(shard));
+  const std::string fault = coverage_fault(manifest);
+  require<DataError>(fault.empty(), "{}: the file is damaged: {}; use another checkpoint", file.string(), fault);
+  return manifest;
+}
+
+std::string format_receipt(const Shard& shard) { return shard_json(shard).dump(); }
+
+Shard parse_receipt(const std::string& receipt) { return parse_shard(JsonField::parse(receipt, "a shard's receipt")); }
+
+}  // namespace braid

@@ -1,0 +1,69 @@
+#include "braid/checkpoint/stored_model.h"
+
+#include <mutex>
+
+#include "braid/checkpoint/checkpoint_reader.h"
+#include "braid/checkpoint/folders.h"
+#include "braid/checkpoint/hugging_face_config.h"
+#include "braid/checkpoint/hugging_face_weights.h"
+#include "braid/core/check.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+class HuggingFaceModel final : public StoredModel {
+ public:
+  explicit HuggingFaceModel(fs::path folder)
+      : folder_(std::move(folder)), config_(read_hugging_face_config(folder_ / "config.json")) {}
+
+  const ModelShape& shape() const override { return config_.shape; }
+
+  bool has_tokenizer() const override {
+    return std::ranges::any_of(tokenizer_file_names, [&](std::string_view name) { return is_present(folder_ / name); });
+  }
+
+  TokenizerInfo read_tokenizer() const override {
+    TokenizerInfo tokenizer{.special_ids = config_.special_ids};
+    for (const std::string_view name : tokenizer_file_names) {
+      if (is_present(folder_ / name)) tokenizer.files.emplace(name, File::open(folder_ / name).read_all());
+    }
+    return tokenizer;
+  }
+
+  void require_weights(std::span<const GlobalTensor> tensors) const override { weights().require_exactly(tensors); }
+
+  void read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const override {
+    weights().read(tensor, box, values);
+  }
+
+ private:
+  /// Opened on first use, so that a run which takes only the shape does not mind absent or unreadable weights.
+  const HuggingFaceWeights& weights() const {
+    const std::lock_guard lock(mutex_);
+    if (!weights_) weights_.emplace(folder_, config_.shape);
+    return *weights_;
+  }
+
+  fs::path folder_;
+  HuggingFaceConfig config_;
+  mutable std::mutex mutex_;
+  mutable std::optional<HuggingFaceWeights> weights_;
+};
+
+}  // namespace
+
+std::unique_ptr<StoredModel> StoredModel::open(const fs::path& folder) {
+  require<DataError>(is_present(folder),
+                     "{}: no such folder; give a model or a run on this disk, as none is downloaded", folder.string());
+  require<DataError>(is_folder(folder), "{}: not a folder; give the folder that holds the model", folder.string());
+  if (is_present(folder / "config.json")) return std::make_unique<HuggingFaceModel>(folder);
+  if (const auto checkpoint = find_checkpoint(folder)) return std::make_unique<CheckpointReader>(*checkpoint);
+  fail<DataError>(
+      "{}: no model here; give a Hugging Face folder (with config.json), a run that has saved a checkpoint, or one "
+      "checkpoints/step-N",
+      folder.string());
+}
+
+}  // namespace braid
