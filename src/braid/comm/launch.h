@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "braid/comm/world.h"
+#include "braid/core/log.h"
+
+namespace braid {
+
+struct LaunchOptions {
+  int ranks = 1;
+  std::vector<std::string> command;  ///< The program, which is looked up in PATH, and its arguments.
+  Log log;                           ///< Gets one line if the job fails and no rank has said why.
+};
+
+/// Runs a job on this machine and supervises it. No process of the job outlives the call, or the caller.
+///
+/// Returns 0 if every rank does. Otherwise the first failure ends the job and gives its status: the one that a rank
+/// reported or exited with, 1 if a rank was killed or froze, 2 if the program cannot be started, and 128 plus the
+/// signal if the caller gets SIGINT, SIGTERM or SIGHUP.
+int launch(const LaunchOptions& options);
+
+/// The same with forked ranks, each of which exits with what `body` returns. An exception that escapes becomes the
+/// job's failure, and its message goes to `log`, in the calling process.
+///
+/// A fork copies no threads, so call this before any device or OpenMP team has started some.
+int run_local_ranks(int ranks, const std::function<int(World&)>& body, const Log& log = {});
+
+/// Gives back SIGHUP and the crash signals, which loading UCX takes. Call it first in main().
+void reclaim_signals();
+
+}  // namespace braid

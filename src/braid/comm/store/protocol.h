@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "braid/comm/descriptor.h"
+#include "braid/core/range.h"
+
+namespace braid {
+
+inline constexpr Seconds default_timeout{300};
+inline constexpr Seconds heartbeat_period{0.1};
+
+/// Why a job ends.
+struct Failure {
+  int rank = 0;
+  int status = 1;
+  std::string message;
+  bool printed_by_rank = true;  ///< Otherwise that is left to the launcher.
+};
+
+/// What a Store and the StoreServer say to each other.
+struct Message {
+  enum class Type : std::uint8_t {
+    // From a rank.   Numbers; texts.
+    hello,      // rank, size; job
+    heartbeat,  // timeout in ms
+    gather,     // members; purpose, value
+    raise,      // ; cause
+    overdue,    // timeout in ms; cause
+    report,     // status, printed by rank; message
+    goodbye,
+    // From the server.
+    welcome,
+    gathered,  // ; values
+    fault,     // ; description
+    left,      // rank
+    reported,  // whether it was the first
+  };
+
+  Type type;
+  std::vector<int64_t> numbers;
+  std::vector<std::string> texts;
+};
+
+/// Messages over a socket, without ever blocking.
+class Connection {
+ public:
+  explicit Connection(Descriptor socket);
+
+  /// What to poll for before transfer().
+  pollfd event() const;
+  /// Writes and reads what the socket allows.
+  void transfer();
+  /// False once the other side has closed. What it sent before can still be received.
+  bool open() const { return open_; }
+  void close() { open_ = false; }
+
+  void send(const Message& message);
+  /// The next whole message. Throws a CommError if it is malformed or longer than `limit` bytes.
+  std::optional<Message> receive(uint64_t limit = UINT64_MAX);
+
+ private:
+  void write();
+
+  Descriptor socket_;
+  bool open_ = true;
+  std::string incoming_;
+  std::string outgoing_;
+  size_t written_ = 0;  // of outgoing_
+};
+
+}  // namespace braid

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "braid/comm/store/protocol.h"
+#include "braid/comm/store/socket.h"
+
+namespace braid {
+
+/// A rank's connection to the StoreServer. Its thread sends heartbeats and hears of faults, whatever the rank is doing.
+/// World describes the methods. One thread at a time may gather, and any may call the rest.
+class Store {
+ public:
+  Store(const StoreAddress& address, int rank, int size);
+  ~Store();
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  Seconds timeout() const { return timeout_; }
+  void set_timeout(Seconds timeout) { timeout_ = timeout; }
+
+  std::vector<std::string> gather(std::string_view purpose, std::span<const int> members, std::string_view value);
+
+  std::optional<std::string> fault() const;
+  bool has_left(int rank) const;
+  /// Both return the job's fault.
+  std::string raise(std::string_view cause);
+  std::string raise_timeout(std::string_view cause);
+  /// True if this is the job's first failure, or the server cannot be asked.
+  bool report(const Failure& failure);
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  void listen(const std::stop_token& stop);
+  void handle(Message message);
+  void send(const Message& message);
+  bool wait(Lock& lock, Seconds limit, const std::function<bool()>& done);
+  std::string submit_fault(const Message& message);
+  int64_t timeout_ms() const;
+
+  int rank_;
+  int size_;
+  std::atomic<Seconds> timeout_ = default_timeout;
+  Doorbell doorbell_;
+
+  mutable std::mutex mutex_;  // guards all below
+  std::condition_variable changed_;
+  Connection connection_;
+  bool welcomed_ = false;
+  std::optional<std::vector<std::string>> gathered_;
+  std::optional<bool> reported_first_;
+  std::optional<std::string> fault_;
+  std::set<int> left_;
+
+  std::jthread thread_;
+};
+
+}  // namespace braid

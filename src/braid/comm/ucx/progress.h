@@ -1,0 +1,51 @@
+#pragma once
+
+#include <mutex>
+#include <thread>
+
+#include "braid/comm/descriptor.h"
+#include "braid/comm/ucx/call_queue.h"
+#include "braid/comm/world.h"
+
+namespace braid::ucx {
+
+/// The thread that owns the worker and runs all communicators' calls beside the computation. It sleeps whenever no
+/// message moves, also in the middle of a call, since it may share a core with that computation.
+class Progress {
+ public:
+  /// Both the worker and the queues must last until stop().
+  Progress(World world, Worker& worker);
+
+  /// From any thread. After a failure or stop() the call fails at once, and `queue` is not touched.
+  void submit(CallQueue* queue, Call call);
+  bool failed() const;
+  /// Fails the unfinished calls, and returns when the thread has ended.
+  void stop();
+
+ private:
+  struct Submission {
+    CallQueue* queue;
+    Call call;
+  };
+
+  void run(const std::stop_token& stop);
+  void serve(const std::stop_token& stop);
+  bool accept();
+  bool advance();
+  bool sleep(Seconds idle);
+  void check_peers();
+
+  World world_;
+  Worker& worker_;
+  Doorbell doorbell_;
+  std::vector<CallQueue*> active_;  // those with calls
+
+  mutable std::mutex mutex_;  // guards the next three
+  std::vector<Submission> submitted_;
+  bool sleeping_ = false;
+  std::exception_ptr failure_;
+
+  std::jthread thread_;
+};
+
+}  // namespace braid::ucx

@@ -1,0 +1,50 @@
+#include "braid/comm/ucx/settings.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include <sys/shm.h>
+
+#include "braid/comm/ucx/collectives.h"
+
+namespace braid::ucx {
+namespace {
+
+bool has_system_v_memory() {
+  constexpr size_t needed_bytes = 16 << 20;
+  const int segment = shmget(IPC_PRIVATE, needed_bytes, IPC_CREAT | 0600);
+  if (segment >= 0) shmctl(segment, IPC_RMID, nullptr);
+  return segment >= 0;
+}
+
+// Never cross-memory attach, which containers deny and which aborts the survivors when a peer dies. Never POSIX shared
+// memory, which needs a large /dev/shm and leaks files there.
+std::string default_transports(const World& world) {
+  if (world.size() == 1) return "self";
+  const auto answers = world.all_gather("ucx::make_transport", has_system_v_memory() ? "yes" : "no");
+  const bool shared_memory = std::ranges::count(answers, "no") == 0;
+  if (world.local_size() < world.size()) return shared_memory ? "^cma,posix" : "^cma,posix,sysv";
+  return shared_memory ? "sysv,self" : "tcp,self";
+}
+
+bool allows_tcp(const std::string& transports) {
+  const bool listed = transports.find("tcp") != std::string::npos;
+  return transports == "all" || listed != transports.starts_with('^');
+}
+
+}  // namespace
+
+Settings choose_settings(const World& world) {
+  Settings settings;
+  const auto choose = [&](const std::string& name, const std::string& fallback) {
+    const char* value = std::getenv(("UCX_" + name).c_str());
+    return settings[name] = value != nullptr ? value : fallback;
+  };
+  const std::string transports = choose("TLS", default_transports(world));
+  if (world.local_size() == world.size() && allows_tcp(transports)) choose("NET_DEVICES", "lo");
+  // Chunks need no handshake, since few are in flight. Anything larger waits for its receive instead of being buffered.
+  choose("RNDV_THRESH", std::to_string(largest_chunk_bytes + 1));
+  return settings;
+}
+
+}  // namespace braid::ucx

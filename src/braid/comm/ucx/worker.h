@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "braid/comm/ucx/settings.h"
+#include "braid/core/range.h"
+
+struct ucp_context;
+struct ucp_worker;
+struct ucp_ep;
+
+namespace braid::ucx {
+
+/// Tagged messages between world ranks: all that Braid uses of UCP. One thread at a time may use it.
+class Worker {
+ public:
+  /// An operation that has been started. Pass it to test() until that returns a result.
+  using Request = void*;
+
+  explicit Worker(const Settings& settings);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker();
+
+  static std::string version();
+  std::string address() const;
+  /// Every rank's address(). A connection opens with its first message.
+  void set_peers(std::vector<std::string> addresses);
+
+  Request send(int rank, uint64_t tag, std::span<const std::byte> bytes);
+  /// Messages of one tag match in the order in which they were sent.
+  Request receive(uint64_t tag, std::span<std::byte> bytes);
+  /// Closes the connection to a rank, if there is one, once all that was sent has left.
+  Request disconnect(int rank);
+  /// Nothing while the request is unfinished, then an empty text for success or the cause of its failure.
+  std::optional<std::string_view> test(Request request);
+
+  /// Moves messages. Nothing else does. True if there was anything to do.
+  bool progress();
+  /// Asks for descriptor() to become readable when there is more to do. UCX may refuse.
+  bool arm();
+  int descriptor() const { return descriptor_; }
+
+ private:
+  Request track(Request request);
+
+  std::unique_ptr<ucp_context, void (*)(ucp_context*)> context_;
+  std::unique_ptr<ucp_worker, void (*)(ucp_worker*)> worker_;
+  int descriptor_ = -1;
+  std::vector<std::string> addresses_;
+  std::vector<ucp_ep*> endpoints_;  // by rank, owned by worker_
+  int64_t unfinished_ = 0;
+};
+
+}  // namespace braid::ucx

@@ -1,0 +1,136 @@
+#include "braid/comm/world.h"
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <cstdlib>
+#include <numeric>
+
+#include "braid/comm/store/store.h"
+#include "braid/core/check.h"
+
+namespace braid {
+namespace {
+
+std::optional<int> integer_variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr) return std::nullopt;
+  const std::string_view text = value;
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  require<ConfigError>(error == std::errc() && end == text.end(), "the variable {} is '{}', which is not an integer",
+                       name, text);
+  return number;
+}
+
+int launcher_variable(const char* name) {
+  const std::optional<int> number = integer_variable(name);
+  require<ConfigError>(number.has_value(), "{} is set but {} is not: start the program with braidrun, or unset {}",
+                       store_variable, name, store_variable);
+  return *number;
+}
+
+// Without this, each of another launcher's processes would train alone and write to the same folder.
+void refuse_launcher(std::string_view launcher, const char* rank_variable, const char* size_variable) {
+  if (std::getenv(rank_variable) == nullptr) return;
+  const int size = integer_variable(size_variable).value_or(1);
+  require<ConfigError>(size <= 1,
+                       "{} and {}={} come from {}, whose jobs Braid cannot join: start the program with "
+                       "`braidrun --nproc-per-node {}`, or unset them",
+                       rank_variable, size_variable, size, launcher, size);
+}
+
+}  // namespace
+
+struct World::State {
+  std::shared_ptr<Store> store;
+  int local_rank = 0;
+  int local_size = 1;
+  // These stand in for the store where there is none.
+  std::atomic<Seconds> timeout = default_timeout;
+  std::atomic<bool> reported = false;
+};
+
+World::World() : state_(std::make_shared<State>()) {}
+
+World::World(std::shared_ptr<Store> store) : World(store, store->rank(), store->size()) {}
+
+World::World(std::shared_ptr<Store> store, int local_rank, int local_size) : World() {
+  require<ConfigError>(0 <= local_rank && local_rank < local_size && local_size <= store->size(),
+                       "local rank {} of {} is impossible in a job of {} ranks", local_rank, local_size, store->size());
+  state_->store = std::move(store);
+  state_->local_rank = local_rank;
+  state_->local_size = local_size;
+}
+
+std::optional<World> World::from_environment() {
+  const char* address = std::getenv(store_variable);
+  if (address == nullptr) {
+    refuse_launcher("torchrun or a launcher like it", "RANK", "WORLD_SIZE");
+    refuse_launcher("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+    return std::nullopt;
+  }
+  const int rank = launcher_variable("RANK");
+  const int size = launcher_variable("WORLD_SIZE");
+  const int local_rank = launcher_variable("LOCAL_RANK");
+  const int local_size = launcher_variable("LOCAL_WORLD_SIZE");
+  return World(std::make_shared<Store>(StoreAddress::parse(address), rank, size), local_rank, local_size);
+}
+
+Store* World::store() const { return state_->store.get(); }
+int World::rank() const { return store() ? store()->rank() : 0; }
+int World::size() const { return store() ? store()->size() : 1; }
+int World::local_rank() const { return state_->local_rank; }
+int World::local_size() const { return state_->local_size; }
+
+void World::set_timeout(Seconds timeout) {
+  require<ConfigError>(timeout.count() > 0, "the timeout must be positive, not {} s", timeout.count());
+  state_->timeout = timeout;
+  if (store()) store()->set_timeout(timeout);
+}
+
+Seconds World::timeout() const { return store() ? store()->timeout() : state_->timeout.load(); }
+
+std::vector<std::string> World::all_gather(std::string_view purpose, std::span<const int> members,
+                                           std::string_view value) const {
+  for (const int member : members) {
+    require(0 <= member && member < size(), "{}: there is no rank {} among {}", purpose, member, size());
+  }
+  std::vector<int> sorted(members.begin(), members.end());
+  std::ranges::sort(sorted);
+  require(std::ranges::adjacent_find(sorted) == sorted.end(), "{}: a member is listed twice", purpose);
+  require(std::ranges::binary_search(sorted, rank()), "{}: rank {} is not a member", purpose, rank());
+  if (members.size() == 1) return {std::string(value)};
+  return store()->gather(purpose, members, value);
+}
+
+std::vector<std::string> World::all_gather(std::string_view purpose, std::string_view value) const {
+  std::vector<int> everyone(size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return all_gather(purpose, everyone, value);
+}
+
+std::vector<std::string> World::all_gather(std::string_view value) const {
+  return all_gather("World::all_gather", value);
+}
+
+void World::barrier() const { all_gather("World::barrier", ""); }
+
+bool World::report_failure(const std::exception& error) const noexcept {
+  if (state_->reported.exchange(true)) return false;
+  return !store() || store()->report({.rank = rank(), .status = exit_status(error), .message = error.what()});
+}
+
+std::optional<std::string> World::fault() const { return store() ? store()->fault() : std::nullopt; }
+
+bool World::has_left(int rank) const { return store() && store()->has_left(rank); }
+
+CommError World::raise(std::string_view cause) const {
+  return CommError(store() ? store()->raise(cause) : std::string(cause));
+}
+
+CommError World::raise_timeout(std::string_view cause) const {
+  return CommError(store() ? store()->raise_timeout(cause) : std::string(cause));
+}
+
+}  // namespace braid
