@@ -1,0 +1,71 @@
+#include "braid/config/model_shape.h"
+
+#include "braid/core/error.h"
+#include "support/errors.h"
+
+namespace braid {
+namespace {
+
+using enum Architecture;
+
+ModelShape resolve(const ModelConfig& model, const std::optional<ModelShape>& stored = {}, int64_t seq_len = 32) {
+  return resolve_shape({.model = model, .data = {.seq_len = seq_len}}, stored);
+}
+
+testing::AssertionResult refused(const ModelConfig& model, std::initializer_list<std::string_view> parts) {
+  return test::throws<ConfigError>([&] { resolve(model); }, parts);
+}
+
+TEST(ResolveShape, FillsInEachFamilysDefaults) {
+  ModelShape shape{
+      .hidden = 64, .layers = 2, .heads = 4, .kv_heads = 4, .head_size = 16, .ffn = 176, .vocab = 256, .positions = 32};
+  EXPECT_EQ(resolve({.hidden = 64, .layers = 2, .heads = 4}), shape);
+  shape.arch = gpt2;
+  shape.ffn = 256;
+  shape.tie_embeddings = true;
+  EXPECT_EQ(resolve({.arch = gpt2, .hidden = 64, .layers = 2, .heads = 4}), shape);
+}
+
+TEST(ResolveShape, GivesTheWidthsOfPublishedLlamas) {
+  EXPECT_EQ(resolve({.hidden = 4096, .layers = 32, .heads = 32}).ffn, 11008);
+  EXPECT_EQ(resolve({.hidden = 5120, .layers = 40, .heads = 40}).ffn, 13824);
+}
+
+TEST(ResolveShape, RefusesImpossibleShapes) {
+  EXPECT_TRUE(refused({.hidden = 64, .heads = 4}, {"model.layers is missing", "model.from"}));
+  EXPECT_TRUE(refused({.hidden = 64, .layers = 1, .heads = 5}, {"model.heads (5)", "model.hidden (64)"}));
+  EXPECT_TRUE(refused({.hidden = 64, .layers = 1, .heads = 4, .kv_heads = 3}, {"model.kv_heads (3)", "divide"}));
+  EXPECT_TRUE(refused({.hidden = 12, .layers = 1, .heads = 4}, {"head size of 3", "even"}));
+  EXPECT_EQ(resolve({.arch = gpt2, .hidden = 12, .layers = 1, .heads = 4}).head_size, 3);
+  EXPECT_TRUE(refused({.arch = gpt2, .hidden = 64, .layers = 1, .heads = 4, .kv_heads = 2}, {"must equal"}));
+  EXPECT_TRUE(refused({.arch = gpt2, .hidden = 64, .layers = 1, .heads = 4, .rope_theta = 5}, {"model.rope_theta"}));
+}
+
+TEST(ResolveShape, KeysMustAgreeWithAStoredModel) {
+  const ModelShape stored = resolve({.hidden = 64, .layers = 2, .heads = 4, .vocab = 1000});
+  EXPECT_EQ(resolve({.from = "/model", .hidden = 64}, stored), stored);
+  EXPECT_TRUE(test::throws<ConfigError>([&] { resolve({.from = "/model", .vocab = 256}, stored); },
+                                        {"model.vocab is 256", "/model has 1000"}));
+  EXPECT_TRUE(test::throws<ConfigError>([&] { resolve({.arch = gpt2}, stored); }, {"model.arch is gpt2", "llama"}));
+}
+
+TEST(ResolveShape, OnlyGpt2LimitsTheSequence) {
+  const ModelShape learned = resolve({.arch = gpt2, .hidden = 8, .layers = 1, .heads = 2});
+  EXPECT_EQ(resolve({}, learned, 31).positions, 32);
+  EXPECT_TRUE(test::throws<ConfigError>([&] { resolve({}, learned, 33); }, {"data.seq_len (33)", "32 positions"}));
+  EXPECT_NO_THROW(resolve({}, resolve({.hidden = 8, .layers = 1, .heads = 2}), 33));
+}
+
+TEST(WriteShape, ResolvesToTheSameShape) {
+  for (const ModelShape& shape :
+       {resolve({.hidden = 8, .layers = 3, .heads = 2, .kv_heads = 1, .ffn = 7, .vocab = 9, .rope_theta = 5}),
+        resolve({.arch = gpt2, .hidden = 8, .layers = 1, .heads = 2, .tie_embeddings = false, .norm_eps = 0.5})}) {
+    ModelConfig model;
+    write_shape(model, shape);
+    EXPECT_EQ(resolve(model), shape);
+    EXPECT_EQ(resolve(model, shape), shape);
+  }
+}
+
+}  // namespace
+}  // namespace braid

@@ -1,0 +1,194 @@
+#include <fstream>
+
+#include <sys/resource.h>
+
+#include "data/fixture.h"
+
+namespace braid::test {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::string_literals;
+using Files = DataTest;
+
+std::string little_endian(uint32_t value, int bytes) {
+  std::string text;
+  for (int i = 0; i < bytes; ++i) text += static_cast<char>(value >> (8 * i));
+  return text;
+}
+
+std::string header(int id_bytes, int64_t count) {
+  const bool narrow = id_bytes == 2;
+  return little_endian(narrow ? 20240520 : 20240801, 4) + little_endian(narrow ? 1 : 7, 4) +
+         little_endian(static_cast<uint32_t>(count), 4) + std::string(1012, '\0');
+}
+
+std::string token_file(int id_bytes, const Ids& ids) {
+  std::string content = header(id_bytes, std::ssize(ids));
+  for (const int32_t id : ids) content += little_endian(id, id_bytes);
+  return content;
+}
+
+int64_t peak_resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
+}
+
+TEST_F(Files, TextGivesEachByteItsValue) {
+  folder_.write("a.txt", "\xC3\xA9\r\n\xF0\x9F\x99\x82");
+  EXPECT_EQ(read(*open({"a.txt"}, 7).train, 0).inputs, (Ids{0xC3, 0xA9, '\r', '\n', 0xF0, 0x9F, 0x99}));
+  for (const std::string text : {"\xA9 cut at both ends \xF0\x9F", "{ braces }\n", "{\"a\"} is a set\n", "PAR1 PK"}) {
+    folder_.write("a.txt", text);
+    EXPECT_EQ(text_of({"a.txt"}), text);
+  }
+}
+
+TEST_F(Files, FoldersGlobsAndListsFormOneStream) {
+  for (const auto& [name, text] : {std::pair{"d/b.txt", "B"},
+                                   {"d/a.txt", "Aa"},
+                                   {"d/c/deep/e.txt", "E"},
+                                   {"d/z.md", "Z"},
+                                   {"d/.hidden.txt", "h"},
+                                   {"d/.git/x.txt", "g"},
+                                   {"d/empty.bin", ""},
+                                   {"d/run/log.txt", "r"}}) {
+    folder_.write(name, text);
+  }
+  fs::create_directory_symlink(folder_ / "d", folder_ / "d/c/loop");
+  config_.output = folder_ / "d/run";
+  EXPECT_EQ(text_of({"d"}), "AaBEZ");
+  EXPECT_EQ(text_of({"d/*.txt"}), "AaB");
+  EXPECT_EQ(text_of({"d/**/*.txt"}), "AaBE");
+  EXPECT_EQ(text_of({"d/z.md", "d/empty.bin", "?/[ab].txt", "d/.hidden.txt", "d/z.md"}), "ZAaBhZ");
+  EXPECT_EQ(read(*open({"d"}, 4).train, 0).targets, (Ids{'a', 'B', 'E', 'Z'}));
+}
+
+TEST_F(Files, GlobCharactersInAConfigurationsFolderAreLiteral) {
+  folder_.write("run[1]*/a.txt", "right");
+  folder_.write("run1/a.txt", "wrong");
+  config_ = load_config(folder_.write("run[1]*/run.yaml", "data: {train: '*.txt', shuffle: false}"));
+  EXPECT_EQ(text_of(std::vector(config_.data.train)), "right");
+}
+
+TEST_F(Files, MissingDataIsRefusedByName) {
+  folder_.write("hidden/.a", "abc");
+  folder_.write("linked/a.txt", "abc");
+  fs::create_symlink("gone", folder_ / "linked/b.txt");
+  config_.origins["data.train"] = "run.yaml:3";
+  EXPECT_TRUE(refused("absent.txt", {"run.yaml:3: data.train", "absent.txt does not exist"}));
+  EXPECT_TRUE(refused("*.txt", {"*.txt matches no file"}));
+  EXPECT_TRUE(refused("hidden", {"hidden holds no files"}));
+  EXPECT_TRUE(refused("linked", {"b.txt: cannot open"}));
+}
+
+TEST_F(Files, TokenFilesKeepLargeIdsUnderAnyName) {
+  folder_.write("d/1.txt", token_file(2, {0, 32768, 65535}));
+  folder_.write("d/2.bin", token_file(2, {}));
+  folder_.write("d/3", token_file(4, {65536, 128255}));
+  const Sample sample = read(*open({"d"}, 4, 128256).train, 0);
+  EXPECT_EQ(sample.inputs, (Ids{0, 32768, 65535, 65536}));
+  EXPECT_EQ(sample.targets.back(), 128255);
+}
+
+TEST_F(Files, DamagedTokenFilesAreRefusedByName) {
+  const std::string good = token_file(2, {1, 2, 3, 4});
+  const auto refused_as = [&](const std::string& content, std::string_view problem) {
+    folder_.write("shard.bin", content);
+    return refused("shard.bin", {"shard.bin", problem});
+  };
+  EXPECT_TRUE(refused_as(good.substr(0, 1030), "is truncated"));
+  EXPECT_TRUE(refused_as(good.substr(0, 1031), "is truncated"));
+  EXPECT_TRUE(refused_as(good.substr(0, 100), "is truncated"));
+  EXPECT_TRUE(refused_as(good + "x", "is too long"));
+  EXPECT_TRUE(refused_as(good + good, "is too long"));
+  EXPECT_TRUE(refused_as(good.substr(1024), "lacks the magic number"));
+  EXPECT_TRUE(refused_as("plain words", "lacks the magic number"));
+  EXPECT_TRUE(refused_as(std::string(good).replace(4, 1, "\7"), "has version 7"));
+}
+
+TEST_F(Files, WhatIsNotPlainTextIsRefused) {
+  const std::vector<std::array<std::string, 3>> cases{
+      {"a.txt", "\x1F\x8B\x08 more", "gzip"},
+      {"a.txt", "\xFF\xFEh\0i\0"s, "UTF-16"},
+      {"a.txt", "h\0i\0"s, "UTF-16"},
+      {"a.txt", "caf\xE9 noir", "Latin-1"},
+      {"a.txt", "{\"text\": \"a\"}\r\n{\"text\": \"b\"}\r\n", "JSON Lines"},
+      {"a.txt", "{\"text\": \"" + std::string(100000, 'a') + "\"}\n", "JSON Lines"},
+      {"a.jsonl", "[1, 2]\n", "JSON Lines"},
+      {"a.json", "[\n{\"text\": \"a\"}\n]", "JSON"},
+      {"a.npy", "\x93NUMPY\x01", "NumPy"},
+      {"a.bin", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"}};
+  for (const auto& [name, content, problem] : cases) {
+    folder_.write(name, content);
+    EXPECT_TRUE(refused(name, {name, problem}));
+  }
+}
+
+TEST_F(Files, AFolderCannotMixTextAndTokens) {
+  folder_.write("d/README.md", "About the shards");
+  folder_.write("d/shard.bin", token_file(2, {1, 2, 3}));
+  EXPECT_TRUE(refused("d", {"README.md", "shard.bin", "*.bin"}));
+}
+
+TEST_F(Files, AModelWithATokenizerTakesBytesOnlyWhenAsked) {
+  config_.model.from = folder_.write("model/tokenizer.json", "{}").parent_path();
+  folder_.write("a.txt", "abc");
+  EXPECT_TRUE(refused("a.txt", {"a.txt", "data.tokenizer: bytes"}));
+  config_.data.tokenizer = "bytes";
+  EXPECT_EQ(text_of({"a.txt"}), "abc");
+}
+
+TEST_F(Files, AnIdPastTheVocabularyIsRefusedAtOpen) {
+  Ids ids(200000, 99);
+  ids[70000] = 100;
+  ids.back() = 150;
+  folder_.write("d/1.bin", token_file(2, {1, 2, 3}));
+  folder_.write("d/2.bin", token_file(2, ids));
+  EXPECT_TRUE(refused("d", {"2.bin: id 100 at token offset 70000 (byte 141024)", "model.vocab", "at least 151"}, 100));
+  EXPECT_NO_THROW(open({"d"}, 2, 151));
+  folder_.write("negative.bin", token_file(4, {1, -1, 3}));
+  EXPECT_TRUE(refused("negative.bin", {"id 4294967295 at token offset 1"}));
+  folder_.write("a.txt", "abcd");
+  EXPECT_TRUE(refused("a.txt", {"a.txt: id 100 at token offset 3", "256"}, 100));
+}
+
+TEST_F(Files, ReadsAndChecksPastToken2To32InConstantMemory) {
+  constexpr int64_t edge = int64_t{1} << 32;
+  const fs::path path = folder_.write("sparse.bin", header(2, edge + 5));
+  fs::resize_file(path, 1024 + 2 * edge);
+  std::ofstream(path, std::ios::binary | std::ios::app) << token_file(2, {11, 12, 13, 100, 15}).substr(1024);
+  const int64_t before = peak_resident_bytes();
+  const Datasets data = open({"sparse.bin"}, 2, 100);
+  EXPECT_EQ(data.train->size(), edge / 2 + 2);
+  EXPECT_EQ(read(*data.train, edge / 2).targets, (Ids{12, 13}));
+  EXPECT_TRUE(throws<DataError>([&] { read(*data.train, edge / 2 + 1); },
+                                {"sparse.bin: id 100 at token offset 4294967299", "model.vocab"}));
+  config_.data.shuffle = true;
+  EXPECT_EQ(read(*open({"sparse.bin"}, 2, 65536).train, 0).inputs, (Ids{0, 0}));
+  EXPECT_LT(peak_resident_bytes() - before, 16 << 20);
+}
+
+TEST_F(Files, AFileThatShrinksLaterFailsByName) {
+  const fs::path path = folder_.write("a.txt", "abcdefg");
+  const Datasets data = open({"a.txt"}, 3);
+  fs::resize_file(path, 5);
+  EXPECT_TRUE(throws<DataError>([&] { read(*data.train, 1); }, {"a.txt", "truncated"}));
+}
+
+TEST_F(Files, ThousandsOfFilesNeedFewDescriptors) {
+  std::string expected;
+  for (int i = 1000; i < 4000; ++i) {
+    expected += static_cast<char>('a' + i % 26);
+    folder_.write("d/" + std::to_string(i), expected.substr(expected.size() - 1));
+  }
+  rlimit before{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &before), 0);
+  const rlimit few{64, before.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+  EXPECT_EQ(text_of({"d"}), expected);
+  setrlimit(RLIMIT_NOFILE, &before);
+}
+
+}  // namespace
+}  // namespace braid::test
