@@ -201,6 +201,8 @@ TEST_F(Load, RefusesBrokenFiles) {
   EXPECT_TRUE(refused("train:\n  steps: 1\n    seed: 2", {"run.yaml:3: invalid YAML", "indentation"}));
   EXPECT_TRUE(refused("output: \"open\n", {"run.yaml:1:", "close the quote"}));
   EXPECT_TRUE(refused("model: !include model.yaml", {"run.yaml:1:", "!include"}));
+  EXPECT_TRUE(refused("```yaml\noutput: a\n```", {"run.yaml:1:", "Markdown"}));
+  EXPECT_TRUE(refused("{\n  // note\n}", {"run.yaml:2:", "starts with #"}));
   EXPECT_TRUE(refused(",", {"run.yaml:1:"}));
   EXPECT_TRUE(refused("output: " + std::string(10000, '['), {"run.yaml:1:"}));
   EXPECT_TRUE(refused(std::string("abc\0d", 5), {"run.yaml", "not text"}));

@@ -10,6 +10,7 @@
 
 #include "braid/core/dtype.h"
 #include "braid/core/range.h"
+#include "braid/optim/rate_schedule.h"
 
 namespace braid {
 
@@ -21,7 +22,6 @@ enum class InitKind : std::uint8_t { weights, random };
 enum class ScheduleKind : std::uint8_t { one_f_one_b };
 enum class DeviceKind : std::uint8_t { automatic, cpu };
 enum class OptimizerKind : std::uint8_t { adamw, sgd };
-enum class DecayKind : std::uint8_t { constant, cosine, linear, wsd };
 
 /// Stands in data.train or data.validation for random ids.
 inline constexpr std::string_view synthetic_source = "synthetic";

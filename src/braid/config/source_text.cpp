@@ -58,8 +58,8 @@ std::string with_plain_line_ends(std::string_view text) {
   return plain;
 }
 
-// The parser's own complaints about these invisible characters point elsewhere, if it has any.
-void check_spaces(const std::string& text, const std::string& name) {
+// Traces of editing and pasting. The parser's own complaints about them point elsewhere, if it has any.
+void check_lines(const std::string& text, const std::string& name) {
   const size_t start = text.find_first_not_of(" \t\n");
   const bool json = start != text.npos && text[start] == '{';
   std::istringstream lines(text);
@@ -68,6 +68,9 @@ void check_spaces(const std::string& text, const std::string& name) {
     const std::string code = line.substr(0, line.find('#'));
     const size_t indent = code.find_first_not_of(" \t");
     if (indent == code.npos) continue;
+    const std::string content = code.substr(indent);
+    require<ConfigError>(!content.starts_with("```"), "{}:{}: this line is a Markdown fence; remove it", name, number);
+    require<ConfigError>(!content.starts_with("//"), "{}:{}: a comment starts with #, not //", name, number);
     require<ConfigError>(json || code.find('\t') > indent, "{}:{}: YAML does not indent with tabs; use spaces", name,
                          number);
     require<ConfigError>(code.find(no_break_space) >= code.find_first_of("\"'"),
@@ -84,7 +87,7 @@ std::string read_source_text(const std::filesystem::path& file) {
   require<ConfigError>(text.find('\0') == text.npos, "{}: this is not text; expected YAML or JSON, saved as UTF-8",
                        file.string());
   text = with_plain_line_ends(text);
-  check_spaces(text, file.string());
+  check_lines(text, file.string());
   return text;
 }
 
