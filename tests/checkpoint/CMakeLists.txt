@@ -1,0 +1,3 @@
+braid_test(checkpoint
+  SOURCES checkpoint_test.cpp export_test.cpp hugging_face_test.cpp safetensors_test.cpp support.cpp
+  USES checkpoint)

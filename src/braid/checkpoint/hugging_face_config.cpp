@@ -50,6 +50,7 @@ double read_rope_theta(const JsonField& root) {
       field.refuse(fmt::format("the file also sets rope_theta to {}; remove the wrong one", *theta));
     }
     theta = field.number();
+    if (*theta == 0) field.refuse("must be positive");
   }
   return theta.value_or(10000);
 }
@@ -117,17 +118,28 @@ ModelShape read_shape(const JsonField& root) {
   return type.text() == "llama" ? read_llama(root) : read_gpt2(root);
 }
 
+std::vector<int64_t> read_special_ids(const JsonField& root, const std::string& key, Architecture arch) {
+  const JsonField field = root[key];
+  if (field.missing() && key != "pad_token_id") {
+    if (arch == Architecture::gpt2) return {50256};
+    return {key == "bos_token_id" ? 1 : 2};
+  }
+  if (!field.present()) return {};
+  std::vector<int64_t> ids;
+  for (const JsonField& item : field.is_list() ? field.items() : std::vector{field}) {
+    ids.push_back(item.integer(std::numeric_limits<int64_t>::min()));
+  }
+  return ids;
+}
+
 }  // namespace
 
 HuggingFaceConfig read_hugging_face_config(const std::filesystem::path& file) {
   const JsonField root = JsonField::load(file);
   HuggingFaceConfig config{.shape = read_shape(root)};
   for (const char* key : special_id_keys) {
-    const JsonField field = root[key];
-    if (!field.present()) continue;
-    for (const JsonField& item : field.is_list() ? field.items() : std::vector{field}) {
+    for (const int64_t id : read_special_ids(root, key, config.shape.arch)) {
       // Published models say "none" with -1, or keep a default that lies past their small vocabulary.
-      const int64_t id = item.integer(std::numeric_limits<int64_t>::min());
       if (Range{0, config.shape.vocab}.contains(id)) config.special_ids[key].push_back(id);
     }
   }

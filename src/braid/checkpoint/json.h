@@ -23,6 +23,8 @@ class JsonField {
   static JsonField load(const std::filesystem::path& file);
 
   bool present() const;
+  /// Absent, and not by an explicit null.
+  bool missing() const { return value_ == nullptr; }
   bool is_list() const;
 
   JsonField operator[](const std::string& key) const;
