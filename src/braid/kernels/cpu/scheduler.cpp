@@ -19,6 +19,11 @@ Scheduler::Scheduler(std::optional<uint64_t> late_seed) {
   if (late_seed) late_.emplace(*late_seed);
 }
 
+Scheduler::~Scheduler() {
+  Lock lock(mutex_);
+  changed_.wait(lock, [this] { return !advancing_; });  // brief, since host calls do not block
+}
+
 size_t Scheduler::add_queue() {
   const Lock lock(mutex_);
   priorities_.push_back(queues_.size());
@@ -107,6 +112,7 @@ void Scheduler::advance_transfers(Lock& lock) {
     start(lock, *queue);
   }
   advancing_ = false;
+  changed_.notify_one();
 }
 
 bool Scheduler::run_eagerly(Lock& lock) {

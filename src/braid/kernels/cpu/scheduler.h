@@ -31,6 +31,8 @@ class Scheduler {
   using Task = std::variant<Work, HostCall, Mark>;  // a Mark is waited for
 
   explicit Scheduler(std::optional<uint64_t> late_seed);
+  /// Lets a thread that completed the last host call leave first.
+  ~Scheduler();
 
   size_t add_queue();
   void push(size_t queue, Task task);
