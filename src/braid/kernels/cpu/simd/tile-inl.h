@@ -5,6 +5,8 @@
 #define BRAID_CPU_TILE_INL_H
 #endif
 
+#include <hwy/cache_control.h>
+
 #include "braid/kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -76,15 +78,26 @@ HWY_NOINLINE void multiply_tiles(Tile result, Tile left, Tile right, TileShape s
   }
 }
 
+/// Asks for a row of a head some steps before its turn. The rows lie too far apart for the processor to do so.
+template <class T>
+HWY_INLINE void prefetch_ahead(const Tensor& head, int64_t row) {
+  constexpr int64_t distance = 16;
+  const T* ahead = head.row<T>(std::min(row + distance, head.rows - 1));
+  for (int64_t column = 0; column < head.columns; column += 64 / sizeof(T)) hwy::Prefetch(ahead + column);
+}
+
 /// to = scale from, with zeros in the rest of each row.
 inline void read_tile(Tile to, Tensor from, float scale = 1) {
   with_type(from.dtype, [&]<class T>(T) {
+    const int64_t columns = from.columns;
+    const Vector factor = all(scale);
     for (int64_t row = 0; row < from.rows; ++row) {
-      for_steps({0, from.columns},
-                [=](Step at) { store(to.row(row) + at.index, at.read(from.row<T>(row)) * all(scale)); });
-      for (int64_t column = round_up(from.columns, lanes); column < to.stride; column += lanes) {
-        store(to.row(row) + column, all(0));
-      }
+      prefetch_ahead<T>(from, row);
+      const T* source = from.row<T>(row);
+      float* target = to.row(row);
+      for_steps({0, columns}, [=](Step at) { store(target + at.index, at.read(source) * factor); });
+      for (int64_t column = round_up(columns, lanes); column < to.stride; column += lanes)
+        store(target + column, all(0));
     }
   });
 }
@@ -92,9 +105,11 @@ inline void read_tile(Tile to, Tensor from, float scale = 1) {
 /// to = scale from.
 inline void write_tile(Tensor to, Tile from, float scale = 1) {
   with_type(to.dtype, [&]<class T>(T) {
+    const Vector factor = all(scale);
     for (int64_t row = 0; row < to.rows; ++row) {
-      for_steps({0, to.columns},
-                [=](Step at) { at.write(to.row<T>(row), load(from.row(row) + at.index) * all(scale)); });
+      const float* source = from.row(row);
+      T* target = to.row<T>(row);
+      for_steps({0, to.columns}, [=](Step at) { at.write(target, load(source + at.index) * factor); });
     }
   });
 }
