@@ -1,0 +1,256 @@
+// The operators that a model's layers are made of.
+
+#include "kernels/bench.h"
+#include "kernels/reference.h"
+
+namespace braid::test {
+namespace {
+
+constexpr Write both_modes[] = {Write::assign, Write::add};
+
+Matrix written(const Matrix& result, const Matrix& previous, Write write) {
+  return write == Write::add ? reference::add(result, previous) : result;
+}
+
+struct LinearCase {
+  int64_t tokens, in, out, padding, offset;
+};
+
+// Each of the three sizes is in turn beyond 1,024, a multiple of 256 and zero.
+constexpr LinearCase linear_cases[] = {{1, 1, 1, 0, 0},    {7, 37, 13, 3, 1},    {16, 64, 32, 0, 0},
+                                       {16, 64, 27, 5, 0}, {1031, 5, 9, 0, 3},   {8, 1040, 16, 8, 0},
+                                       {3, 9, 1031, 1, 1}, {24, 256, 256, 0, 0}, {256, 8, 16, 0, 0},
+                                       {0, 8, 8, 0, 0},    {4, 0, 8, 0, 0},      {4, 8, 0, 0, 0}};
+
+std::string describe(const LinearCase& size) {
+  return (testing::Message() << size.tokens << " tokens, " << size.in << " to " << size.out).GetString();
+}
+
+TEST_P(Operator, Linear) {
+  for (const LinearCase& size : linear_cases) {
+    SCOPED_TRACE(describe(size));
+    misalign(size.offset);
+    const Matrix x = random(size.tokens, size.in);
+    const Matrix weight = random(size.out, size.in);
+    const Matrix product = reference::product(x, reference::transpose(weight));
+    for (const Matrix& bias : {Matrix(), random(1, size.out)}) {
+      for (const Matrix& residual : {Matrix(), random(size.tokens, size.out)}) {
+        const Tensor y = output(size.tokens, size.out, dtype(), residual.empty() ? size.padding : 0);
+        operators().linear(y, put(x), put(weight), put(bias), put(residual));
+        EXPECT_TRUE(near(y, reference::add(reference::add(product, bias), residual)));
+      }
+    }
+  }
+}
+
+TEST_P(Operator, LinearGradients) {
+  for (const LinearCase& size : linear_cases) {
+    SCOPED_TRACE(describe(size));
+    misalign(size.offset);
+    const Matrix x = random(size.tokens, size.in);
+    const Matrix weight = random(size.out, size.in);
+    const Matrix dy = random(size.tokens, size.out);
+    const Tensor padded_dy = put(dy, dtype(), size.padding);
+
+    const Tensor dx = output(size.tokens, size.in);
+    operators().linear_input_gradient(dx, padded_dy, put(weight));
+    EXPECT_TRUE(near(dx, reference::product(dy, weight)));
+
+    const Matrix expected = reference::product(reference::transpose(dy), x);
+    const Matrix previous = random(size.out, size.in, DType::f32);
+    const Matrix previous_bias = random(1, size.out, DType::f32);
+    for (const Write write : both_modes) {
+      const Tensor dweight = output(previous, DType::f32, write);
+      operators().linear_weight_gradient(dweight, padded_dy, put(x), write);
+      EXPECT_TRUE(near(dweight, written(expected, previous, write)));
+      const Tensor dbias = output(previous_bias, DType::f32, write);
+      operators().bias_gradient(dbias, put(dy), write);
+      EXPECT_TRUE(near(dbias, written(reference::sum_rows(dy), previous_bias, write)));
+    }
+  }
+}
+
+TEST_P(Operator, WeightGradientAccumulatesInFp32) {
+  // Every partial sum is exact in fp32, while bf16 would stop growing at the 256th.
+  const Tensor dy = put(Matrix(2, 8, 0.75));
+  const Tensor x = put(Matrix(2, 8, 1.25));
+  const Tensor dweight = put(Matrix(8, 8), DType::f32);
+  for (int batch = 0; batch < 1024; ++batch) operators().linear_weight_gradient(dweight, dy, x, Write::add);
+  EXPECT_TRUE(equal(dweight, Matrix(8, 8, 1024 * 2 * 0.75 * 1.25)));
+}
+
+TEST_P(Operator, LinearPropagatesNan) {
+  Matrix x = random(5, 19);
+  x(2, 18) = not_a_number;
+  const Matrix weight = random(7, 19);
+  const Tensor y = output(5, 7);
+  operators().linear(y, put(x), put(weight), {}, {});
+  EXPECT_TRUE(near(y, reference::product(x, reference::transpose(weight))));
+}
+
+TEST_P(Operator, Embedding) {
+  constexpr Range held{3, 9};  // ids repeat, and fall on both sides of this
+  for (const Size& size : sizes) {
+    SCOPED_TRACE(size);
+    misalign(size.offset);
+    const Matrix ids = random_ids(size.rows, {0, 12});
+    const Matrix choice = reference::one_hot(ids, held);
+    const Matrix table = random(held.size(), size.columns);
+    const Matrix rows = random(size.rows, size.columns);
+    for (const Write write : both_modes) {
+      const Tensor y = output(rows, dtype(), write);
+      operators().embedding(y, put(ids, DType::i32), put(table), held.begin, write);
+      const Matrix expected = written(reference::product(choice, table), rows, write);
+      EXPECT_TRUE(write == Write::assign ? equal(y, expected) : near(y, expected));
+    }
+
+    const Matrix previous = random(held.size(), size.columns, DType::f32);
+    const Tensor dtable = put(previous, DType::f32);
+    operators().embedding_gradient(dtable, put(ids, DType::i32), put(rows), held.begin);
+    Matrix expected = previous;
+    for (int64_t token = 0; token < size.rows; ++token) {
+      const auto id = static_cast<int64_t>(ids(0, token).value);
+      for (int64_t column = 0; held.contains(id) && column < size.columns; ++column) {
+        Real& sum = expected(id - held.begin, column);
+        sum = static_cast<float>(sum.value + rows(token, column).value);
+      }
+    }
+    EXPECT_TRUE(equal(dtable, expected));  // exactly, since the order is given
+  }
+}
+
+void check_norm(Bench& bench, NormKind kind, const Matrix& x) {
+  const bool layer = kind == NormKind::layer;
+  const Matrix gain = bench.random(1, x.columns);
+  const Matrix bias = layer ? bench.random(1, x.columns) : Matrix();
+  const Matrix dy = bench.random(x.rows, x.columns);
+  const NormWeights weights{kind, bench.put(gain), bench.put(bias), 1e-3F};
+  const reference::Norm expected = reference::norm(kind, x, gain, bias, weights.epsilon, dy);
+
+  const Tensor input = bench.put(x);
+  const Tensor y = bench.output(x.rows, x.columns);
+  const Tensor statistics = bench.output(x.rows, 2, DType::f32);
+  bench.operators().norm(y, statistics, input, weights);
+  EXPECT_TRUE(bench.near(y, expected.y));
+  EXPECT_TRUE(bench.near(statistics, expected.statistics));
+
+  const Matrix previous = bench.random(1, x.columns, DType::f32);
+  for (const Write write : both_modes) {
+    const Matrix residual = write == Write::add ? bench.random(x.rows, x.columns) : Matrix();
+    const NormGradients gradients{bench.output(x.rows, x.columns), bench.output(previous, DType::f32, write),
+                                  layer ? bench.output(previous, DType::f32, write) : Tensor(), write};
+    bench.operators().norm_gradient(gradients, bench.put(dy), bench.put(residual), input, statistics, weights);
+    EXPECT_TRUE(bench.near(gradients.input, reference::add(expected.dx, residual)));
+    EXPECT_TRUE(bench.near(gradients.gain, written(expected.dgain, previous, write)));
+    EXPECT_TRUE(!layer || bench.near(gradients.bias, written(reference::sum_rows(dy), previous, write)));
+  }
+}
+
+TEST_P(Operator, Norm) {
+  for (const NormKind kind : {NormKind::rms, NormKind::layer}) {
+    for (const Size& size : sizes) {
+      SCOPED_TRACE(size);
+      misalign(size.offset);
+      check_norm(*this, kind, random(size.rows, size.columns));
+    }
+    check_norm(*this, kind, random(4, 50, dtype(), 1, 100));  // a variance from the mean square would cancel
+    check_norm(*this, kind, Matrix(2, 9));
+    Matrix damaged = random(3, 21);
+    damaged(1, 20) = not_a_number;
+    check_norm(*this, kind, damaged);
+  }
+}
+
+TEST_P(Operator, RotateTurnsOnlyItsColumns) {
+  for (const auto& [tokens, head_size, offset] : {Size{5, 2, 1}, {9, 22, 1}, {8, 8, 0}, {33, 128, 0}}) {
+    for (const bool inverse : {false, true}) {
+      SCOPED_TRACE(head_size);
+      misalign(offset);
+      const Range heads = Range{1, 10}.scaled(head_size);
+      const Matrix x = random(tokens, 11 * head_size);
+      const Matrix positions = random_ids(tokens, {0, 6});
+      const Matrix table = random(6, head_size, DType::f32);
+      const Tensor whole = put(x);
+      operators().rotate(whole.slice_columns(heads), put(positions, DType::i32), put(table, DType::f32), inverse);
+      const Matrix turned = reference::rotate(x, positions, table, inverse);
+      EXPECT_TRUE(near(whole, tabulate(x.rows, x.columns, [&](int64_t token, int64_t column) {
+                         return (heads.contains(column) ? turned : x)(token, column);
+                       })));
+    }
+  }
+}
+
+void check_attention(Bench& bench, const AttentionShape& shape, const Matrix& qkv, const Matrix& doutput) {
+  SCOPED_TRACE(testing::Message() << "sequence " << shape.sequence << ", head size " << shape.head_size);
+  const reference::Attention expected = reference::attention(shape, bench.dtype(), qkv, doutput);
+  const AttentionTensors tensors{bench.put(qkv), bench.output(shape.tokens(), shape.queries().size()),
+                                 bench.output(shape.batch * shape.heads, shape.sequence, DType::f32)};
+  const Tensor dqkv = bench.output(qkv.rows, qkv.columns);
+  bench.operators().attention(tensors, shape);
+  bench.operators().attention_gradient(dqkv, bench.put(doutput), tensors, shape);
+  EXPECT_TRUE(bench.near(tensors.output, expected.output));
+  EXPECT_TRUE(bench.near(tensors.log_sum_exp, expected.log_sum_exp));
+  EXPECT_TRUE(bench.near(dqkv, expected.dqkv));
+}
+
+void check_attention(Bench& bench, const AttentionShape& shape, double deviation = 1) {
+  check_attention(bench, shape, bench.random(shape.tokens(), shape.values().end, bench.dtype(), deviation),
+                  bench.random(shape.tokens(), shape.queries().size()));
+}
+
+TEST_P(Operator, Attention) {
+  for (const AttentionShape& shape :
+       {AttentionShape{2, 64, 4, 2, 16}, {1, 128, 2, 1, 32}, {1, 80, 2, 2, 64}, {1, 24, 1, 1, 128}}) {
+    EXPECT_FALSE(operators().attention_method(shape, dtype()).empty());
+    check_attention(*this, shape);
+  }
+  misalign(1);
+  for (const AttentionShape& shape :
+       {AttentionShape{1, 1, 1, 1, 1}, {3, 17, 6, 2, 5}, {1, 97, 3, 1, 22}, {1, 601, 1, 1, 8}}) {
+    check_attention(*this, shape);
+  }
+}
+
+TEST_P(Operator, AttentionSurvivesScoresWhoseExponentialOverflows) { check_attention(*this, {1, 130, 2, 1, 8}, 12); }
+
+TEST_P(Operator, AttentionPropagatesNanWithinItsSequence) {
+  const AttentionShape shape{2, 19, 2, 2, 8};
+  // The first key is seen by every query, and the last query sees every key.
+  for (const auto& [token, column] : {std::pair{int64_t{0}, shape.keys().begin}, {shape.sequence - 1, 3}}) {
+    Matrix qkv = random(shape.tokens(), shape.values().end);
+    qkv(token, column) = not_a_number;
+    check_attention(*this, shape, qkv, random(shape.tokens(), shape.queries().size()));
+  }
+}
+
+void check_activations(Bench& bench, const Matrix& gate) {
+  const Matrix dy = bench.random(gate.rows, gate.columns);
+  const Matrix up = bench.random(gate.rows, gate.columns);
+  const Matrix both = tabulate(gate.rows, 2 * gate.columns, [&](int64_t token, int64_t column) {
+    return (column < gate.columns ? gate : up)(token, column % gate.columns);
+  });
+  const auto check = [&](auto forward, auto backward, const Matrix& x, const reference::Activation& expected) {
+    const Tensor y = bench.output(dy.rows, dy.columns);
+    const Tensor dx = bench.output(x.rows, x.columns);
+    (bench.operators().*forward)(y, bench.put(x));
+    (bench.operators().*backward)(dx, bench.put(dy), bench.put(x));
+    EXPECT_TRUE(bench.near(y, expected.y));
+    EXPECT_TRUE(bench.near(dx, expected.dx));
+  };
+  check(&Operators::swiglu, &Operators::swiglu_gradient, both, reference::swiglu(both, dy));
+  check(&Operators::gelu, &Operators::gelu_gradient, gate, reference::gelu(gate, dy));
+}
+
+TEST_P(Operator, Activations) {
+  for (const Size& size : sizes) {
+    SCOPED_TRACE(size);
+    misalign(size.offset);
+    check_activations(*this, random(size.rows, size.columns, dtype(), 3));
+  }
+  Matrix extremes(1, 11);
+  extremes.values = {-640, -200, -88, -20, 0, 0x1p-60, 20, 88, 200, 640, not_a_number};
+  check_activations(*this, extremes);
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,228 @@
+// The operators after a model's last layer: the loss, sums and conversions, and the update rules.
+
+#include <bit>
+
+#include "kernels/bench.h"
+#include "kernels/reference.h"
+
+namespace braid::test {
+namespace {
+
+TEST_P(Operator, ZeroClearsAnyType) {
+  for (const Size& size : sizes) {
+    misalign(size.offset);
+    for (const DType type : {dtype(), DType::f64, DType::i32}) {
+      const Tensor tensor = put(Matrix(size.rows, size.columns, 7), type);
+      operators().zero(tensor);
+      EXPECT_TRUE(equal(tensor, Matrix(size.rows, size.columns))) << size;
+    }
+  }
+}
+
+TEST_P(Operator, Convert) {
+  for (const Size& size : sizes) {
+    misalign(size.offset);
+    for (const DType source : {DType::f32, DType::bf16}) {
+      for (const Write write : {Write::assign, Write::add}) {
+        const Matrix from = random(size.rows, size.columns, source);
+        const Matrix previous = random(size.rows, size.columns);
+        const Tensor to = output(previous, dtype(), write);
+        operators().convert(to, put(from, source), write);
+        // put() rounds on the host.
+        EXPECT_TRUE(equal(to, get(put(write == Write::add ? reference::add(from, previous) : from)))) << size;
+      }
+    }
+  }
+}
+
+TEST_P(Operator, ConvertRoundsTiesToEven) {
+  const double largest = std::numeric_limits<float>::max();
+  const double full_nan = std::bit_cast<float>(0x7fffffffU);  // rounding its bits up would give minus zero
+  Matrix from(1, 8);
+  Matrix rounded(1, 8);
+  from.values = {0x1.01p0, 0x1.03p0, -0x1.03p0, 0x1.010002p0, 0x1.ffp0, largest, -infinity, full_nan};
+  rounded.values = {1, 0x1.04p0, -0x1.04p0, 0x1.02p0, 2, infinity, -infinity, not_a_number};
+  const Tensor to = put(Matrix(1, 8));
+  operators().convert(to, put(from, DType::f32), Write::assign);
+  EXPECT_TRUE(equal(to, dtype() == DType::bf16 ? rounded : from));
+}
+
+TEST_P(Operator, SumsAccumulateInDouble) {
+  for (const Size& size : sizes) {
+    misalign(size.offset);
+    for (const double deviation : {1.0, 1e25}) {  // the second one's squares overflow fp32
+      const Matrix values = random(1, size.rows * size.columns, DType::f32, deviation);
+      for (const bool squared : {false, true}) {
+        double sum = 0.5;
+        double magnitude = sum;
+        for (const Real& element : values.values) {
+          const double term = squared ? element.value * element.value : element.value;
+          sum += term;
+          magnitude += std::abs(term);
+        }
+        const Tensor total = put(Matrix(1, 1, 0.5), DType::f64);
+        (operators().*(squared ? &Operators::add_squares : &Operators::add_sum))(total, put(values, DType::f32));
+        EXPECT_TRUE(near(total, Matrix(1, 1, {sum, values.columns * 0x1p-53 * magnitude}))) << size;
+      }
+    }
+  }
+}
+
+TEST_P(Operator, SquaresShowOneNonFiniteValue) {
+  for (const double damage : {not_a_number, infinity}) {
+    Matrix values = random(1, 77, DType::f32);
+    values(0, 76) = damage;
+    const Tensor total = put(Matrix(1, 1), DType::f64);
+    operators().add_squares(total, put(values, DType::f32));
+    EXPECT_TRUE(equal(total, Matrix(1, 1, damage)));
+  }
+}
+
+/// Plays all the ranks of a split vocabulary, whose rows are padded to a multiple of `alignment`. Returns the losses.
+Matrix check_loss(Bench& bench, const Matrix& logits, const Matrix& targets, int64_t ranks, int64_t alignment = 1) {
+  SCOPED_TRACE(testing::Message() << logits.columns << " ids on " << ranks << " ranks");
+  constexpr float scale = 0.375F;
+  const int64_t tokens = logits.rows;
+  const Tensor statistics = bench.output(ranks * tokens, 3, DType::f32);
+  Matrix expected_statistics(ranks * tokens, 3);
+  std::vector<Logits> parts;
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    const Range ids = split(logits.columns, ranks, rank);
+    const Matrix part = reference::slice_columns(logits, ids);
+    parts.push_back({bench.put(part, bench.dtype(), round_up(ids.size(), alignment) - ids.size()),
+                     bench.put(targets, DType::i32), ids.begin});
+    bench.operators().softmax_statistics(statistics.slice_rows(Range{rank, rank + 1}.scaled(tokens)), parts.back());
+    std::ranges::copy(reference::softmax_statistics(part, targets, ids.begin).values,
+                      &expected_statistics(rank * tokens, 0));
+  }
+  // Whether a maximum keeps a NaN is left open, since the sum does.
+  if (std::ranges::none_of(logits.values, [](Real logit) { return std::isnan(logit.value); })) {
+    EXPECT_TRUE(bench.near(statistics, expected_statistics));
+  }
+
+  const reference::Loss expected = reference::cross_entropy(logits, targets, scale);
+  Tensor losses;
+  for (const Logits& part : parts) {
+    losses = bench.output(1, tokens, DType::f32);
+    bench.operators().cross_entropy(losses, part, statistics, scale);
+    EXPECT_TRUE(bench.near(losses, expected.losses));
+    const Range ids = Range{0, part.values.columns}.shifted(part.first_id);
+    EXPECT_TRUE(bench.near(part.values, reference::slice_columns(expected.gradient, ids)));
+  }
+  return bench.get(losses);
+}
+
+TEST_P(Operator, CrossEntropy) {
+  for (const Size& size : sizes) {
+    misalign(size.offset);
+    const Matrix logits = random(size.rows, size.columns, dtype(), 3);
+    const Matrix targets = random_ids(size.rows, {-size.columns / 3, size.columns});  // a quarter are masked
+    check_loss(*this, logits, targets, 1);
+    check_loss(*this, logits, targets, std::min<int64_t>(3, size.columns), 8);
+  }
+}
+
+TEST_P(Operator, ZeroLogitsOver101IdsGiveLn101AtAnySplit) {
+  for (const int64_t ranks : {1, 2, 3, 4, 7, 8}) {
+    for (const Real& loss : check_loss(*this, Matrix(4, 101), random_ids(4, {0, 101}), ranks, 16).values) {
+      EXPECT_FLOAT_EQ(loss.value, std::log(101.0));
+    }
+  }
+}
+
+TEST_P(Operator, CrossEntropySurvivesExtremeLogits) {
+  const Matrix targets = random_ids(6, {25, 50});
+  check_loss(*this, random(6, 50, dtype(), 200), targets, 2);
+  check_loss(*this, random(6, 50, dtype(), 1, -300), targets, 2);
+  Matrix half_excluded = random(6, 50);
+  std::fill_n(&half_excluded(2, 0), 25, -infinity);
+  check_loss(*this, half_excluded, targets, 2);
+}
+
+TEST_P(Operator, CrossEntropyPropagatesNanUnlessMasked) {
+  Matrix logits = random(3, 43);
+  logits(1, 0) = logits(2, 42) = not_a_number;
+  check_loss(*this, logits, Matrix(1, 3, 20), 2);
+  for (const Real& loss : check_loss(*this, logits, Matrix(1, 3, -100), 2).values) EXPECT_EQ(loss.value, 0);
+}
+
+/// A shard with all its state. It has a rounded copy where the bench's type is bf16.
+struct Shard {
+  Shard(Bench& bench, int64_t count, float clip_norm)
+      : expected{bench.random(1, count, DType::f32), Matrix(1, count), Matrix(1, count)},
+        update{.weights = bench.put(expected.weights, DType::f32),
+               .rounded = bench.dtype() == DType::bf16 ? bench.put(expected.weights) : Tensor(),
+               .clip_norm = clip_norm,
+               .rate = 0.05F,
+               .weight_decay = 0.1F},
+        rule{bench.put(expected.first, DType::f32), bench.put(expected.second, DType::f32), 0.9, 0.999, 1e-8F} {}
+
+  void set_gradient(Bench& bench, const Matrix& gradient, double squared_norm) {
+    update.gradient = bench.put(gradient, DType::f32);
+    update.squared_norm = bench.put(Matrix(1, 1, squared_norm), DType::f64);
+  }
+
+  void check(Bench& bench) const {
+    EXPECT_TRUE(bench.near(update.weights, expected.weights));
+    EXPECT_TRUE(bench.near(rule.first_moment, expected.first));
+    EXPECT_TRUE(bench.near(rule.second_moment, expected.second));
+    EXPECT_TRUE(update.rounded.empty() || bench.equal(update.rounded, bench.get(bench.put(bench.get(update.weights)))));
+  }
+
+  reference::State expected;
+  Update update;
+  AdamW rule;
+};
+
+// With a limit of 1, the first and last are clipped.
+constexpr double squared_norms[] = {9, 0.25, 1e4};
+
+TEST_P(Operator, AdamW) {
+  for (const Size& size : sizes) {
+    SCOPED_TRACE(size);
+    misalign(size.offset);
+    Shard shard(*this, size.rows * size.columns, size.offset == 1 ? 0 : 1);
+    for (const double squared_norm : squared_norms) {
+      Matrix gradient = random(1, size.rows * size.columns, DType::f32, size.rows == 8 ? 1e-8 : 1);  // near epsilon
+      gradient(0, 0) = 0;
+      shard.set_gradient(*this, gradient, squared_norm);
+      operators().adamw(shard.update, shard.rule);
+      reference::adamw(shard.expected, gradient, squared_norm, shard.update, shard.rule);
+      ++shard.rule.step;
+    }
+    shard.check(*this);
+  }
+}
+
+TEST_P(Operator, Sgd) {
+  for (const Size& size : sizes) {
+    for (const float momentum : {0.0F, 0.9F}) {
+      SCOPED_TRACE(size);
+      misalign(size.offset);
+      Shard shard(*this, size.rows * size.columns, size.offset == 1 ? 0 : 1);
+      for (const double squared_norm : squared_norms) {
+        const Matrix gradient = random(1, size.rows * size.columns, DType::f32);
+        shard.set_gradient(*this, gradient, squared_norm);
+        operators().sgd(shard.update, momentum == 0 ? Tensor() : shard.rule.first_moment, momentum);
+        reference::sgd(shard.expected, gradient, squared_norm, shard.update, momentum);
+      }
+      shard.check(*this);
+    }
+  }
+}
+
+TEST_P(Operator, NonFiniteNormSkipsTheUpdate) {
+  for (const double squared_norm : {not_a_number, infinity}) {
+    for (const float clip_norm : {0.0F, 1.0F}) {
+      Shard shard(*this, 45, clip_norm);
+      shard.set_gradient(*this, random(1, 45, DType::f32), squared_norm);  // the damage is on another rank
+      operators().adamw(shard.update, shard.rule);
+      operators().sgd(shard.update, shard.rule.first_moment, 0.9F);
+      EXPECT_TRUE(equal(shard.update.weights, shard.expected.weights));
+      shard.check(*this);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace braid::test
