@@ -32,12 +32,7 @@ void set_variables(const Job& job, int rank) {
   set("TORCHELASTIC_RUN_ID", job.store.job);
   set("TORCHELASTIC_USE_AGENT_STORE", "False");
   set(store_variable, job.store.text());
-
-  const auto set_default = [](const char* name, const char* value) { setenv(name, value, 0); };
-  if (job.ranks > 1) set_default("OMP_NUM_THREADS", "1");
-  // These keep UCX from taking signals in a program that does not call reclaim_signals().
-  set_default("UCX_DEBUG_SIGNO", "0");
-  set_default("UCX_HANDLE_ERRORS", "none");
+  if (job.ranks > 1) setenv("OMP_NUM_THREADS", "1", /*replace=*/0);
 }
 
 sigset_t ending_signals() {
@@ -82,6 +77,9 @@ int launch(const LaunchOptions& options) {
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
   const auto execute = [&](const Job&, int) -> int {
+    // These keep UCX from taking signals in a program that does not call reclaim_signals().
+    setenv("UCX_DEBUG_SIGNO", "0", /*replace=*/0);
+    setenv("UCX_HANDLE_ERRORS", "none", /*replace=*/0);
     execvp(arguments[0], arguments.data());
     throw std::system_error(errno, std::generic_category());
   };

@@ -46,6 +46,7 @@ void Progress::stop() {
 
 void Progress::run(const std::stop_token& stop) {
   pthread_setname_np(pthread_self(), "ucx-progress");
+  silence_errors_on_this_thread();
   std::exception_ptr failure;
   try {
     serve(stop);

@@ -20,7 +20,6 @@ bool has_system_v_memory() {
 // Never cross-memory attach, which containers deny and which aborts the survivors when a peer dies. Never POSIX shared
 // memory, which needs a large /dev/shm and leaks files there.
 std::string default_transports(const World& world) {
-  if (world.size() == 1) return "self";
   const auto answers = world.all_gather("ucx::make_transport", has_system_v_memory() ? "yes" : "no");
   const bool shared_memory = std::ranges::count(answers, "no") == 0;
   if (world.local_size() < world.size()) return shared_memory ? "^cma,posix" : "^cma,posix,sysv";

@@ -26,14 +26,10 @@ class UcxTransport final : public Transport {
 
   ~UcxTransport() override {
     // An exception may be this rank's alone, and then the others will not come.
-    if (std::uncaught_exceptions() == exceptions_at_start_ && !progress_->failed()) {
-      try {
-        close();
-      } catch (const CommError&) {
-        // It is the job's fault now, so whoever still waits for something hears of it.
-      }
-    }
+    const bool unwinding = std::uncaught_exceptions() > exceptions_at_start_ && world_.size() > 1;
+    const bool closed = !unwinding && !progress_->failed() && close();
     progress_->stop();
+    if (!closed) worker_.abandon();
   }
 
   std::unique_ptr<Communicator> connect(const Group& group) override {
@@ -69,7 +65,7 @@ class UcxTransport final : public Transport {
   }
 
   // Closing is a call in every group and in the store, so a peer that waits for anything else fails at once.
-  void close() {
+  bool close() try {
     std::vector<std::future<void>> closing;
     for (CallQueue& queue : queues_) {
       closing.push_back(submit(queue, collective(queue.link(), {Intent::Kind::close}, barrier)));
@@ -83,6 +79,9 @@ class UcxTransport final : public Transport {
       submit(queues_.front(), std::move(call)).get();
     }
     world_.all_gather("the transport's destructor", "");
+    return true;
+  } catch (const CommError&) {
+    return false;  // it is the job's fault now, so whoever still waits for something hears of it
   }
 
   World world_;

@@ -1,6 +1,10 @@
 #include "braid/comm/ucx/worker.h"
 
+#include <cstdlib>
+#include <mutex>
+
 #include <ucp/api/ucp.h>
+#include <ucs/debug/log_def.h>
 
 #include "braid/core/check.h"
 
@@ -11,7 +15,22 @@ constexpr ucp_request_param_t no_options{};
 constexpr ucp_request_param_t host_memory{.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
                                           .memory_type = UCS_MEMORY_TYPE_HOST};
 
+// UCX's log handlers are the process's, and take no argument of ours.
+thread_local bool silenced = false;
+
+ucs_log_func_rc_t filter_log(const char*, unsigned, const char*, ucs_log_level_t level,
+                             const ucs_log_component_config_t*, const char*, va_list) {
+  return silenced && level == UCS_LOG_LEVEL_ERROR ? UCS_LOG_FUNC_RC_STOP : UCS_LOG_FUNC_RC_CONTINUE;
+}
+
 }  // namespace
+
+void silence_errors_on_this_thread() {
+  if (std::getenv("UCX_LOG_LEVEL") != nullptr) return;
+  static std::once_flag installed;
+  std::call_once(installed, ucs_log_push_handler, filter_log);
+  silenced = true;
+}
 
 Worker::Worker(const Settings& settings) : context_(nullptr, ucp_cleanup), worker_(nullptr, ucp_worker_destroy) {
   const auto check = [&](ucs_status_t status) {
@@ -37,11 +56,7 @@ Worker::Worker(const Settings& settings) : context_(nullptr, ucp_cleanup), worke
   check(ucp_worker_get_efd(worker, &descriptor_));
 }
 
-Worker::~Worker() {
-  ucp_tag_recv_info_t unmatched;
-  if (unfinished_ == 0 && ucp_tag_probe_nb(worker_.get(), 0, 0, 0, &unmatched) == nullptr) return;
-  // The job has failed. UCX cannot cancel a send, and warns of everything that is unfinished when it is taken down.
-  // A worker that is never progressed again touches no buffer, so it is left for the end of the process.
+void Worker::abandon() {
   static_cast<void>(worker_.release());
   static_cast<void>(context_.release());
 }
@@ -68,34 +83,28 @@ Worker::Request Worker::send(int rank, uint64_t tag, std::span<const std::byte> 
     const ucp_ep_params_t peer{.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
                                .address = reinterpret_cast<const ucp_address_t*>(addresses_[rank].data())};
     const ucs_status_t status = ucp_ep_create(worker_.get(), &peer, &endpoints_[rank]);
-    require<CommError>(status == UCS_OK, "UCX cannot reach rank {} ({}): it has died, or UCX_TLS allows no way to it",
-                       rank, ucs_status_string(status));
+    require<CommError>(
+        status == UCS_OK,
+        "UCX cannot reach rank {} ({}): it has died, or UCX_TLS allows no way to it. UCX_LOG_LEVEL=warn shows more",
+        rank, ucs_status_string(status));
   }
-  return track(ucp_tag_send_nbx(endpoints_[rank], bytes.data(), bytes.size(), tag, &host_memory));
+  return ucp_tag_send_nbx(endpoints_[rank], bytes.data(), bytes.size(), tag, &host_memory);
 }
 
 Worker::Request Worker::receive(uint64_t tag, std::span<std::byte> bytes) {
-  return track(ucp_tag_recv_nbx(worker_.get(), bytes.data(), bytes.size(), tag, ~ucp_tag_t{0}, &host_memory));
+  return ucp_tag_recv_nbx(worker_.get(), bytes.data(), bytes.size(), tag, ~ucp_tag_t{0}, &host_memory);
 }
 
 Worker::Request Worker::disconnect(int rank) {
   if (endpoints_[rank] == nullptr) return nullptr;
-  return track(ucp_ep_close_nbx(std::exchange(endpoints_[rank], nullptr), &no_options));
-}
-
-Worker::Request Worker::track(Request request) {
-  unfinished_ += UCS_PTR_IS_PTR(request);
-  return request;
+  return ucp_ep_close_nbx(std::exchange(endpoints_[rank], nullptr), &no_options);
 }
 
 std::optional<std::string_view> Worker::test(Request request) {
   const bool pointer = UCS_PTR_IS_PTR(request);  // otherwise it ended at once, and is only a status
   const ucs_status_t status = pointer ? ucp_request_check_status(request) : UCS_PTR_RAW_STATUS(request);
   if (status == UCS_INPROGRESS) return std::nullopt;
-  if (pointer) {
-    ucp_request_free(request);
-    --unfinished_;
-  }
+  if (pointer) ucp_request_free(request);
   return status == UCS_OK ? "" : ucs_status_string(status);
 }
 

@@ -16,6 +16,10 @@ struct ucp_ep;
 
 namespace braid::ucx {
 
+/// UCX prints an error for each message to a peer that has ended, which would bury the job's one message. The requests
+/// fail all the same. This does nothing if the user has set UCX_LOG_LEVEL.
+void silence_errors_on_this_thread();
+
 /// Tagged messages between world ranks: all that Braid uses of UCP. One thread at a time may use it.
 class Worker {
  public:
@@ -25,7 +29,6 @@ class Worker {
   explicit Worker(const Settings& settings);
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-  ~Worker();
 
   static std::string version();
   std::string address() const;
@@ -46,15 +49,16 @@ class Worker {
   bool arm();
   int descriptor() const { return descriptor_; }
 
- private:
-  Request track(Request request);
+  /// Leaves UCX's resources for the end of the process, in place of an orderly close. UCX cannot cancel a send, and a
+  /// worker that vanished would break the peers before they heard why. Without progress it touches no buffer.
+  void abandon();
 
+ private:
   std::unique_ptr<ucp_context, void (*)(ucp_context*)> context_;
   std::unique_ptr<ucp_worker, void (*)(ucp_worker*)> worker_;
   int descriptor_ = -1;
   std::vector<std::string> addresses_;
   std::vector<ucp_ep*> endpoints_;  // by rank, owned by worker_
-  int64_t unfinished_ = 0;
 };
 
 }  // namespace braid::ucx
