@@ -1,0 +1,126 @@
+// How every back end's Communicator must fail.
+
+#include "comm/processes.h"
+#include "comm/rig.h"
+#include "support/errors.h"
+#include "support/ranks.h"
+
+namespace braid::test {
+namespace {
+
+using Action = std::function<void(Rig&, Tensor)>;
+
+constexpr int ranks = 3;
+
+void all_reduce(Rig& rig, Tensor data) { rig.everyone().all_reduce(rig.stream(), data); }
+
+Action transfer(Transfer::Kind kind, int peer, int64_t count) {
+  return [=](Rig& rig, Tensor data) {
+    rig.everyone().exchange(rig.stream(), std::array{Transfer{kind, peer, data.slice({0, count})}});
+  };
+}
+
+Action send(int peer, int64_t count) { return transfer(Transfer::Kind::send, peer, count); }
+Action receive(int peer, int64_t count) { return transfer(Transfer::Kind::receive, peer, count); }
+
+testing::AssertionResult fails(Rig& rig, const Action& action, std::initializer_list<std::string_view> parts) {
+  const Tensor data = rig.upload(DType::f32, std::vector<float>(300'000));
+  action(rig, data);
+  return throws<CommError>([&] { rig.stream().synchronize(); }, parts);
+}
+
+class Failures : public testing::TestWithParam<BackEnd> {
+ protected:
+  void SetUp() override {
+    const int most = GetParam().most_ranks();
+    if (most == 0) GTEST_SKIP() << GetParam().name << " is absent";
+    if (most < ranks) GTEST_SKIP() << GetParam().name << " can run only " << most << " ranks here";
+  }
+
+  // Rank 2 takes the signal. In the receive, rank 0 waits only for rank 1, which waits for rank 2.
+  void expect_victim_named(int signal, bool in_receive, std::string_view verdict) {
+    on_unsupervised_ranks(ranks, 2, [&](World& world) {
+      Rig rig(GetParam(), world);
+      world.barrier();
+      if (world.rank() == 2) raise(signal);
+      if (signal == SIGSTOP) world.set_timeout(Seconds(0.7));
+      EXPECT_TRUE(fails(rig, in_receive ? receive(world.rank() + 1, 8) : all_reduce, {verdict}));
+    });
+  }
+
+  // Rank 2 has no part in it, and hears of it all the same.
+  void expect_mismatch(const Action& first, const Action& second, std::initializer_list<std::string_view> parts) {
+    on_ranks(ranks, [&](World& world) {
+      Rig rig(GetParam(), world);
+      if (world.rank() < 2) {
+        EXPECT_TRUE(fails(rig, world.rank() == 0 ? first : second, parts));
+      } else {
+        EXPECT_TRUE(throws<CommError>([&] { world.barrier(); }, parts));
+      }
+    });
+  }
+};
+
+TEST_P(Failures, ADeadRankIsNamedInACollective) { expect_victim_named(SIGKILL, false, "rank 2"); }
+TEST_P(Failures, ADeadRankIsNamedInAReceive) { expect_victim_named(SIGKILL, true, "rank 2"); }
+TEST_P(Failures, AFrozenRankIsNamedInACollective) { expect_victim_named(SIGSTOP, false, "rank 2 is frozen"); }
+TEST_P(Failures, AFrozenRankIsNamedInAReceive) { expect_victim_named(SIGSTOP, true, "rank 2 is frozen"); }
+
+TEST_P(Failures, ADeadRankIsNamedAtStart) {
+  on_unsupervised_ranks(ranks, 2, [&](World& world) {
+    if (world.rank() == 2) raise(SIGKILL);
+    EXPECT_TRUE(throws<CommError>([&] { Rig(GetParam(), world); }, {"rank 2 has ended"}));
+  });
+}
+
+TEST_P(Failures, MismatchedCallsAreBothShown) {
+  if (!GetParam().checks_calls) GTEST_SKIP() << GetParam().name << " does not compare calls";
+  const auto shorter = [](Rig& rig, Tensor data) { all_reduce(rig, data.slice({0, 6})); };
+  const auto as_integers = [](Rig& rig, Tensor data) { all_reduce(rig, Tensor::vector(data.data, DType::i32, 6)); };
+  const auto scatter = [](Rig& rig, Tensor data) { rig.everyone().reduce_scatter(rig.stream(), data); };
+  const auto from_self = [](Rig& rig, Tensor data) {
+    rig.everyone().broadcast(rig.stream(), data, rig.everyone().rank());
+  };
+  expect_mismatch(all_reduce, shorter,
+                  {"'everyone'", "rank 0 is in all_reduce of 300000 fp32", "all_reduce of 6 fp32"});
+  expect_mismatch(shorter, as_integers, {"all_reduce of 6 fp32", "all_reduce of 6 int32"});
+  expect_mismatch(all_reduce, scatter, {"rank 0 is in all_reduce", "rank 1 is in reduce_scatter"});
+  expect_mismatch(from_self, from_self, {"root 0", "root 1"});
+  expect_mismatch(send(1, 200'000), receive(0, 9), {"send of 200000 fp32", "receive of 9 fp32"});
+  expect_mismatch(send(1, 8), send(0, 8), {"rank 0 is in send", "rank 1 is in send"});
+  expect_mismatch(receive(1, 8), shorter, {"rank 0 is in receive", "rank 1 is in all_reduce"});
+}
+
+TEST_P(Failures, ARankThatFinishesEarlyHangsNobody) {
+  on_ranks(ranks, [&](World& world) {
+    Rig rig(GetParam(), world);
+    world.barrier();
+    if (world.rank() == 2) return;
+    const auto start = std::chrono::steady_clock::now();
+    EXPECT_TRUE(fails(rig, all_reduce, {"rank 2"}));
+    EXPECT_LT(std::chrono::steady_clock::now() - start, world.timeout());
+  });
+}
+
+TEST_P(Failures, AnExceptionOnOneRankIsTheJobsOnlyMessage) {
+  std::vector<std::string> log;
+  const auto body = [&](World& world) {
+    Rig rig(GetParam(), world);
+    const Tensor data = rig.upload(DType::f32, std::vector<float>(300'000));
+    world.barrier();
+    // Rank 1 unwinds with one call in flight and one queued, while the others wait for it.
+    if (world.rank() == 1) {
+      for (int call = 0; call < 2; ++call) receive(0, 8)(rig, data);
+      throw DataError("token 7 is past the vocabulary");
+    }
+    world.barrier();
+    return 0;
+  };
+  EXPECT_EQ(run_local_ranks(ranks, body, [&](std::string_view line) { log.emplace_back(line); }), 2);
+  EXPECT_EQ(log, std::vector<std::string>{"token 7 is past the vocabulary"});
+}
+
+INSTANTIATE_TEST_SUITE_P(, Failures, testing::ValuesIn(back_ends()), [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,181 @@
+#include "braid/comm/launch.h"
+
+#include <fmt/core.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "comm/processes.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace braid::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Lines = std::vector<std::string>;
+
+class Launch : public testing::Test {
+ protected:
+  Log log() {
+    return [this](std::string_view line) { lines_.emplace_back(line); };
+  }
+
+  // The script runs in the test's folder.
+  int launch_script(int ranks, const std::string& script) {
+    return launch({ranks, {"sh", "-c", "cd \"$0\" && " + script, folder_.path()}, log()});
+  }
+
+  // Each rank starts a grandchild in a session of its own, notes both ids, and waits until all ranks have.
+  static std::string family(const std::string& then) {
+    return "{ setsid sleep 60 & } ; echo $$ $! > ids.$RANK; mv ids.$RANK ready.$RANK; "
+           "until [ -e ready.0 -a -e ready.1 ]; do sleep 0.01; done; " +
+           then;
+  }
+
+  bool family_started() const { return fs::exists(folder_ / "ready.0") && fs::exists(folder_ / "ready.1"); }
+
+  int survivors() const {
+    int count = 0;
+    for (const char* name : {"ready.0", "ready.1"}) {
+      std::istringstream ids(read_file(folder_ / name));
+      for (std::string id; ids >> id;) count += fs::exists("/proc/" + id);
+    }
+    return count;
+  }
+
+  void expect_one_line(std::initializer_list<std::string_view> parts) const {
+    ASSERT_EQ(lines_.size(), 1);
+    EXPECT_TRUE(contains(lines_[0], parts));
+  }
+
+  TemporaryFolder folder_;
+  Lines lines_;
+};
+
+TEST_F(Launch, SetsTorchrunsVariablesAndKeepsTheUsersThreadCount) {
+  const std::string script =
+      "echo $RANK $LOCAL_RANK $ROLE_RANK $WORLD_SIZE $LOCAL_WORLD_SIZE $ROLE_WORLD_SIZE $GROUP_RANK $GROUP_WORLD_SIZE "
+      "$ROLE_NAME $MASTER_ADDR $TORCHELASTIC_RESTART_COUNT $OMP_NUM_THREADS > seen.$RANK";
+  unsetenv("OMP_NUM_THREADS");
+  EXPECT_EQ(launch_script(3, script), 0);
+  EXPECT_EQ(read_file(folder_ / "seen.2"), "2 2 2 3 3 3 0 1 default 127.0.0.1 0 1\n");
+  setenv("OMP_NUM_THREADS", "5", 1);
+  EXPECT_EQ(launch_script(2, script), 0);
+  unsetenv("OMP_NUM_THREADS");
+  EXPECT_EQ(read_file(folder_ / "seen.1"), "1 1 1 2 2 2 0 1 default 127.0.0.1 0 5\n");
+  EXPECT_EQ(lines_, Lines{});
+}
+
+TEST_F(Launch, TwoJobsRunAtOnceAndEachCanBindItsMasterPort) {
+  const auto job = [&](std::string name, std::string other) {
+    return run_local_ranks(2, [&](World&) {
+      const World world = World::from_environment().value();
+      const Descriptor socket(::socket(AF_INET, SOCK_STREAM, 0), "open a socket");
+      const auto port = static_cast<uint16_t>(std::atoi(std::getenv("MASTER_PORT")));
+      const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+      if (world.rank() == 0) {
+        check_system(bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind");
+        folder_.write(name, "");
+      }
+      const bool overlapped = eventually([&] { return fs::exists(folder_ / other); });
+      return overlapped && world.all_gather(name) == Lines{name, name} ? 0 : 1;
+    });
+  };
+  Child first([&] { return job("first", "second"); });
+  Child second([&] { return job("second", "first"); });
+  EXPECT_EQ(first.wait(), 0);
+  EXPECT_EQ(second.wait(), 0);
+}
+
+TEST_F(Launch, ARankThatFailsGivesItsStatusAndLeavesNothing) {
+  EXPECT_EQ(launch_script(2, family("[ $RANK = 1 ] && exit 7; wait")), 7);
+  expect_one_line({"rank 1 exited with status 7"});
+  EXPECT_EQ(survivors(), 0);
+}
+
+TEST_F(Launch, ARankThatIsKilledIsNamedAndLeavesNothing) {
+  EXPECT_EQ(launch_script(2, family("[ $RANK = 1 ] && kill -KILL $$; wait")), 1);
+  expect_one_line({"rank 1 was killed by SIGKILL"});
+  EXPECT_EQ(survivors(), 0);
+}
+
+TEST_F(Launch, ASignalToTheLauncherLeavesNothing) {
+  for (const int signal : {SIGKILL, SIGINT, SIGTERM, SIGHUP}) {
+    Child launcher([&] {
+      for (const int inherited : {SIGINT, SIGHUP}) std::signal(inherited, SIG_DFL);
+      return launch_script(2, family("wait"));
+    });
+    ASSERT_TRUE(eventually([&] { return family_started(); }));
+    ASSERT_EQ(survivors(), 4);
+    launcher.signal(signal);
+    EXPECT_EQ(launcher.wait(), signal == SIGKILL ? -SIGKILL : 128 + signal);
+    EXPECT_TRUE(eventually([&] { return survivors() == 0; })) << "after signal " << signal;
+    for (const char* name : {"ready.0", "ready.1"}) fs::remove(folder_ / name);
+  }
+}
+
+TEST_F(Launch, RanksHearOfASignalBeforeTheyAreKilled) {
+  Child launcher([&] { return launch_script(2, "trap 'touch heard.$RANK; exit' TERM; " + family("wait")); });
+  ASSERT_TRUE(eventually([&] { return family_started(); }));
+  launcher.signal(SIGTERM);
+  EXPECT_EQ(launcher.wait(), 128 + SIGTERM);
+  EXPECT_TRUE(fs::exists(folder_ / "heard.0") && fs::exists(folder_ / "heard.1"));
+}
+
+TEST_F(Launch, AHangUpEndsARankAlthoughUcxIsLoaded) {
+  Child inherited([] {
+    reclaim_signals();
+    return std::signal(SIGHUP, SIG_DFL) == SIG_IGN ? 1 : 0;
+  });
+  if (inherited.wait() == 1) GTEST_SKIP() << "the tests run under nohup";
+  EXPECT_EQ(run_local_ranks(1, [](World&) { return raise(SIGHUP); }, log()), 1);
+  expect_one_line({"rank 0 was killed by SIGHUP"});
+}
+
+TEST_F(Launch, AProgramThatCannotStartGivesOneMessage) {
+  const std::string missing = folder_ / "missing";
+  EXPECT_EQ(launch({4, {missing}, log()}), 2);
+  expect_one_line({"cannot start", missing, "No such file"});
+  EXPECT_THROW(launch({0, {"true"}}), ConfigError);
+  EXPECT_THROW(launch({1, {}}), ConfigError);
+}
+
+TEST_F(Launch, AnExceptionOnAllRanksIsLoggedOnce) {
+  EXPECT_EQ(run_local_ranks(4, [](World&) -> int { throw ConfigError("no such key"); }, log()), 2);
+  EXPECT_EQ(lines_, Lines{"no such key"});
+}
+
+TEST_F(Launch, TheRankThatReportsFirstHasTimeToPrint) {
+  const auto body = [&](World& world) {
+    if (!world.report_failure(DataError("cut short"))) return 1;
+    std::this_thread::sleep_for(Seconds(0.3));  // the others exit meanwhile
+    folder_.write(fmt::format("printed.{}", world.rank()), "");
+    return 2;
+  };
+  EXPECT_EQ(run_local_ranks(4, body, log()), 2);
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 1);
+  EXPECT_EQ(lines_, Lines{});
+}
+
+TEST_F(Launch, ARankThatExitsWellButEarlyHangsNobody) {
+  const auto body = [](World& world) {
+    if (world.rank() != 1) world.barrier();
+    return 0;
+  };
+  EXPECT_EQ(run_local_ranks(3, body, log()), 1);
+  expect_one_line({"rank 1 has ended", "World::barrier"});
+}
+
+TEST_F(Launch, AFrozenRankEndsTheJobEvenIfNobodyWaitsForIt) {
+  const auto body = [](World& world) {
+    world.set_timeout(Seconds(0.5));
+    if (world.rank() == 0) return 0;
+    std::this_thread::sleep_for(3 * heartbeat_period);  // a heartbeat carries the timeout
+    return raise(SIGSTOP);
+  };
+  EXPECT_EQ(run_local_ranks(2, body, log()), 1);
+  expect_one_line({"rank 1 is frozen"});
+}
+
+}  // namespace
+}  // namespace braid::test
