@@ -7,3 +7,4 @@ braid_layer(comm
   USES core
   LIBRARIES PkgConfig::ucx Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(ucx/sum.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+add_subdirectory(local)

@@ -26,6 +26,7 @@ Buffer Arena::allocate(Category category, DType dtype, int64_t rows, int64_t col
   usage_.extent_bytes = std::max(usage_.extent_bytes, top_);
 
   std::byte* data = memory_.get() + offset;
+  device_.claim(data, bytes);
   const auto free = [this, &live, offset, bytes](void*) {
     device_.discard(memory_.get() + offset, bytes);
     live -= bytes;

@@ -70,6 +70,8 @@ class Device {
   virtual Memory allocate(int64_t bytes) = 0;
   /// Host memory for upload() and download().
   virtual Memory allocate_pinned(int64_t bytes) = 0;
+  /// Says that later work uses these bytes for a new tensor. The meta device records it.
+  virtual void claim(std::byte* /*data*/, int64_t /*bytes*/) {}
   /// Says that later work on the compute stream does not need these bytes. Test devices overwrite them.
   virtual void discard(std::byte* /*data*/, int64_t /*bytes*/) noexcept {}
 

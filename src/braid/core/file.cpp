@@ -25,7 +25,8 @@ File File::open(const std::filesystem::path& path) {
   if (descriptor < 0) fail_with_errno<DataError>(path, "open");
   File file(path, descriptor);
   struct stat status{};
-  require<DataError>(fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode), "{}: expected a file, not a {}",
+  if (fstat(descriptor, &status) != 0) fail_with_errno<DataError>(path, "open");
+  require<DataError>(S_ISREG(status.st_mode), "{}: expected a file, not a {}",
                      path.string(), S_ISDIR(status.st_mode) ? "folder" : "pipe or device");
   return file;
 }

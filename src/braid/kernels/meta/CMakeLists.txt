@@ -1,0 +1,1 @@
+braid_layer(meta SOURCES device.cpp operators.cpp USES core)

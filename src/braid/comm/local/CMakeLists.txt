@@ -1,0 +1,1 @@
+braid_layer(channel SOURCES ../channel.cpp meta.cpp solo.cpp USES core)

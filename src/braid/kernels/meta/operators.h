@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "braid/kernels/meta/stream.h"
+#include "braid/kernels/operators.h"
+
+namespace braid::meta {
+
+/// Operators that only note their arithmetic and memory traffic on `stream`.
+std::unique_ptr<Operators> make_operators(MetaStream& stream);
+
+}  // namespace braid::meta

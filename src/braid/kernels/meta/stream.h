@@ -1,0 +1,42 @@
+#pragma once
+
+#include "braid/core/device.h"
+#include "braid/kernels/meta/trace.h"
+
+namespace braid::meta {
+
+/// Runs nothing, not even host calls, and notes each request in the trace if there is one.
+class MetaStream final : public Stream {
+ public:
+  MetaStream(Trace* trace, std::string name) : trace_(trace), index_(trace ? trace->streams.size() : 0) {
+    if (trace_) trace_->streams.push_back(std::move(name));
+  }
+
+  void note(Record record) {
+    record.stream = index_;
+    if (trace_) trace_->records.push_back(record);
+  }
+
+  Event record() override {
+    note({.kind = Record::Kind::event});
+    return std::make_shared<size_t>(trace_ ? trace_->records.size() - 1 : 0);
+  }
+  void wait(const Event& event) override {
+    note({.kind = Record::Kind::wait, .event = *static_cast<const size_t*>(event.get())});
+  }
+  void copy(Tensor to, Tensor /*from*/) override { note_copy("copy", to); }
+  void upload(Tensor to, const void* /*from*/) override { note_copy("upload", to); }
+  void download(void* /*to*/, Tensor from) override { note_copy("download", from); }
+  void call_host(HostCall /*call*/) override { note({.kind = Record::Kind::transfer, .name = "call_host"}); }
+  void synchronize() override { note({.kind = Record::Kind::synchronize}); }
+
+ private:
+  void note_copy(std::string_view name, Tensor tensor) {
+    note({.kind = Record::Kind::copy, .name = name, .bytes = tensor.bytes()});
+  }
+
+  Trace* trace_;
+  size_t index_;
+};
+
+}  // namespace braid::meta
