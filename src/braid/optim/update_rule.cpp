@@ -1,0 +1,48 @@
+#include "braid/optim/update_rule.h"
+
+namespace braid {
+namespace {
+
+class AdamWRule final : public UpdateRule {
+ public:
+  AdamWRule(double beta1, double beta2, float epsilon) : beta1_(beta1), beta2_(beta2), epsilon_(epsilon) {}
+
+  std::vector<std::string> state_names() const override { return {"first_moment", "second_moment"}; }
+  void apply(Operators& operators, const Update& update, std::span<const Tensor> state, int64_t number) const override {
+    operators.adamw(update, {state[0], state[1], beta1_, beta2_, epsilon_, number});
+  }
+
+ private:
+  double beta1_;
+  double beta2_;
+  float epsilon_;
+};
+
+class SgdRule final : public UpdateRule {
+ public:
+  explicit SgdRule(float momentum) : momentum_(momentum) {}
+
+  std::vector<std::string> state_names() const override {
+    if (momentum_ == 0) return {};
+    return {"velocity"};
+  }
+  void apply(Operators& operators, const Update& update, std::span<const Tensor> state,
+             int64_t /*number*/) const override {
+    operators.sgd(update, state.empty() ? Tensor{} : state[0], momentum_);
+  }
+
+ private:
+  float momentum_;
+};
+
+}  // namespace
+
+std::unique_ptr<UpdateRule> make_adamw(double beta1, double beta2, double epsilon) {
+  return std::make_unique<AdamWRule>(beta1, beta2, static_cast<float>(epsilon));
+}
+
+std::unique_ptr<UpdateRule> make_sgd(double momentum) {
+  return std::make_unique<SgdRule>(static_cast<float>(momentum));
+}
+
+}  // namespace braid
