@@ -1,0 +1,53 @@
+#include "braid/parallel/mesh.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "braid/core/check.h"
+
+namespace braid {
+namespace {
+
+int product(std::span<const Mesh::Axis> axes) {
+  int size = 1;
+  for (const Mesh::Axis& axis : axes) size *= axis.size;
+  return size;
+}
+
+std::vector<int> first(int count) {
+  std::vector<int> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  return indices;
+}
+
+}  // namespace
+
+Mesh::Mesh(std::vector<Axis> axes, int rank) : axes_(std::move(axes)), rank_(rank) {
+  for (const Axis& axis : axes_) {
+    require(axis.size >= 1 && &find(axis.name) == &axis, "the mesh's axis {} is empty or repeated", axis.name);
+  }
+  require(0 <= rank && rank < size(), "rank {} is outside a mesh of {}", rank, size());
+}
+
+int Mesh::size() const { return product(axes_); }
+
+const Mesh::Axis& Mesh::find(std::string_view axis) const {
+  const auto found = std::ranges::find(axes_, axis, &Axis::name);
+  require(found != axes_.end(), "the mesh has no axis named {}", axis);
+  return *found;
+}
+
+int Mesh::stride(std::string_view axis) const { return product({&find(axis) + 1, axes_.data() + axes_.size()}); }
+
+Group Mesh::group(std::string_view axis) const { return subgroup(std::string(axis), axis, first(size(axis))); }
+
+Group Mesh::subgroup(std::string name, std::string_view axis, std::span<const int> indices) const {
+  if (std::ranges::count(indices, index(axis)) == 0) return {std::move(name), {rank_}};
+  Group group{std::move(name), {}};
+  for (const int other : indices) group.members.push_back(rank_ + (other - index(axis)) * stride(axis));
+  return group;
+}
+
+Group Mesh::everyone() const { return {"world", first(size())}; }
+
+}  // namespace braid

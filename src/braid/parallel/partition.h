@@ -1,0 +1,34 @@
+#pragma once
+
+#include "braid/parallel/layer.h"
+#include "braid/parallel/pipeline/transfers.h"
+
+namespace braid {
+
+/// How a model is cut into pipeline chunks and into units, and which units one stage holds. Stage s runs chunk s.
+struct Partition {
+  struct UnitPlan {
+    std::vector<Parameter*> parameters;
+    bool shared = false;  ///< Tied, and held by other stages too.
+    bool copy = false;    ///< An earlier one of those owns it.
+  };
+
+  struct ModuleUse {
+    std::vector<int> units;  ///< Indices into `units`. None for another stage's module.
+    bool backward_reads_weights = true;
+  };
+
+  /// A module's parameters form one unit, except that a tied parameter is a unit of its own.
+  Partition(const Model& model, int stages, int stage);
+
+  int head() const { return static_cast<int>(modules.size()) - 1; }
+
+  int stage;
+  std::vector<Range> chunks;  ///< Of modules.
+  std::vector<ChunkCost> costs;
+  std::vector<ModuleUse> modules;
+  std::vector<UnitPlan> units;
+  std::vector<int> tied_stages;  ///< The holders of shared units.
+};
+
+}  // namespace braid

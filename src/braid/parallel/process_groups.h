@@ -1,0 +1,28 @@
+#pragma once
+
+#include "braid/comm/channel.h"
+#include "braid/parallel/mesh.h"
+
+namespace braid {
+
+/// All of a rank's channels. Every rank connects them in the order that they stand here.
+struct ProcessGroups {
+  /// Collective. `tied_stages` are the pipeline stages that hold a copy of a tied parameter.
+  ProcessGroups(const Mesh& mesh, std::span<const int> tied_stages, Device& device, Transport& transport)
+      : world(device, transport, mesh.everyone()),
+        data(device, transport, mesh.group(axis::data)),
+        tensor(device, transport, mesh.group(axis::tensor)),
+        activations(device, transport, {"activations", mesh.group(axis::pipeline).members}),
+        gradients(device, transport, {"gradients", mesh.group(axis::pipeline).members}),
+        tied(device, transport, mesh.subgroup("tied", axis::pipeline, tied_stages)) {}
+
+  Channel world;
+  Channel data;
+  Channel tensor;
+  // The pipeline has a channel for each direction, so that a receive that is posted early holds up no reply.
+  Channel activations;
+  Channel gradients;
+  Channel tied;
+};
+
+}  // namespace braid

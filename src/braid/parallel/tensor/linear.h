@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+
+#include "braid/memory/parameter.h"
+#include "braid/parallel/pass.h"
+
+namespace braid {
+
+// The two halves of a tensor-parallel pair (Shoeybi et al., 2019). Between them each rank works on its own channels,
+// and outside them all ranks hold the same bits, so replicated parameters get the same gradient everywhere.
+
+/// A weight, [outputs, inputs], and perhaps a bias.
+class Linear {
+ public:
+  explicit Linear(Parameter weight, std::optional<Parameter> bias = {})
+      : weight_(std::move(weight)), bias_(std::move(bias)) {}
+
+  void list_parameters(std::vector<Parameter*>& list);
+  int64_t cost() const { return 2 * weight_.global_count(); }
+  int64_t inputs() const { return weight_.columns(); }
+  int64_t outputs() const { return weight_.rows(); }
+
+ protected:
+  Buffer project(const Pass& pass, const Buffer& x, bool with_bias, Tensor residual, Saved& saved) const;
+  Buffer input_gradient(const Pass& pass, Tensor dy) const;
+  void parameter_gradients(const Pass& pass, const Buffer& dy, Saved& saved);
+
+ private:
+  Parameter weight_;
+  std::optional<Parameter> bias_;
+};
+
+/// Split by outputs: takes the whole input and gives this rank's channels.
+class ColumnLinear : public Linear {
+ public:
+  using Linear::Linear;
+
+  Buffer forward(const Pass& pass, const Buffer& x, Saved& saved) const;
+  Buffer backward(const Pass& pass, const Buffer& dy, Saved& saved);
+};
+
+/// Split by inputs, with a replicated bias: takes this rank's channels and gives the whole output, plus `residual`.
+class RowLinear : public Linear {
+ public:
+  using Linear::Linear;
+
+  Buffer forward(const Pass& pass, const Buffer& x, Tensor residual, Saved& saved) const;
+  Buffer backward(const Pass& pass, const Buffer& dy, Saved& saved);
+};
+
+}  // namespace braid

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "braid/memory/parameter.h"
+#include "braid/parallel/pass.h"
+
+namespace braid {
+
+/// Layer norm if it has a bias, else RMS norm. Replicated across the tensor group.
+class Norm {
+ public:
+  Norm(double epsilon, Parameter gain, std::optional<Parameter> bias = {})
+      : epsilon_(static_cast<float>(epsilon)), gain_(std::move(gain)), bias_(std::move(bias)) {}
+
+  void list_parameters(std::vector<Parameter*>& list);
+
+  Buffer forward(const Pass& pass, const Buffer& x, Saved& saved) const;
+  /// `residual` is the gradient that bypasses the norm, if any. The parameters' gradients come from the same pass over
+  /// dy, and are never deferred.
+  Buffer backward(const Pass& pass, Tensor dy, Tensor residual, Saved& saved);
+
+ private:
+  NormWeights weights() const;
+
+  float epsilon_;
+  Parameter gain_;
+  std::optional<Parameter> bias_;
+};
+
+}  // namespace braid

@@ -1,0 +1,50 @@
+#include "braid/parallel/tensor/output_head.h"
+
+namespace braid {
+
+std::vector<Parameter*> OutputHead::parameters() {
+  std::vector<Parameter*> list;
+  norm_.list_parameters(list);
+  list.push_back(weight_.get());
+  return list;
+}
+
+Buffer OutputHead::loss(const Pass& pass, Buffer input, const LossRequest& request) {
+  Saved saved;
+  const Buffer x = norm_.forward(pass, input, saved);
+  const Buffer dx = request.gradients ? pass.allocate(x.columns) : Buffer{};
+  const int64_t chunks = ceil_div(x.rows, pass.device.traits().logit_rows);
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) run_chunk(pass, split(x.rows, chunks, chunk), x, dx, request);
+  if (!request.gradients) return {};
+  pass.tensor_group.await(pass.tensor_group.all_reduce(dx));
+  return norm_.backward(pass, dx, {}, saved);
+}
+
+void OutputHead::run_chunk(const Pass& pass, Range tokens, Tensor x, Tensor dx, const LossRequest& request) {
+  Operators& operators = pass.operators();
+  Channel& group = pass.tensor_group;
+  const Tensor weight = weight_->value();
+  const int64_t count = tokens.size();
+
+  constexpr int64_t row_alignment = 8;  // 16 bytes in bf16, which fast products need whatever the vocabulary
+  const Buffer storage = pass.allocate(pass.dtype, count, round_up(weight.rows, row_alignment));
+  const Logits logits{storage.slice_columns({0, weight.rows}), pass.batch.targets.slice(tokens),
+                      weight_->pieces().front().box.rows.begin};
+  operators.linear(logits.values, x.slice_rows(tokens), weight, {}, {});
+
+  const Buffer statistics = pass.allocate(DType::f32, group.size() * count, 3);
+  const Tensor own_statistics = statistics.slice_rows(split(statistics.rows, group.size(), group.rank()));
+  operators.softmax_statistics(own_statistics, logits);
+  group.await(group.all_gather(statistics, own_statistics));
+
+  const Buffer losses = pass.allocate(DType::f32, 1, count);
+  operators.cross_entropy(losses, logits, statistics, request.scale);
+  if (group.rank() == 0) operators.add_sum(request.total, losses);
+  if (dx.empty()) return;
+
+  operators.linear_input_gradient(dx.slice_rows(tokens), logits.values, weight);
+  const auto [dweight, write] = weight_->gradient();
+  operators.linear_weight_gradient(dweight, logits.values, x.slice_rows(tokens), write);
+}
+
+}  // namespace braid
