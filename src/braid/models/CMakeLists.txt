@@ -1,0 +1,1 @@
+braid_layer(models SOURCES block.cpp gpt2.cpp llama.cpp rotary_table.cpp USES parallel)

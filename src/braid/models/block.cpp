@@ -1,0 +1,96 @@
+#include "braid/models/block.h"
+
+namespace braid {
+namespace {
+
+AttentionShape shape_of(const SelfAttention& attention, const Pass& pass) {
+  AttentionShape shape = attention.heads;
+  shape.batch = pass.batch.sequences;
+  shape.sequence = pass.batch.length;
+  return shape;
+}
+
+void rotate(const SelfAttention& attention, const Pass& pass, Tensor qkv, bool inverse) {
+  if (!attention.rotary) return;
+  const Tensor queries_and_keys = qkv.slice_columns({0, attention.heads.keys().end});
+  pass.operators().rotate(queries_and_keys, pass.batch.positions, attention.rotary->values(), inverse);
+}
+
+}  // namespace
+
+Buffer SelfAttention::forward(const Pass& pass, const Buffer& x, Saved& saved) const {
+  const AttentionShape shape = shape_of(*this, pass);
+  const Buffer projected = qkv.forward(pass, norm.forward(pass, x, saved), saved);
+  rotate(*this, pass, projected, /*inverse=*/false);
+  const Buffer mixed = pass.allocate(output.inputs());
+  const Buffer log_sum_exp = pass.allocate(DType::f32, shape.batch * shape.heads, shape.sequence);
+  pass.operators().attention({projected, mixed, log_sum_exp}, shape);
+  for (const Buffer& buffer : {projected, mixed, log_sum_exp}) saved.push(buffer);
+  return output.forward(pass, mixed, x, saved);
+}
+
+Buffer SelfAttention::backward(const Pass& pass, const Buffer& dy, Saved& saved) {
+  const Buffer dmixed = output.backward(pass, dy, saved);
+  const Buffer log_sum_exp = saved.pop();
+  const Buffer mixed = saved.pop();
+  const Buffer projected = saved.pop();
+  const Buffer dprojected = pass.allocate(projected.columns);
+  pass.operators().attention_gradient(dprojected, dmixed, {projected, mixed, log_sum_exp}, shape_of(*this, pass));
+  rotate(*this, pass, dprojected, /*inverse=*/true);
+  return norm.backward(pass, qkv.backward(pass, dprojected, saved), dy, saved);
+}
+
+Buffer FeedForward::forward(const Pass& pass, const Buffer& x, Saved& saved) const {
+  const Buffer raised = up.forward(pass, norm.forward(pass, x, saved), saved);
+  const Buffer activated = pass.allocate(down.inputs());
+  if (activation == Activation::swiglu) {
+    pass.operators().swiglu(activated, raised);
+  } else {
+    pass.operators().gelu(activated, raised);
+  }
+  saved.push(raised);
+  return down.forward(pass, activated, x, saved);
+}
+
+Buffer FeedForward::backward(const Pass& pass, const Buffer& dy, Saved& saved) {
+  const Buffer dactivated = down.backward(pass, dy, saved);
+  const Buffer raised = saved.pop();
+  const Buffer draised = pass.allocate(raised.columns);
+  if (activation == Activation::swiglu) {
+    pass.operators().swiglu_gradient(draised, dactivated, raised);
+  } else {
+    pass.operators().gelu_gradient(draised, dactivated, raised);
+  }
+  return norm.backward(pass, up.backward(pass, draised, saved), dy, saved);
+}
+
+std::vector<Parameter*> Block::parameters() {
+  std::vector<Parameter*> list;
+  attention_.norm.list_parameters(list);
+  attention_.qkv.list_parameters(list);
+  attention_.output.list_parameters(list);
+  feed_forward_.norm.list_parameters(list);
+  feed_forward_.up.list_parameters(list);
+  feed_forward_.down.list_parameters(list);
+  return list;
+}
+
+int64_t Block::cost() const {
+  const int64_t causal_attention = 2 * context_;  // two products, each over half of the sequence
+  return attention_.qkv.cost() + causal_attention + attention_.output.cost() + feed_forward_.up.cost() +
+         feed_forward_.down.cost();
+}
+
+void Block::prepare(Device& device, Arena& arena) {
+  if (attention_.rotary) attention_.rotary->prepare(device, arena);
+}
+
+Buffer Block::forward(const Pass& pass, Buffer input, Saved& saved) {
+  return feed_forward_.forward(pass, attention_.forward(pass, input, saved), saved);
+}
+
+Buffer Block::backward(const Pass& pass, Buffer output_gradient, Saved& saved) {
+  return attention_.backward(pass, feed_forward_.backward(pass, output_gradient, saved), saved);
+}
+
+}  // namespace braid
