@@ -131,12 +131,11 @@ TEST_F(Files, AFolderCannotMixTextAndTokens) {
   EXPECT_TRUE(refused("d", {"README.md", "shard.bin", "*.bin"}));
 }
 
-TEST_F(Files, AModelWithATokenizerTakesBytesOnlyWhenAsked) {
-  config_.model.from = folder_.write("model/tokenizer.json", "{}").parent_path();
+TEST_F(Files, SaysWhetherIdsAreBytes) {
   folder_.write("a.txt", "abc");
-  EXPECT_TRUE(refused("a.txt", {"a.txt", "data.tokenizer: bytes"}));
-  config_.data.tokenizer = "bytes";
-  EXPECT_EQ(text_of({"a.txt"}), "abc");
+  folder_.write("a.bin", token_file(2, {1, 2, 3}));
+  EXPECT_TRUE(open({"a.bin", "a.txt"}, 2, 256).has_text);
+  EXPECT_FALSE(open({"a.bin"}, 2, 256).has_text);
 }
 
 TEST_F(Files, AnIdPastTheVocabularyIsRefusedAtOpen) {

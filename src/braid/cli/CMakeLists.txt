@@ -1,0 +1,8 @@
+braid_layer(cli SOURCES terminal.cpp train.cpp USES engine)
+
+foreach(program braid braidrun)
+  add_executable(${program} ${program}.cpp)
+  target_compile_definitions(${program} PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
+  target_compile_options(${program} PRIVATE -O0)  # only CLI11 is compiled here, which optimising takes long over
+  target_link_libraries(${program} PRIVATE braid_cli CLI11::CLI11)
+endforeach()

@@ -21,18 +21,6 @@ std::string describe(const Sources& sources) {
   return sources.size() == 1 ? sources.front() : fmt::format("{} and {} more", sources.front(), sources.size() - 1);
 }
 
-// Bytes mean nothing to a model that came with a tokenizer, so they are not its default.
-void check_bytes_are_meant(const Config& config, const TokenFile& text) {
-  if (config.data.tokenizer || config.model.from.empty()) return;
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
-    std::error_code unreadable;
-    require<DataError>(!fs::exists(config.model.from / name, unreadable),
-                       "{} is text, which Braid reads only as bytes, but the model in {} has its own {}; give llm.c "
-                       "token files made with it, or set data.tokenizer: bytes",
-                       text.path().string(), config.model.from.string(), name);
-  }
-}
-
 std::vector<TokenFile> inspect_files(const Config& config, const Sources& sources) {
   std::vector<TokenFile> files;
   for (const std::string& source : sources) {
@@ -47,15 +35,15 @@ std::vector<TokenFile> inspect_files(const Config& config, const Sources& source
                          source, files[first].path().string(), files.back().path().string());
     }
   }
-  const auto text = std::ranges::find_if(files, &TokenFile::is_text);
-  if (text != files.end()) check_bytes_are_meant(config, *text);
   return files;
 }
 
 TokenRun open_files(const Config& config, const std::string& key, const Sources& sources, int64_t vocab) {
   try {
-    const auto stream = std::make_shared<FileStream>(inspect_files(config, sources), vocab);
-    return {stream, {0, stream->size()}};
+    std::vector<TokenFile> files = inspect_files(config, sources);
+    const bool has_text = std::ranges::any_of(files, &TokenFile::is_text);
+    const auto stream = std::make_shared<FileStream>(std::move(files), vocab);
+    return {stream, {0, stream->size()}, has_text};
   } catch (const DataError& error) {
     fail<DataError>("{}: {}", config.locate(key), error.what());
   }
@@ -98,7 +86,7 @@ Datasets open_datasets(const Config& config, int64_t vocab) {
                     data.validation_fraction ? "this fraction of " + describe(data.train) : describe(data.validation),
                     validation->tokens.size());
   }
-  Datasets datasets;
+  Datasets datasets{.has_text = train.has_text || (validation && validation->has_text)};
   datasets.train =
       training_samples(train, data.seq_len, data.shuffle ? std::optional(config.train.seed) : std::nullopt);
   if (validation) datasets.validation = validation_samples(*validation, data.seq_len);

@@ -28,6 +28,7 @@ struct Datasets {
   std::unique_ptr<Dataset> train;
   /// In file order, with each token a target once: the last sample is filled up with masked tokens. May be null.
   std::unique_ptr<Dataset> validation;
+  bool has_text = false;  ///< Some ids are the bytes of text files.
 };
 
 /// Opens and checks the files of config.data. Throws DataError or ConfigError.

@@ -9,6 +9,7 @@ namespace braid {
 struct TokenRun {
   std::shared_ptr<const TokenStream> stream;
   Range tokens;
+  bool has_text = false;
 };
 
 /// Whole samples, pass after pass without end. With a seed, each pass has its own order.

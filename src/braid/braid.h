@@ -1,0 +1,11 @@
+#pragma once
+
+// Braid's public API. Link braid::braid.
+
+#include "braid/checkpoint/export.h"
+#include "braid/comm/launch.h"
+#include "braid/comm/world.h"
+#include "braid/config/config.h"
+#include "braid/core/error.h"
+#include "braid/core/text.h"
+#include "braid/engine/engine.h"

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
+
+#include "braid/braid.h"
+
+namespace braid::cli {
+
+/// Writes "PROGRAM: message" to standard error.
+void print_error(std::string_view program, std::string_view message);
+
+/// A run's output: log lines, and progress. On a terminal, progress is one line that is redrawn. Elsewhere it is a
+/// plain line now and then.
+class Progress {
+ public:
+  explicit Progress(int64_t steps);
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  /// Ends an unfinished line, so that an error gets its own.
+  ~Progress();
+
+  void print(std::string_view line);
+  void update(const StepMetrics& metrics);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::string format(const StepMetrics& metrics) const;
+
+  int64_t steps_;
+  bool terminal_;
+  bool line_open_ = false;
+  double mean_step_s_ = 0;
+  Clock::time_point last_shown_;
+};
+
+}  // namespace braid::cli

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace braid::cli {
+
+/// `braid train`: runs as one rank of a launcher's job, or starts the ranks itself. Returns the exit status.
+int train(const std::string& file, const std::vector<std::string>& overrides);
+
+}  // namespace braid::cli

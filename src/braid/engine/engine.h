@@ -1,0 +1,69 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "braid/comm/world.h"
+#include "braid/config/config.h"
+#include "braid/core/device.h"
+#include "braid/core/log.h"
+#include "braid/core/placement.h"
+#include "braid/engine/batch.h"
+#include "braid/telemetry/metrics.h"
+
+namespace braid {
+
+struct EngineOptions {
+  Log log;                                          ///< Called on rank 0 only.
+  std::function<void(const StepMetrics&)> on_step;  ///< Called on every rank.
+  /// Overrides train.device, for example with the CPU device's test mode.
+  std::function<std::unique_ptr<Device>()> make_device;
+};
+
+/// Some of the fp32 weights that a rank updates.
+struct WeightShard {
+  std::string tensor;
+  Box box;
+  std::vector<float> values;
+};
+
+/// Trains one model on all ranks of a World. Every rank makes one from the same configuration, and calls the methods
+/// that are marked collective in the same order. After a CommError or DeviceError it can only be destroyed.
+class Engine {
+ public:
+  /// Checks a configuration and its files as the constructor would, with no other effect. Returns the number of ranks
+  /// to start for it.
+  static int check(const Config& config);
+
+  /// Collective. Loads or initialises the weights, and creates the run's folder if `output` is set.
+  explicit Engine(Config config, World world = {}, EngineOptions options = {});
+  Engine(Engine&&) noexcept;
+  Engine& operator=(Engine&&) noexcept;
+  ~Engine();
+
+  /// Collective. Takes the steps that are left of train.steps. With an `output`, it then saves and writes the summary.
+  void train();
+  /// Collective. One step on the next samples of data.train, and an evaluation if one is due.
+  StepMetrics step();
+  /// Collective. The same on a batch that all ranks pass alike.
+  StepMetrics step(const Batch& batch);
+  /// Collective. The mean loss on data.validation.
+  double evaluate();
+  /// Collective. Writes a checkpoint under `output`, unless this step has one, and returns its folder.
+  std::filesystem::path save();
+
+  /// With its defaults filled in.
+  const Config& config() const;
+  int64_t steps_done() const;
+  RankUsage usage() const;
+  /// A copy of this rank's weights. Other ranks may hold the same boxes.
+  std::vector<WeightShard> local_weights() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace braid

@@ -1,0 +1,62 @@
+#include "braid/engine/job.h"
+
+#include "braid/core/check.h"
+#include "braid/engine/layout.h"
+#include "braid/models/models.h"
+#include "braid/telemetry/run_folder.h"
+
+namespace braid {
+
+Job::Job(Config requested, std::optional<int> ranks) : config(std::move(requested)) {
+  validate(config);
+  if (!config.model.from.empty()) stored = StoredModel::open(config.model.from);
+  shape = resolve_shape(config, stored ? std::optional(stored->shape()) : std::nullopt);
+  config.parallel.data = resolve_layout(config, shape, ranks);
+
+  tensors = model(0).tensors();
+  if (loads_weights(config.model)) stored->require_weights(tensors);
+  data = open_datasets(config, shape.vocab);
+  if (data.has_text && !config.data.tokenizer) {
+    require<ConfigError>(!stored || !stored->has_tokenizer(),
+                         "{} is text, but the model has a tokenizer of its own, which Braid cannot run. Give token "
+                         "files instead, or set data.tokenizer: bytes if the model is meant to read bytes.",
+                         config.locate("data.train"));
+    config.data.tokenizer = "bytes";
+  }
+
+  write_shape(config.model, shape);
+  config.model.init = loads_weights(config.model) ? InitKind::weights : InitKind::random;
+  config.optimizer.lr = config.optimizer.lr.value_or(default_learning_rate);
+}
+
+Mesh Job::mesh(int rank) const {
+  return {
+      {{axis::pipeline, config.parallel.pipeline}, {axis::data, replicas()}, {axis::tensor, config.parallel.tensor}},
+      rank};
+}
+
+Model Job::model(int tensor_rank) const {
+  return make_model(
+      {shape, config.data.seq_len, static_cast<float>(config.model.init_std), {tensor_rank, config.parallel.tensor}});
+}
+
+RateSchedule Job::rates() const {
+  const OptimizerConfig& optimizer = config.optimizer;
+  return {.decay = optimizer.schedule,
+          .peak = optimizer.lr.value_or(default_learning_rate),
+          .minimum = optimizer.min_lr,
+          .steps = config.train.steps,
+          .warmup_steps = optimizer.warmup_steps,
+          .decay_steps = optimizer.decay_steps.value_or(ceil_div(config.train.steps, 10))};
+}
+
+void Job::require_fresh_output() const {
+  if (config.output.empty()) return;
+  if (const auto name = RunFolder::earlier_result(config.output)) {
+    fail<ConfigError>(
+        "{}: {} already holds {}, and earlier results are never overwritten. Set output to another folder.",
+        config.locate("output"), config.output.string(), *name);
+  }
+}
+
+}  // namespace braid

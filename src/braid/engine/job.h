@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+
+#include "braid/checkpoint/stored_model.h"
+#include "braid/config/config.h"
+#include "braid/data/dataset.h"
+#include "braid/optim/rate_schedule.h"
+#include "braid/parallel/layer.h"
+#include "braid/parallel/mesh.h"
+
+namespace braid {
+
+/// A configuration that was checked against its files and its number of ranks. Making one changes nothing and needs
+/// no other rank, so bad input is found before any process or device is started.
+struct Job {
+  /// Without `ranks`, the configuration decides. Throws ConfigError or DataError.
+  Job(Config requested, std::optional<int> ranks);
+
+  int ranks() const { return replicas() * config.parallel.tensor * config.parallel.pipeline; }
+  int replicas() const { return config.parallel.data.value_or(1); }
+  Mesh mesh(int rank) const;
+  /// The parts that this rank of a tensor group has of all modules.
+  Model model(int tensor_rank) const;
+  RateSchedule rates() const;
+
+  /// Throws unless a run can write to `output` without replacing anything.
+  void require_fresh_output() const;
+
+  Config config;  ///< With every default filled in that does not depend on the device.
+  std::unique_ptr<StoredModel> stored;
+  ModelShape shape;
+  std::vector<GlobalTensor> tensors;
+  Datasets data;
+};
+
+}  // namespace braid

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "braid/config/model_shape.h"
+
+namespace braid {
+
+/// Returns the data degree. Throws a ConfigError with the remedy if the model cannot be split as config.parallel asks,
+/// or if that does not make `ranks` ranks.
+int resolve_layout(const Config& config, const ModelShape& shape, std::optional<int> ranks);
+
+}  // namespace braid

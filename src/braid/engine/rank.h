@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "braid/comm/world.h"
+#include "braid/engine/state_io.h"
+#include "braid/engine/trainer.h"
+
+namespace braid {
+
+/// All that a rank holds on its device, made and destroyed in a safe order.
+class Rank {
+ public:
+  /// Collective. Sizes the arena by a rehearsal, connects, and loads or initialises the weights.
+  Rank(const Job& job, const World& world, std::unique_ptr<Device> device);
+  Rank(const Rank&) = delete;
+  Rank& operator=(const Rank&) = delete;
+
+  Device& device() { return *device_; }
+  const MemoryUsage& planned_memory() const { return planned_; }
+  const MemoryUsage& used_memory() const { return arena_.usage(); }
+  const Transport& transport() const { return *transport_; }
+  Trainer& trainer() { return trainer_; }
+  StateIo& io() { return io_; }
+
+ private:
+  std::unique_ptr<Device> device_;
+  MemoryUsage planned_;
+  Arena arena_;
+  std::unique_ptr<Transport> transport_;  // after a failure, stops transfers before the arena goes
+  Trainer trainer_;
+  StateIo io_;
+};
+
+}  // namespace braid

@@ -1,0 +1,65 @@
+#include "braid/engine/startup.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "braid/core/check.h"
+#include "braid/core/text.h"
+
+namespace braid {
+
+void require_same_config(const World& world, const Config& config) {
+  const std::string yaml = to_yaml(config);
+  const auto hashes = world.all_gather(std::to_string(std::hash<std::string>{}(yaml)));
+  const auto odd = std::ranges::find_if(hashes, [&](const std::string& hash) { return hash != hashes.front(); });
+  if (odd == hashes.end()) return;
+
+  const auto rank = odd - hashes.begin();
+  const std::vector<std::string> texts = world.all_gather(yaml);
+  std::istringstream ours(texts.front());
+  std::istringstream theirs(texts[rank]);
+  std::string our_line;
+  std::string their_line;
+  while (our_line == their_line && (ours || theirs)) {
+    std::getline(ours >> std::ws, our_line);
+    std::getline(theirs >> std::ws, their_line);
+  }
+  fail<ConfigError>("the ranks have different configurations: rank 0 has `{}` where rank {} has `{}`", our_line, rank,
+                    their_line);
+}
+
+std::string describe_rank(const Mesh& mesh, const Partition& partition, const Device& device,
+                          const MemoryUsage& memory) {
+  const Range modules = partition.chunks[partition.stage];
+  const Range layers = modules.intersect({1, partition.head()}).shifted(-1);
+  std::string holds = modules.contains(0) ? "embedding, " : "";
+  if (layers.size() == 1) holds += fmt::format("layer {}, ", layers.begin);
+  if (layers.size() > 1) holds += fmt::format("layers {}-{}, ", layers.begin, layers.end - 1);
+  if (modules.contains(partition.head())) holds += "head, ";
+  return fmt::format("rank {} (data {}, tensor {}, pipeline {}): {}; {}{}", mesh.rank(), mesh.index(axis::data),
+                     mesh.index(axis::tensor), mesh.index(axis::pipeline), device.description(), holds,
+                     format_bytes(memory.peak_bytes));
+}
+
+std::vector<std::string> describe_job(const Job& job) {
+  const Config& config = job.config;
+  double parameters = 0;
+  for (const GlobalTensor& tensor : job.tensors) parameters += static_cast<double>(tensor.count());
+  const int64_t slots = round_up(config.train.global_batch, config.train.micro_batch * job.replicas());
+
+  std::vector lines{
+      fmt::format("model: {}, {} parameters, {}", job.shape.arch == Architecture::gpt2 ? "GPT-2" : "Llama",
+                  format_count(parameters),
+                  loads_weights(config.model) ? "from " + config.model.from.string() : "random weights"),
+      fmt::format("layout: data {} × tensor {} × pipeline {}, ZeRO {}, {}", job.replicas(), config.parallel.tensor,
+                  config.parallel.pipeline, config.parallel.zero, name_of(config.train.precision.value_or(DType::f32))),
+      fmt::format("batch: {} sequences of {} tokens, in micro-batches of {}", config.train.global_batch,
+                  config.data.seq_len, config.train.micro_batch),
+  };
+  if (slots > config.train.global_batch) {
+    lines.back() += fmt::format(", filled up to {} with masked ones", slots);
+  }
+  return lines;
+}
+
+}  // namespace braid
