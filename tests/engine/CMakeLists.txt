@@ -1,0 +1,1 @@
+braid_test(engine SOURCES engine_test.cpp layouts_test.cpp parity_test.cpp USES test_training)

@@ -1,0 +1,1 @@
+braid_test(memory SOURCES flat_layout_test.cpp USES memory)

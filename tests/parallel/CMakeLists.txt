@@ -1,0 +1,1 @@
+braid_test(parallel SOURCES layer_test.cpp mesh_test.cpp pipeline_test.cpp USES cpu models)

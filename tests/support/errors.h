@@ -6,6 +6,8 @@
 
 #include <gtest/gtest.h>
 
+#include "braid/core/error.h"
+
 namespace braid::test {
 
 inline testing::AssertionResult contains(std::string_view text, std::initializer_list<std::string_view> parts) {

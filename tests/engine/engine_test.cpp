@@ -1,0 +1,154 @@
+#include <cmath>
+
+#include "braid/comm/local/transport.h"
+#include "braid/engine/trainer.h"
+#include "braid/kernels/meta/device.h"
+#include "support/errors.h"
+#include "support/files.h"
+#include "support/ranks.h"
+#include "support/training.h"
+
+namespace braid::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 ";
+
+TEST(Engine, WritesNothingWithoutAnOutput) {
+  const TemporaryFolder folder;
+  const Config config = tiny();
+  on_ranks(1, [&](World&) {
+    fs::current_path(folder.path());
+    Engine engine(config);
+    engine.train();
+    EXPECT_EQ(engine.steps_done(), 2);
+    EXPECT_TRUE(throws<ConfigError>([&] { engine.save(); }, {"output"}));
+    EXPECT_TRUE(throws<ConfigError>([&] { engine.evaluate(); }, {"data.validation"}));
+  });
+  EXPECT_TRUE(fs::is_empty(folder.path()));
+}
+
+TEST(Engine, CanBeMadeAgainOnOneWorld) {
+  on_ranks(2, [](World& world) {
+    const auto first_loss = [&](const char* layout) { return Engine(tiny(layout), world).step().loss; };
+    const double loss = first_loss("parallel.data=2");
+    EXPECT_NEAR(first_loss("parallel.tensor=2"), loss, 1e-5);
+    EXPECT_NEAR(first_loss("parallel.pipeline=2"), loss, 1e-5);
+  });
+}
+
+TEST(Engine, RefusesABadBatchAndGoesOn) {
+  Engine engine(tiny("train.global_batch=1"));
+  Batch batch{std::vector<int32_t>(16), std::vector<int32_t>(15)};
+  EXPECT_TRUE(throws<DataError>([&] { engine.step(batch); }, {"15 targets", "seq_len 16"}));
+  batch.targets.push_back(37);
+  EXPECT_TRUE(throws<DataError>([&] { engine.step(batch); }, {"token 15", "target 37", "0 to 36"}));
+  EXPECT_EQ(engine.step().step, 1);
+}
+
+TEST(Engine, RefusesImpossibleLayoutsWithTheRemedy) {
+  const auto check = [](const char* layout) { return [=] { Engine::check(tiny(layout)); }; };
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.tensor=3"), {"parallel.tensor", "2 KV heads", "one of: 1, 2."}));
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.tensor=2 model.ffn=1"), {"ffn (1)", "one of: 1."}));
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.pipeline=5"), {"parallel.pipeline", "4 layers"}));
+  EXPECT_TRUE(throws<ConfigError>([] { Engine(tiny("parallel.data=3 parallel.tensor=2")); },
+                                  {"data 3 × tensor 2 × pipeline 1", "needs 6", "has 1"}));
+}
+
+TEST(Engine, RanksWithDifferentConfigurationsStopBeforeStepOne) {
+  on_ranks(2, [](World& world) {
+    const Config config = tiny(world.rank() == 0 ? "train.seed=1" : "train.seed=2");
+    EXPECT_TRUE(throws<ConfigError>([&] { Engine(config, world); }, {"rank 0 has `seed: 1`", "rank 1 has `seed: 2`"}));
+  });
+}
+
+TEST(Engine, TheSeedDecidesTheWeights) {
+  const Weights weights = run(tiny("model.hidden=64 train.steps=1")).start;
+  EXPECT_NE(weights, run(tiny("model.hidden=64 train.steps=1 train.seed=1")).start);
+  const std::vector<float>& query = weights.at("model.layers.0.self_attn.q_proj.weight");
+  EXPECT_NE(query, weights.at("model.layers.1.self_attn.q_proj.weight"));
+  double squares = 0;
+  for (const float value : query) squares += value * value;
+  EXPECT_NEAR(std::sqrt(squares / static_cast<double>(query.size())), 0.2, 0.01);
+}
+
+TEST(Engine, StartsFromARunInAnotherLayout) {
+  const TemporaryFolder folder;
+  Config first = tiny(cube + "parallel.zero=3");
+  first.output = folder.path();
+  const Weights trained = run(first).end;
+  const Outcome second =
+      run(tiny("parallel.data=3 parallel.zero=1 optimizer.lr=0 model.from=" + folder.path().string()));
+  EXPECT_TRUE(second.start == trained);
+  EXPECT_TRUE(second.end == trained) << "a step at rate 0 must keep what was loaded";
+}
+
+TEST(Engine, TextIsNotFedAsBytesToAModelWithATokenizer) {
+  const TemporaryFolder folder;
+  Config config = tiny("model.vocab=256");
+  config.output = folder / "run";
+  run(config);
+  export_model(config.output, folder / "model");
+  folder.write("model/tokenizer.json", "{}");
+  const std::string settings = "model.vocab=256 model.from=" + (folder / "model").string() +
+                               " data.train=" + folder.write("text.txt", std::string(100, 'a')).string();
+  EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(tiny(settings)); }, {"data.train", "data.tokenizer: bytes"}));
+  EXPECT_EQ(Engine::check(tiny(settings + " data.tokenizer=bytes")), 1);
+}
+
+TEST(Memory, TheRehearsalGivesEachRanksRealPeak) {
+  for (const std::string stage : {"0", "1", "2", "3"}) {
+    const Config config = tiny(cube + "data.validation=synthetic parallel.zero=" + stage);
+    for (const RankUsage& rank : run(config).ranks) {
+      const MemoryUsage planned = Trainer::rehearse(Job(config, std::nullopt), rank.rank, {});
+      EXPECT_EQ(rank.memory.at_peak, planned.at_peak);
+      EXPECT_EQ(rank.memory.extent_bytes, planned.extent_bytes);
+    }
+  }
+}
+
+// Sizes far beyond 32 bits, and the formulas of Rajbhandari et al. for training in fp32.
+TEST(Memory, A70BModelsStateFollowsTheZeroFormulas) {
+  const std::string llama70 =
+      "model.hidden=8192 model.layers=80 model.heads=64 model.kv_heads=8 model.ffn=28672 model.vocab=128256 "
+      "model.tie_embeddings=false data.seq_len=4096 train.global_batch=64 optimizer.name=adamw parallel.data=64";
+  constexpr double parameters = 70'553'706'496;
+  constexpr std::array bytes_each{16.0, 8 + 8.0 / 64, 4 + 12.0 / 64, 16.0 / 64};
+  for (size_t stage = 0; stage < 4; ++stage) {
+    const Job job(tiny(llama70 + " parallel.zero=" + std::to_string(stage)), std::nullopt);
+    const auto bytes = Trainer::rehearse(job, 63, {}).at_peak;
+    EXPECT_NEAR(static_cast<double>(bytes[0] + bytes[1] + bytes[2]) / parameters / bytes_each.at(stage), 1, 1e-4);
+  }
+}
+
+TEST(Step, SynchronisesOnceAndFreesAllThatItAllocates) {
+  const Job job(tiny(cube + "parallel.zero=3"), std::nullopt);
+  for (const int rank : {0, 7}) {
+    meta::Trace trace;
+    const auto device = meta::make_device({}, &trace);
+    Arena arena(*device, meta::unlimited_bytes);
+    const auto transport = make_meta_transport(rank);
+    Trainer trainer(job, rank, *device, arena, *transport);
+    const int64_t before = arena.live_bytes();
+    trace.records.clear();
+    trainer.step(*job.data.train, {0, 8}, 0.1, 1);
+
+    using Kind = meta::Record::Kind;
+    const auto count = [&](Kind kind) { return std::ranges::count(trace.records, kind, &meta::Record::kind); };
+    EXPECT_EQ(count(Kind::synchronize), 1);
+    EXPECT_GT(count(Kind::allocate), 0);
+    EXPECT_EQ(count(Kind::allocate), count(Kind::free));
+    EXPECT_EQ(arena.live_bytes(), before);
+    EXPECT_EQ(std::ranges::count(trace.records, "send", &meta::Record::name), 4);
+    EXPECT_EQ(std::ranges::count(trace.records, "attention", &meta::Record::name), 4 * 2);
+    for (const meta::Record& record : trace.records) {
+      if (record.kind == Kind::transfer) {
+        EXPECT_NE(trace.streams.at(record.stream), "compute");
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,185 @@
+// Ways in which parallel training goes silently wrong, each against one rank. run() also checks that all holders of a
+// weight have the same bits.
+
+#include <cmath>
+#include <random>
+
+#include <fmt/core.h>
+
+#include "support/deaf_device.h"
+#include "support/files.h"
+#include "support/training.h"
+
+namespace braid::test {
+namespace {
+
+const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 ";
+
+void expect_all_match_one_rank(const std::string& settings, const std::vector<std::string>& layouts,
+                               const RunOptions& options = {}) {
+  const Outcome one = run(tiny(settings), options);
+  for (const std::string& layout : layouts) {
+    const Outcome outcome = run(tiny(settings + " " + layout), options);
+    EXPECT_TRUE(outcome.start == one.start) << "the initial weights depend on " << layout;
+    EXPECT_TRUE(matches(outcome, one)) << layout;
+  }
+}
+
+/// Sequence i has valid[i] targets.
+Batch masked_batch(const std::vector<int>& valid) {
+  std::mt19937 random(1);
+  Batch batch;
+  for (const int count : valid) {
+    for (int token = 0; token < 16; ++token) {
+      batch.inputs.push_back(static_cast<int32_t>(random() % 37));
+      batch.targets.push_back(token < count ? static_cast<int32_t>(random() % 37) : -1);
+    }
+  }
+  return batch;
+}
+
+TEST(Layouts, MaskedTokensWeighTheSameInAnySplit) {
+  const auto drive = [](Engine& engine) { engine.step(masked_batch({0, 16, 1, 0, 0, 9, 3, 15})); };
+  expect_all_match_one_rank("train.micro_batch=8",
+                            {"train.micro_batch=1", "train.micro_batch=2 parallel.data=4 parallel.zero=2",
+                             cube + "train.micro_batch=1 parallel.zero=3"},
+                            {.drive = drive});
+}
+
+TEST(Layouts, AnAllMaskedBatchGivesZeroAndDecaysOnlyMatrices) {
+  const auto drive = [](Engine& engine) { engine.step(masked_batch(std::vector<int>(8, 0))); };
+  const Outcome outcome = run(fixture("gpt2/train.yaml",
+                                      "data.seq_len=16 train.global_batch=8 parallel.data=3 parallel.zero=1 "
+                                      "optimizer.lr=0.5 optimizer.weight_decay=0.5"),
+                              {.drive = drive});
+  EXPECT_EQ(outcome.steps.at(0).loss, 0);
+  EXPECT_EQ(outcome.steps.at(0).grad_norm, 0);
+  for (auto [name, expected] : outcome.start) {
+    const bool vector = name.ends_with(".bias") || name.find(".ln_") != std::string::npos;
+    for (float& value : expected) value *= vector ? 1.0F : 0.75F;
+    EXPECT_TRUE(outcome.end.at(name) == expected) << name;
+  }
+}
+
+TEST(Layouts, RawGradientsMatchAtAnyDepthAndNumberOfMicroBatches) {
+  for (const int batch : {1, 2, 3, 4, 5, 6, 7, 8}) {
+    expect_all_match_one_rank(fmt::format("train.steps=1 train.global_batch={}", batch),
+                              {"parallel.pipeline=2", "parallel.pipeline=4"});
+  }
+}
+
+TEST(Layouts, TheClipNormCountsEveryWeightOnce) {
+  const std::string clipped = "optimizer.clip_norm=0.1 model.arch=gpt2 model.kv_heads=4";
+  ASSERT_GT(run(tiny(clipped)).steps.at(0).grad_norm, 0.2);
+  expect_all_match_one_rank(clipped, {cube + "parallel.zero=0", cube + "parallel.zero=1", cube + "parallel.zero=2",
+                                      cube + "parallel.zero=3"});
+}
+
+TEST(Layouts, ReplicatedTensorsStayExactFor50Steps) {
+  const Outcome outcome =
+      run(tiny("model.arch=gpt2 model.kv_heads=4 model.layers=2 parallel.tensor=4 train.steps=50 "
+               "train.global_batch=2 optimizer.name=adamw optimizer.lr=0.01"));
+  EXPECT_NE(outcome.end.at("transformer.ln_f.weight"), outcome.start.at("transformer.ln_f.weight"));
+}
+
+TEST(Layouts, TiedEmbeddingsStayExactOverUnequalStagesAndThreeReplicas) {
+  const std::string layout = "parallel.data=3 parallel.pipeline=2 parallel.zero=";
+  expect_all_match_one_rank("model.layers=3 train.steps=4 train.global_batch=6 optimizer.momentum=0.9",
+                            {layout + "0", layout + "1", layout + "2", layout + "3"});
+}
+
+TEST(Layouts, TiedEmbeddingsOnOneStageGetBothGradients) {
+  expect_all_match_one_rank(
+      "", {"parallel.data=2 parallel.zero=1", "parallel.data=2 parallel.zero=2", "parallel.data=2 parallel.zero=3"},
+      {late_devices(2)});
+}
+
+TEST(Layouts, ZeroLogitsOver101IdsGiveLn101AtAnyDegree) {
+  for (const int degree : {1, 2, 4}) {
+    const Outcome outcome = run(tiny(
+        fmt::format("model.vocab=101 model.kv_heads=4 model.init_std=1e-20 train.steps=1 parallel.tensor={}", degree)));
+    EXPECT_NEAR(outcome.steps.at(0).loss, std::log(101.0), 1e-6) << degree;
+  }
+}
+
+TEST(Layouts, ManyEqualMicroBatchesMatchOne) {
+  const auto repeated = [](int times) {
+    return [times](Engine& engine) {
+      const Batch one = masked_batch({16});
+      Batch all;
+      for (int i = 0; i < times; ++i) {
+        all.inputs.insert(all.inputs.end(), one.inputs.begin(), one.inputs.end());
+        all.targets.insert(all.targets.end(), one.targets.begin(), one.targets.end());
+      }
+      engine.step(all);
+    };
+  };
+  const Outcome one = run(tiny("model.layers=1 train.global_batch=1"), {.drive = repeated(1)});
+  for (const std::string layout : {"", "parallel.data=2 parallel.zero=2"}) {
+    EXPECT_TRUE(matches(run(tiny("model.layers=1 train.global_batch=1024 " + layout), {.drive = repeated(1024)}), one));
+  }
+}
+
+TEST(Layouts, UnevenAndEmptyShardsAreTrainedAndSaved) {
+  const std::string settings =
+      "model.hidden=2 model.heads=1 model.kv_heads=1 model.layers=2 model.tie_embeddings=false";
+  const Outcome one = run(tiny(settings));
+  for (const auto& [replicas, stage] : {std::pair{3, 1}, {5, 2}, {7, 3}}) {
+    const TemporaryFolder folder;
+    Config config = tiny(fmt::format("{} parallel.data={} parallel.zero={}", settings, replicas, stage));
+    config.output = folder.path();
+    const Outcome outcome = run(config);
+    EXPECT_TRUE(matches(outcome, one)) << replicas;
+    EXPECT_TRUE(read_weights(config.output, config) == outcome.end) << replicas;
+  }
+}
+
+TEST(Layouts, SevenLayersSurviveAnyNumberOfStages) {
+  expect_all_match_one_rank(
+      "model.layers=7", {"parallel.pipeline=2", "parallel.pipeline=3", "parallel.pipeline=4", "parallel.pipeline=7"});
+}
+
+TEST(Layouts, AStageMayHoldOnlyTheHead) {
+  expect_all_match_one_rank("model.vocab=2003 model.layers=2", {cube + "parallel.zero=3"}, {late_devices(3)});
+}
+
+TEST(Layouts, EvaluationCountsEachSampleOnceHoweverFew) {
+  for (const int samples : {1, 3, 13}) {
+    const TemporaryFolder folder;
+    std::string text;
+    for (int i = 0; i <= 16 * samples - 5; ++i) text += static_cast<char>('a' + i * i % 23);
+    const std::string settings =
+        "model.vocab=256 train.steps=1 data.validation=" + folder.write("v.txt", text).string();
+    ASSERT_TRUE(run(tiny(settings)).steps.at(0).val_loss);
+    expect_all_match_one_rank(settings, {"parallel.data=4 parallel.zero=3", cube + "parallel.zero=3"});
+  }
+}
+
+class DroppedWait : public testing::TestWithParam<std::pair<std::string, std::string>> {};
+
+TEST_P(DroppedWait, ShowsInTheLateMode) {
+  const Config config = tiny(cube + "parallel.zero=3");
+  const Outcome sound = run(config);
+  const auto shows = [&](uint64_t seed) {
+    const auto make_device = [&](int rank) {
+      return std::make_unique<DeafDevice>(late_devices(seed)(rank), GetParam().first, GetParam().second);
+    };
+    return !matches(run(config, {.make_device = make_device, .must_agree = false}), sound);
+  };
+  EXPECT_TRUE(shows(1) || shows(2) || shows(3));
+}
+
+std::vector<std::pair<std::string, std::string>> all_waits() {
+  std::vector<std::pair<std::string, std::string>> waits;
+  for (const char* channel : {"world", "data", "tensor", "activations", "gradients", "tied"}) {
+    waits.emplace_back("compute", channel);
+    waits.emplace_back(channel, "compute");
+  }
+  return waits;
+}
+
+INSTANTIATE_TEST_SUITE_P(Streams, DroppedWait, testing::ValuesIn(all_waits()),
+                         [](const auto& info) { return info.param.first + "_for_" + info.param.second; });
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,59 @@
+// Whole trainings against Transformers in float64, through the checkpoint and its export.
+
+#include "support/files.h"
+#include "support/training.h"
+
+namespace braid::test {
+namespace {
+
+struct Case {
+  std::string name;
+  std::string model;
+  std::string layout;
+};
+
+std::vector<Case> cases() {
+  const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 parallel.zero=";
+  std::vector<Case> all{{"wide_one", "wide", ""}, {"wide_cube", "wide", cube + "3"}};
+  for (const std::string model : {"llama", "gpt2"}) {
+    all.push_back({model + "_one", model, ""});
+    all.push_back({model + "_threads", model, "train.threads=2"});
+    all.push_back({model + "_data3", model, "parallel.data=3"});
+    all.push_back({model + "_tensor4", model, "parallel.tensor=4"});
+    all.push_back({model + "_pipeline4", model, "parallel.pipeline=4"});
+    for (const char* stage : {"0", "1", "2", "3"}) all.push_back({model + "_cube_zero" + stage, model, cube + stage});
+  }
+  return all;
+}
+
+class Parity : public testing::TestWithParam<Case> {};
+
+TEST_P(Parity, MatchesTransformersAndExportsWhatItTrained) {
+  const TemporaryFolder folder;
+  Config config = fixture(GetParam().model + "/train.yaml", GetParam().layout);
+  config.output = folder / "run";
+  const Outcome outcome = run(config);
+  EXPECT_TRUE(matches(outcome, reference(GetParam().model)));
+
+  export_model(config.output, folder / "export");
+  EXPECT_TRUE(read_weights(folder / "export", config) == outcome.end);
+}
+
+TEST_P(Parity, LateStreamsAndPoisonedBuffersChangeNoBit) {
+  Config config = fixture(GetParam().model + "/train.yaml", GetParam().layout);
+  config.train.threads = 1;
+  const Outcome eager = run(config);
+  EXPECT_TRUE(matches(run(config, {late_devices(1)}), eager, {0, 0, 0}));
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Parity, testing::ValuesIn(cases()), [](const auto& info) { return info.param.name; });
+
+TEST(SgdParity, MomentumWarmupAndCosineMatchPyTorch) {
+  for (const char* layout : {"", "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 parallel.zero=2"}) {
+    EXPECT_TRUE(matches(run(fixture("llama/sgd.yaml", layout)), reference_metrics("llama/sgd-expected.json")))
+        << layout;
+  }
+}
+
+}  // namespace
+}  // namespace braid::test

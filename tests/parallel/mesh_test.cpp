@@ -1,0 +1,29 @@
+#include "braid/parallel/mesh.h"
+
+#include <gtest/gtest.h>
+
+#include "braid/core/error.h"
+
+namespace braid {
+namespace {
+
+TEST(Mesh, TheLastAxisIsInnermostAndThereMayBeAnyNumber) {
+  const Mesh mesh({{"pipeline", 3}, {"data", 2}, {"context", 1}, {"tensor", 2}}, 9);
+  EXPECT_EQ(mesh.size(), 12);
+  EXPECT_EQ(mesh.index("pipeline"), 2);
+  EXPECT_EQ(mesh.group("tensor").members, (std::vector{8, 9}));
+  EXPECT_EQ(mesh.group("context").members, (std::vector{9}));
+  EXPECT_EQ(mesh.group("data").members, (std::vector{9, 11}));
+  EXPECT_EQ(mesh.group("pipeline").members, (std::vector{1, 5, 9}));
+  EXPECT_EQ(mesh.subgroup("ends", "pipeline", std::vector{0, 2}).members, (std::vector{1, 9}));
+  EXPECT_EQ(mesh.subgroup("front", "pipeline", std::vector{0, 1}).members, (std::vector{9}));
+}
+
+TEST(Mesh, RefusesMisuse) {
+  EXPECT_THROW(Mesh({{"data", 2}}, 2), Bug);
+  EXPECT_THROW(Mesh({{"data", 2}, {"data", 2}}, 0), Bug);
+  EXPECT_THROW(Mesh({{"data", 2}}, 0).group("expert"), Bug);
+}
+
+}  // namespace
+}  // namespace braid

@@ -1,0 +1,205 @@
+#include "support/training.h"
+
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <optional>
+#include <sstream>
+
+#include <fmt/core.h>
+#include <yaml-cpp/yaml.h>
+
+#include "braid/engine/job.h"
+#include "braid/kernels/cpu/device.h"
+#include "support/files.h"
+#include "support/ranks.h"
+
+namespace braid::test {
+namespace {
+
+Config load(const std::filesystem::path& file, std::string_view overrides) {
+  std::vector<std::string> list{"train.threads=1", "train.device=cpu"};
+  std::istringstream words{std::string(overrides)};
+  for (std::string word; words >> word;) list.push_back(word);
+  Config config = load_config(file, list);
+  config.output.clear();
+  return config;
+}
+
+// Ranks hand their results to the test in files of counted arrays.
+template <class Array>
+void put(std::ostream& file, const Array& values) {
+  const size_t count = values.size();
+  file.write(reinterpret_cast<const char*>(&count), sizeof count);
+  file.write(reinterpret_cast<const char*>(values.data()), std::streamsize(count * sizeof values[0]));
+}
+
+template <class Array>
+Array get(std::istream& file) {
+  size_t count = 0;
+  file.read(reinterpret_cast<char*>(&count), sizeof count);
+  Array values;
+  values.resize(count);
+  file.read(reinterpret_cast<char*>(values.data()), std::streamsize(count * sizeof values[0]));
+  return values;
+}
+
+void put_weights(std::ostream& file, const Engine& engine) {
+  for (const WeightShard& shard : engine.local_weights()) {
+    put(file, shard.tensor);
+    put(file, std::array{shard.box});
+    put(file, shard.values);
+  }
+  put(file, std::string());
+}
+
+bool same_bits(double a, double b) { return std::bit_cast<uint64_t>(a) == std::bit_cast<uint64_t>(b); }
+
+class Assembly {
+ public:
+  explicit Assembly(const std::vector<GlobalTensor>& tensors) {
+    for (const GlobalTensor& tensor : tensors) {
+      columns_[tensor.name] = tensor.columns;
+      values_[tensor.name].resize(tensor.count());
+    }
+  }
+
+  void add_rank(std::istream& file) {
+    for (std::string name; !(name = get<std::string>(file)).empty();) {
+      const Box box = get<std::vector<Box>>(file).at(0);
+      const auto values = get<std::vector<float>>(file);
+      for (int64_t i = 0; i < box.count(); ++i) {
+        const int64_t row = box.rows.begin + i / box.columns.size();
+        auto& slot = values_.at(name).at(row * columns_.at(name) + box.columns.begin + i % box.columns.size());
+        if (slot && !same_bits(*slot, values[i])) parted_ = name;
+        slot = values[i];
+      }
+    }
+  }
+
+  Weights finish(bool must_agree) const {
+    EXPECT_TRUE(!must_agree || parted_.empty()) << "the holders of " << parted_ << " differ";
+    Weights weights;
+    for (const auto& [name, values] : values_) {
+      EXPECT_EQ(std::ranges::count(values, std::optional<float>()), 0) << "no rank holds some of " << name;
+      for (const auto& value : values) weights[name].push_back(value.value_or(NAN));
+    }
+    return weights;
+  }
+
+ private:
+  std::map<std::string, int64_t> columns_;
+  std::map<std::string, std::vector<std::optional<float>>> values_;
+  std::string parted_;
+};
+
+double distance(const std::vector<float>& a, const std::vector<float>& b) {
+  double sum = 0;
+  for (size_t i = 0; i < a.size(); ++i) sum += std::pow(double{a[i]} - b.at(i), 2);
+  return std::sqrt(sum);
+}
+
+}  // namespace
+
+Config fixture(const std::string& file, std::string_view overrides) {
+  return load(source_path("tests/fixtures") / file, overrides);
+}
+
+Config tiny(std::string_view overrides) { return fixture("tiny.yaml", overrides); }
+
+Outcome run(const Config& config, const RunOptions& options) {
+  const Job job(config, std::nullopt);
+  const TemporaryFolder folder;
+  on_ranks(job.ranks(), [&](World& world) {
+    std::vector<StepMetrics> steps;
+    EngineOptions engine_options{.on_step = [&](const StepMetrics& metrics) { steps.push_back(metrics); }};
+    if (options.make_device) engine_options.make_device = [&] { return options.make_device(world.rank()); };
+    Engine engine(config, world, engine_options);
+    std::ofstream file(folder / std::to_string(world.rank()), std::ios::binary);
+    put_weights(file, engine);
+    options.drive(engine);
+    put_weights(file, engine);
+    put(file, steps);
+    put(file, std::array{engine.usage()});
+  });
+
+  Outcome outcome;
+  Assembly start(job.tensors);
+  Assembly end(job.tensors);
+  for (int rank = 0; rank < job.ranks(); ++rank) {
+    std::ifstream file(folder / std::to_string(rank), std::ios::binary);
+    start.add_rank(file);
+    end.add_rank(file);
+    const auto steps = get<std::vector<StepMetrics>>(file);
+    if (rank == 0) outcome.steps = steps;
+    const auto same = [](const StepMetrics& a, const StepMetrics& b) {
+      return same_bits(a.loss, b.loss) && same_bits(a.grad_norm, b.grad_norm) && a.skipped == b.skipped;
+    };
+    EXPECT_TRUE(!options.must_agree || std::ranges::equal(steps, outcome.steps, same)) << "metrics of rank " << rank;
+    outcome.ranks.push_back(get<std::vector<RankUsage>>(file).at(0));
+  }
+  outcome.start = start.finish(options.must_agree);
+  outcome.end = end.finish(options.must_agree);
+  return outcome;
+}
+
+DeviceFactory late_devices(uint64_t seed) {
+  return [seed](int rank) { return cpu::make_device({.late_seed = seed * 1000 + rank}); };
+}
+
+Weights read_weights(const std::filesystem::path& model, const Config& config) {
+  const auto stored = StoredModel::open(model);
+  const Job job(config, std::nullopt);
+  stored->require_weights(job.tensors);
+  Weights weights;
+  for (const GlobalTensor& tensor : job.tensors) {
+    weights[tensor.name].resize(tensor.count());
+    stored->read(tensor, whole(tensor), weights[tensor.name]);
+  }
+  return weights;
+}
+
+testing::AssertionResult matches(const Outcome& actual, const Outcome& expected, Tolerance tolerance) {
+  if (actual.steps.size() != expected.steps.size() || expected.steps.empty()) {
+    return testing::AssertionFailure() << actual.steps.size() << " steps rather than " << expected.steps.size();
+  }
+  std::string misses;
+  const auto check = [&](const std::string& what, double error, double size, double limit) {
+    if (!(error <= limit * size)) misses += fmt::format("\n  {} is off by {:.2g}", what, error / size);
+  };
+  for (size_t i = 0; i < expected.steps.size(); ++i) {
+    const auto compare = [&](std::string_view name, double ours, double theirs, double limit) {
+      check(fmt::format("{} at step {}", name, i + 1), std::abs(ours - theirs), std::abs(theirs), limit);
+    };
+    const StepMetrics& want = expected.steps[i];
+    compare("loss", actual.steps[i].loss, want.loss, tolerance.loss);
+    compare("grad_norm", actual.steps[i].grad_norm, want.grad_norm, tolerance.grad_norm);
+    if (want.val_loss) compare("val_loss", actual.steps[i].val_loss.value_or(NAN), *want.val_loss, tolerance.loss);
+  }
+  for (const auto& [name, values] : expected.end) {
+    const double floor = 1e-4 * std::sqrt(values.size());  // for tensors that barely move, such as a key bias
+    check(name, distance(actual.end.at(name), values), std::max(distance(expected.start.at(name), values), floor),
+          tolerance.update);
+  }
+  return misses.empty() ? testing::AssertionSuccess() : testing::AssertionFailure() << misses;
+}
+
+Outcome reference_metrics(const std::string& file) {
+  const YAML::Node json = YAML::LoadFile(source_path("tests/fixtures") / file);
+  Outcome outcome;
+  for (size_t i = 0; i < json["loss"].size(); ++i) {
+    outcome.steps.push_back({.loss = json["loss"][i].as<double>(), .grad_norm = json["grad_norm"][i].as<double>()});
+  }
+  outcome.steps.back().val_loss = json["val_loss"].as<double>();
+  return outcome;
+}
+
+Outcome reference(const std::string& name) {
+  Outcome outcome = reference_metrics(name + "/expected.json");
+  const Config config = fixture(name + "/train.yaml");
+  outcome.start = read_weights(config.model.from, config);
+  outcome.end = read_weights(source_path("tests/fixtures") / name / "trained", config);
+  return outcome;
+}
+
+}  // namespace braid::test

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <gtest/gtest.h>
+
+#include "braid/braid.h"
+
+namespace braid::test {
+
+/// Whole tensors by name, in Braid's orientation.
+using Weights = std::map<std::string, std::vector<float>>;
+
+struct Outcome {
+  std::vector<StepMetrics> steps;
+  Weights start;
+  Weights end;
+  std::vector<RankUsage> ranks;
+};
+
+using DeviceFactory = std::function<std::unique_ptr<Device>(int rank)>;
+
+struct RunOptions {
+  DeviceFactory make_device;                                                    ///< Empty for train.device.
+  std::function<void(Engine&)> drive = [](Engine& engine) { engine.train(); };  ///< Runs on every rank.
+  bool must_agree = true;  ///< Fail unless all ranks have the same bits of all that they share.
+};
+
+/// A fixture's configuration, such as "llama/train.yaml", on one CPU thread a rank and with no output.
+/// `overrides` are separated by spaces.
+Config fixture(const std::string& file, std::string_view overrides = "");
+/// The same for a tiny Llama with random weights, on synthetic data.
+Config tiny(std::string_view overrides = "");
+
+/// Trains on as many real processes as the layout needs, and puts their shards together.
+Outcome run(const Config& config, const RunOptions& options = {});
+
+/// The CPU device's test mode, with another order on each rank.
+DeviceFactory late_devices(uint64_t seed);
+
+Weights read_weights(const std::filesystem::path& model, const Config& config);
+
+/// Relative errors. A tensor's is over its change since the start.
+struct Tolerance {
+  double loss = 1e-5;
+  double grad_norm = 1e-4;
+  double update = 1e-3;
+};
+
+/// Compares every step's losses and norm, and the final weights if `expected` has any.
+testing::AssertionResult matches(const Outcome& actual, const Outcome& expected, Tolerance tolerance = {});
+
+/// What Transformers computed in float64 for a fixture's train.yaml.
+Outcome reference(const std::string& name);
+/// Only the metrics, from a file such as "llama/sgd-expected.json".
+Outcome reference_metrics(const std::string& file);
+
+}  // namespace braid::test
