@@ -1,0 +1,38 @@
+"""A benchmark's shape, read from the YAML file that Braid trains on, so that both sides run the same thing."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+
+def path_of(name: str) -> Path:
+    return Path(__file__).with_name(f"{name}.yaml")
+
+
+@dataclass(frozen=True)
+class Workload:
+    hidden: int
+    layers: int
+    heads: int
+    kv_heads: int
+    ffn: int
+    vocab: int
+    seq_len: int
+    steps: int
+    global_batch: int
+    micro_batch: int
+    tie_embeddings: bool = False
+
+    @classmethod
+    def load(cls, name: str) -> "Workload":
+        config = yaml.safe_load(path_of(name).read_text())
+        settings = config["model"] | config["data"] | config["train"]
+        return cls(**{key: settings[key] for key in cls.__dataclass_fields__ if key in settings})
+
+    def flops_per_token(self) -> int:
+        """Six for each matrix weight, and attention at its causal cost."""
+        kv_width = self.hidden // self.heads * self.kv_heads
+        block = 2 * self.hidden * (self.hidden + kv_width) + 3 * self.hidden * self.ffn
+        weights = self.layers * block + self.hidden * self.vocab
+        return 6 * weights + 6 * self.layers * self.hidden * self.seq_len
