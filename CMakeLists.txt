@@ -6,6 +6,7 @@ option(BRAID_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/targets.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 
 add_subdirectory(src/braid)
 if(BRAID_TESTS)

@@ -1,2 +1,5 @@
 add_subdirectory(cpu)
 add_subdirectory(meta)
+if(BRAID_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,21 @@
+# Object libraries, which comm/nccl links into the CUDA module. The tests compile the first two again, for the host.
+
+add_library(braid_cuda_kernels OBJECT
+  attention/tile_kernels.cu kernels/activation.cu kernels/arrays.cu kernels/embedding.cu kernels/loss.cu
+  kernels/norm.cu kernels/rotate.cu kernels/update.cu)
+target_link_libraries(braid_cuda_kernels PUBLIC braid_core CUDA::cudart)
+
+add_library(braid_cuda_host OBJECT attention/tiled.cpp blas.cpp gpu.cpp operators.cpp runtime.cpp stream.cpp)
+target_link_libraries(braid_cuda_host PUBLIC braid_core fmt::fmt CUDA::cudart CUDA::cublasLt)
+
+if(BRAID_CUDNN_FRONTEND AND BRAID_CUDNN_INCLUDE AND BRAID_CUDNN_LIBRARY)
+  add_library(braid_cuda_fused OBJECT attention/cudnn.cpp)
+  target_include_directories(braid_cuda_fused SYSTEM PRIVATE ${BRAID_CUDNN_FRONTEND} ${BRAID_CUDNN_INCLUDE})
+  target_compile_definitions(braid_cuda_fused PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+  target_compile_options(braid_cuda_fused PRIVATE -O0)  # the front end only describes graphs, and is slow to optimise
+  target_link_libraries(braid_cuda_fused PUBLIC ${BRAID_CUDNN_LIBRARY} ${BRAID_NVRTC_LIBRARY} ${CMAKE_DL_LIBS})
+else()
+  message(WARNING "cuDNN or its front-end headers were not found, so GPUs will use the slower, tiled attention")
+  add_library(braid_cuda_fused OBJECT attention/without_cudnn.cpp)
+endif()
+target_link_libraries(braid_cuda_fused PUBLIC braid_core fmt::fmt CUDA::cudart)

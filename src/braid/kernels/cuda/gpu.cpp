@@ -1,0 +1,50 @@
+#include "braid/kernels/cuda/gpu.h"
+
+#include "braid/core/check.h"
+#include "braid/core/text.h"
+#include "braid/kernels/cuda/operators.h"
+
+namespace braid::cuda {
+
+int count_gpus() {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  require<DeviceError>(driver > 0, "no NVIDIA driver is installed: libcuda.so.1 cannot be loaded");
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  require<DeviceError>(status != cudaErrorInsufficientDriver,
+                       "the NVIDIA driver supports CUDA {}.{}, but Braid was built with CUDA {}. Update the driver, or "
+                       "build with an older CUDA Toolkit",
+                       driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+  check(status == cudaSuccess && count == 0 ? cudaErrorNoDevice : status, "find a GPU");
+  return count;
+}
+
+Gpu::Gpu(int index, bool deterministic) : index_(index) {
+  check(cudaGetDeviceProperties(&properties_, index), fmt::format("query GPU {}", index));
+  require<DeviceError>(properties_.major >= 8, "{} is too old: Braid needs sm_80 (Ampere) or later", description());
+  check(cudaSetDevice(index), fmt::format("open GPU {}", index));
+  streams_.emplace_back(health_, /*urgent=*/false);
+  operators_ = make_operators(streams_.front().handle(), deterministic);
+}
+
+// Queued work may still use the operators' workspace.
+Gpu::~Gpu() { cudaDeviceSynchronize(); }
+
+std::string Gpu::uuid() const {
+  std::string text;
+  for (const char byte : properties_.uuid.bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  return text;
+}
+
+std::string Gpu::description() const {
+  return fmt::format("cuda:{} ({}, sm_{}{}, {})", index_, static_cast<const char*>(properties_.name), properties_.major,
+                     properties_.minor, format_bytes(static_cast<int64_t>(properties_.totalGlobalMem)));
+}
+
+// Each chunk of logits reads and writes the head's whole fp32 gradient. This many rows hide that behind the product.
+DeviceTraits Gpu::traits() const { return {.host_addressable = false, .logit_rows = 4096}; }
+
+Stream& Gpu::add_stream(std::string /*name*/) { return streams_.emplace_back(health_, /*urgent=*/true); }
+
+}  // namespace braid::cuda

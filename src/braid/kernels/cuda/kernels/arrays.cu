@@ -1,0 +1,95 @@
+#include "braid/kernels/cuda/kernels/launch.cuh"
+
+namespace braid::cuda {
+namespace {
+
+template <class To, class From, int N>
+__global__ void convert_kernel(To* to, const From* from, int64_t count, bool add) {
+  for_grid<N>(count, [&](int64_t i) { store_or_add(to + i, load<N>(from + i), add); });
+}
+
+/// partials: [blocks]
+template <int N>
+__global__ void partial_totals_kernel(double* partials, const float* values, int64_t count, bool squares) {
+  double sum = 0;
+  for_grid<N>(count, [&](int64_t index) {
+    const Floats<N> packet = load<N>(values + index);
+    for_lanes<N>([&](int i) { sum += squares ? double{packet[i]} * packet[i] : packet[i]; });
+  });
+  sum = block_reduce(sum);
+  if (threadIdx.x == 0) partials[blockIdx.x] = sum;
+}
+
+__global__ void add_partials_kernel(double* total, const double* partials, int count) {
+  double sum = 0;
+  for_block<1>(count, [&](int i) { sum += partials[i]; });
+  sum = block_reduce(sum);
+  if (threadIdx.x == 0) *total += sum;
+}
+
+/// A block has a warp's width of packets from one of gridDim.y bands of rows, and its warps take those rows in turn.
+/// sums: [bands, columns]
+template <class T, int N>
+__global__ void sum_rows_kernel(float* sums, const T* matrix, int64_t rows, int columns, int64_t stride, bool add) {
+  __shared__ Floats<N> of_threads[block_threads];
+  const unsigned warps = blockDim.x / warp_threads;
+  const int column = static_cast<int>(blockIdx.x * warp_threads + threadIdx.x % warp_threads) * N;
+  Floats<N> sum{};
+  if (column < columns) {
+#pragma unroll 4
+    for (int64_t row = blockIdx.y * warps + threadIdx.x / warp_threads; row < rows; row += gridDim.y * warps) {
+      sum = sum + load<N>(matrix + row * stride + column);
+    }
+  }
+  of_threads[threadIdx.x] = sum;
+  __syncthreads();
+  if (threadIdx.x >= warp_threads || column >= columns) return;
+  for (unsigned warp = 1; warp < warps; ++warp) sum = sum + of_threads[warp * warp_threads + threadIdx.x];
+  store_or_add(sums + int64_t{blockIdx.y} * columns + column, sum, add);
+}
+
+constexpr int64_t most_bands = 64;
+
+void sum_bands(cudaStream_t stream, Tensor sums, Tensor matrix, Write write) {
+  dispatch({matrix, sums}, {matrix.columns}, [&]<class T, int N>() {
+    const Grid grid{ceil_div(matrix.columns / N, warp_threads), threads_for(matrix.rows * warp_threads / 4), sums.rows};
+    launch(sum_rows_kernel<T, N>, grid, stream, pointer<float>(sums), pointer<T>(matrix), matrix.rows, matrix.columns,
+           matrix.stride, write == Write::add);
+  });
+}
+
+}  // namespace
+
+void convert(const Queue& queue, Tensor to, Tensor from, Write write) {
+  with_type(from.dtype, [&]<class From>() {
+    dispatch({to, from}, {to.count()}, [&]<class To, int N>() {
+      launch(convert_kernel<To, From, N>, flat_grid(to.count() / N), queue.stream, pointer<To>(to), pointer<From>(from),
+             to.count(), write == Write::add);
+    });
+  });
+}
+
+void add_total(const Queue& queue, Tensor total, Tensor values, bool squares) {
+  constexpr int64_t most_partials = 2048;
+  auto* partials = queue.workspace.reserve<double>(most_partials);
+  with_width<4>({values}, {values.count()}, [&]<int N>() {
+    Grid grid = flat_grid(ceil_div(values.count() / N, 4));
+    grid.blocks = std::min(grid.blocks, most_partials);
+    launch(partial_totals_kernel<N>, grid, queue.stream, partials, pointer<float>(values), values.count(), squares);
+    launch(add_partials_kernel, row_grid(1, grid.blocks), queue.stream, pointer<double>(total), partials, grid.blocks);
+  });
+}
+
+int64_t sum_rows_scratch(int64_t columns) { return most_bands * columns; }
+
+// A tall matrix is summed in bands first, or too few blocks would work on it.
+void sum_rows(cudaStream_t stream, Tensor sums, Tensor matrix, Write write, float* scratch) {
+  if (const int64_t bands = std::min(ceil_div(matrix.rows, 32), most_bands); bands > 1) {
+    const Tensor partials = Tensor::matrix(scratch, DType::f32, bands, matrix.columns);
+    sum_bands(stream, partials, matrix, Write::assign);
+    matrix = partials;
+  }
+  sum_bands(stream, sums.reshape(1, matrix.columns), matrix, write);
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "braid/kernels/cuda/workspace.h"
+#include "braid/kernels/operators.h"
+
+namespace braid::cuda {
+
+// The launchers of the memory-bound kernels. Those named as in Operators have its contracts.
+
+void convert(const Queue& queue, Tensor to, Tensor from, Write write);
+void add_total(const Queue& queue, Tensor total, Tensor values, bool squares);
+
+/// `sums`, [columns] fp32, gets the sum of the matrix's rows. `scratch` has room for sum_rows_scratch() floats.
+void sum_rows(cudaStream_t stream, Tensor sums, Tensor matrix, Write write, float* scratch);
+int64_t sum_rows_scratch(int64_t columns);
+
+void embedding(const Queue& queue, Tensor y, Tensor ids, Tensor table, int64_t first_id, Write write);
+void embedding_gradient(const Queue& queue, Tensor dtable, Tensor ids, Tensor dy, int64_t first_id);
+
+void norm(const Queue& queue, Tensor y, Tensor statistics, Tensor x, const NormWeights& weights);
+void norm_gradient(const Queue& queue, const NormGradients& gradients, Tensor dy, Tensor residual, Tensor x,
+                   Tensor statistics, const NormWeights& weights);
+
+void rotate(const Queue& queue, Tensor x, Tensor positions, Tensor table, bool inverse);
+
+void swiglu(const Queue& queue, Tensor y, Tensor x);
+void swiglu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);
+void gelu(const Queue& queue, Tensor y, Tensor x);
+void gelu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);
+
+void softmax_statistics(const Queue& queue, Tensor statistics, const Logits& logits);
+void cross_entropy(const Queue& queue, Tensor losses, const Logits& logits, Tensor statistics, float scale);
+
+void adamw(const Queue& queue, const Update& update, const AdamW& rule);
+void sgd(const Queue& queue, const Update& update, Tensor velocity, float momentum);
+
+}  // namespace braid::cuda

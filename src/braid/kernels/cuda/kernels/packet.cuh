@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+
+#include <cuda_bf16.h>
+#include <cuda_runtime.h>
+
+namespace braid::cuda {
+
+// A kernel is a template over its storage type T and the N elements that a thread moves at once: 16 bytes of them
+// where sizes and addresses allow, and otherwise one. Arithmetic is fp32, and the same for both.
+
+template <class T, int N>
+struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Packet {
+  T values[N];
+
+  __device__ T& operator[](int index) { return values[index]; }
+  __device__ const T& operator[](int index) const { return values[index]; }
+};
+
+template <int N>
+using Floats = Packet<float, N>;
+
+/// The packet of `element(i)`. The loop is unrolled, so packets stay in registers.
+template <int N, class Element>
+__device__ __forceinline__ Floats<N> tabulate(const Element& element) {
+  Floats<N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result[i] = element(i);
+  return result;
+}
+
+template <int N, class Body>
+__device__ __forceinline__ void for_lanes(const Body& body) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) body(i);
+}
+
+template <int N>
+__device__ __forceinline__ Floats<N> operator+(const Floats<N>& a, const Floats<N>& b) {
+  return tabulate<N>([&](int i) { return a[i] + b[i]; });
+}
+
+template <int N, class T>
+__device__ __forceinline__ Floats<N> load(const T* address) {
+  const Packet<T, N> packet = *reinterpret_cast<const Packet<T, N>*>(address);
+  return tabulate<N>([&](int i) { return static_cast<float>(packet[i]); });
+}
+
+/// Rounds to nearest even.
+template <int N, class T>
+__device__ __forceinline__ void store(T* address, const Floats<N>& values) {
+  Packet<T, N> packet;
+  for_lanes<N>([&](int i) { packet[i] = static_cast<T>(values[i]); });
+  *reinterpret_cast<Packet<T, N>*>(address) = packet;
+}
+
+template <int N, class T>
+__device__ __forceinline__ void store_or_add(T* address, const Floats<N>& values, bool add) {
+  store(address, add ? values + load<N>(address) : values);
+}
+
+/// Calls `body` with the first index of each of this thread's packets, when the whole grid shares `count` elements.
+template <int N, class Body>
+__device__ __forceinline__ void for_grid(int64_t count, const Body& body) {
+  const int64_t step = int64_t{gridDim.x} * blockDim.x * N;
+  for (int64_t index = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * N; index < count; index += step) body(index);
+}
+
+/// The same when one block shares them, as for a row.
+template <int N, class Body>
+__device__ __forceinline__ void for_block(int count, const Body& body) {
+#pragma unroll 2
+  for (int index = static_cast<int>(threadIdx.x) * N; index < count; index += static_cast<int>(blockDim.x) * N) {
+    body(index);
+  }
+}
+
+}  // namespace braid::cuda

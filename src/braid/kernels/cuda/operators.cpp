@@ -1,0 +1,100 @@
+#include "braid/kernels/cuda/operators.h"
+
+#include "braid/kernels/cuda/attention/fused.h"
+#include "braid/kernels/cuda/attention/tiled.h"
+#include "braid/kernels/cuda/blas.h"
+#include "braid/kernels/cuda/kernels/kernels.h"
+
+namespace braid::cuda {
+namespace {
+
+class CudaOperators final : public Operators {
+ public:
+  CudaOperators(cudaStream_t stream, bool deterministic)
+      : queue_{stream, workspace_},
+        blas_(stream),
+        fused_(deterministic ? nullptr : make_fused_attention(queue_)),
+        unfused_because_(deterministic ? "it is deterministic" : "this build has no cuDNN") {}
+
+  void zero(Tensor tensor) override {
+    if (!tensor.empty()) check(cudaMemsetAsync(tensor.data, 0, tensor.bytes(), queue_.stream), "clear memory");
+  }
+  void convert(Tensor to, Tensor from, Write write) override { cuda::convert(queue_, to, from, write); }
+  void add_sum(Tensor total, Tensor values) override { add_total(queue_, total, values, /*squares=*/false); }
+  void add_squares(Tensor total, Tensor values) override { add_total(queue_, total, values, /*squares=*/true); }
+
+  void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) override {
+    blas_.multiply({{y}, {x}, Operand{weight}.transpose(), residual, bias});
+  }
+  void linear_input_gradient(Tensor dx, Tensor dy, Tensor weight) override { blas_.multiply({{dx}, {dy}, {weight}}); }
+  void linear_weight_gradient(Tensor dweight, Tensor dy, Tensor x, Write write) override {
+    blas_.multiply({{dweight}, Operand{dy}.transpose(), {x}, write == Write::add ? dweight : Tensor{}});
+  }
+  void bias_gradient(Tensor dbias, Tensor dy, Write write) override {
+    sum_rows(queue_.stream, dbias, dy, write, workspace_.reserve<float>(sum_rows_scratch(dy.columns)));
+  }
+
+  void embedding(Tensor y, Tensor ids, Tensor table, int64_t first_id, Write write) override {
+    cuda::embedding(queue_, y, ids, table, first_id, write);
+  }
+  void embedding_gradient(Tensor dtable, Tensor ids, Tensor dy, int64_t first_id) override {
+    cuda::embedding_gradient(queue_, dtable, ids, dy, first_id);
+  }
+
+  void norm(Tensor y, Tensor statistics, Tensor x, const NormWeights& weights) override {
+    cuda::norm(queue_, y, statistics, x, weights);
+  }
+  void norm_gradient(const NormGradients& gradients, Tensor dy, Tensor residual, Tensor x, Tensor statistics,
+                     const NormWeights& weights) override {
+    cuda::norm_gradient(queue_, gradients, dy, residual, x, statistics, weights);
+  }
+
+  void rotate(Tensor x, Tensor positions, Tensor table, bool inverse) override {
+    cuda::rotate(queue_, x, positions, table, inverse);
+  }
+  // Both methods define log_sum_exp alike, so either backward pass can follow either forward pass.
+  void attention(const AttentionTensors& tensors, const AttentionShape& shape) override {
+    if (!fused_ || !fused_->forward(tensors, shape)) tiled_attention(queue_, blas_, tensors, shape);
+  }
+  void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
+                          const AttentionShape& shape) override {
+    if (fused_ && fused_->backward(dqkv, doutput, tensors, shape)) return;
+    tiled_attention_gradient(queue_, blas_, dqkv, doutput, tensors, shape);
+  }
+  std::string attention_method(const AttentionShape& shape, DType dtype) override {
+    const std::optional<std::string> obstacle = fused_ ? fused_->obstacle(shape, dtype) : unfused_because_;
+    return obstacle ? "tiled on cuBLASLt, since " + *obstacle : fused_->description();
+  }
+
+  void swiglu(Tensor y, Tensor x) override { cuda::swiglu(queue_, y, x); }
+  void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override { cuda::swiglu_gradient(queue_, dx, dy, x); }
+  void gelu(Tensor y, Tensor x) override { cuda::gelu(queue_, y, x); }
+  void gelu_gradient(Tensor dx, Tensor dy, Tensor x) override { cuda::gelu_gradient(queue_, dx, dy, x); }
+
+  void softmax_statistics(Tensor statistics, const Logits& logits) override {
+    cuda::softmax_statistics(queue_, statistics, logits);
+  }
+  void cross_entropy(Tensor losses, const Logits& logits, Tensor statistics, float scale) override {
+    cuda::cross_entropy(queue_, losses, logits, statistics, scale);
+  }
+
+  void adamw(const Update& update, const AdamW& rule) override { cuda::adamw(queue_, update, rule); }
+  void sgd(const Update& update, Tensor velocity, float momentum) override {
+    cuda::sgd(queue_, update, velocity, momentum);
+  }
+
+ private:
+  Workspace workspace_;
+  Queue queue_;
+  Blas blas_;
+  std::unique_ptr<FusedAttention> fused_;
+  std::string unfused_because_;  // if there is none
+};
+
+}  // namespace
+
+std::unique_ptr<Operators> make_operators(cudaStream_t stream, bool deterministic) {
+  return std::make_unique<CudaOperators>(stream, deterministic);
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,32 @@
+#include "braid/kernels/cuda/runtime.h"
+
+#include "braid/core/check.h"
+#include "braid/core/text.h"
+
+namespace braid::cuda {
+
+void check(cudaError_t status, std::string_view action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // clears it, unless it has broken the context
+  fail<DeviceError>("CUDA cannot {}: {}", action, cudaGetErrorString(status));
+}
+
+Memory allocate_on_device(int64_t bytes) {
+  void* data = nullptr;
+  if (const cudaError_t status = cudaMalloc(&data, bytes); status != cudaSuccess) {
+    size_t free = 0;
+    size_t total = 0;
+    cudaMemGetInfo(&free, &total);
+    check(status, fmt::format("allocate {}, with {} of {} free", format_bytes(bytes), format_bytes(int64_t(free)),
+                              format_bytes(int64_t(total))));
+  }
+  return {static_cast<std::byte*>(data), [](std::byte* block) { cudaFree(block); }};
+}
+
+Memory allocate_pinned(int64_t bytes) {
+  void* data = nullptr;
+  check(cudaHostAlloc(&data, bytes, cudaHostAllocMapped), fmt::format("pin {} of host memory", format_bytes(bytes)));
+  return {static_cast<std::byte*>(data), [](std::byte* block) { cudaFreeHost(block); }};
+}
+
+}  // namespace braid::cuda
