@@ -1,10 +1,20 @@
+# The CUDA module has a copy of this part, which needs no transport's library.
+braid_layer(world
+  SOURCES arguments.cpp descriptor.cpp world.cpp store/protocol.cpp store/socket.cpp store/store.cpp
+  USES core
+  LIBRARIES Threads::Threads)
+
 braid_layer(comm
-  SOURCES descriptor.cpp world.cpp
-    store/protocol.cpp store/rendezvous.cpp store/server.cpp store/socket.cpp store/store.cpp
+  SOURCES store/rendezvous.cpp store/server.cpp
     launch/keeper.cpp launch/launch.cpp launch/signals.cpp launch/supervisor.cpp
     ucx/agreement.cpp ucx/call_queue.cpp ucx/collectives.cpp ucx/communicator.cpp ucx/link.cpp ucx/progress.cpp
     ucx/settings.cpp ucx/signals.cpp ucx/sum.cpp ucx/transport.cpp ucx/worker.cpp
-  USES core
+  USES world
   LIBRARIES PkgConfig::ucx Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(ucx/sum.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+
 add_subdirectory(local)
+add_subdirectory(gpu)
+if(BRAID_HAS_CUDA)
+  add_subdirectory(nccl)
+endif()

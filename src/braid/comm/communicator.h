@@ -11,8 +11,9 @@ namespace braid {
 
 /// Ranks that communicate. A member's rank within the group is its index in `members`.
 struct Group {
-  std::string name;          ///< The purpose, such as "data". A rank is in at most one group of a name.
-  std::vector<int> members;  ///< World ranks.
+  std::string name;               ///< The purpose, such as "data". A rank is in at most one group of a name.
+  std::vector<int> members;       ///< World ranks.
+  bool collectives_only = false;  ///< Promises few or no exchanges, which spares a GPU the buffers for them.
 };
 
 struct Transfer {

@@ -125,6 +125,18 @@ std::optional<std::string> World::fault() const { return store() ? store()->faul
 
 bool World::has_left(int rank) const { return store() && store()->has_left(rank); }
 
+void World::sign_off(std::string_view topic, const std::map<int, int64_t>& calls) const {
+  if (store()) store()->sign_off(topic, calls);
+}
+
+std::optional<int64_t> World::signed_off(int rank, std::string_view topic) const {
+  return store() ? store()->signed_off(rank, topic) : std::nullopt;
+}
+
+void World::end_job(std::string_view cause) const {
+  if (store()) store()->report({.rank = rank(), .message = std::string(cause), .printed_by_rank = false});
+}
+
 CommError World::raise(std::string_view cause) const {
   return CommError(store() ? store()->raise(cause) : std::string(cause));
 }

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <exception>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -57,10 +58,16 @@ class World {
   std::optional<std::string> fault() const;
   /// Whether that rank has ended, so that waiting for it is in vain.
   bool has_left(int rank) const;
+  /// Tells each of these ranks how many calls this one has made with it under `topic`, and that no more will come.
+  void sign_off(std::string_view topic, const std::map<int, int64_t>& calls) const;
+  /// That number, once this rank has heard it from `rank`.
+  std::optional<int64_t> signed_off(int rank, std::string_view topic) const;
   /// Makes `cause` the job's fault unless it has one. Returns the error to throw.
   CommError raise(std::string_view cause) const;
   /// The same after a missed deadline. If a rank has fallen silent, the error names that one instead.
   CommError raise_timeout(std::string_view cause) const;
+  /// For a rank that may be unable to end by itself: has the launcher print `cause` and kill all ranks.
+  void end_job(std::string_view cause) const;
 
   /// Null in a World of one rank that has none.
   Store* store() const;

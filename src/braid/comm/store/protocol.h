@@ -30,13 +30,15 @@ struct Message {
     raise,      // ; cause
     overdue,    // timeout in ms; cause
     report,     // status, printed by rank; message
+    sign_off,   // a peer and its calls, for each peer; topic
     goodbye,
     // From the server.
     welcome,
-    gathered,  // ; values
-    fault,     // ; description
-    left,      // rank
-    reported,  // whether it was the first
+    gathered,    // ; values
+    fault,       // ; description
+    left,        // rank
+    reported,    // whether it was the first
+    signed_off,  // rank, calls; topic
   };
 
   Type type;

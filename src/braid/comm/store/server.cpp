@@ -125,6 +125,9 @@ void StoreServer::handle(Client& client, Message message) {
       client.connection.send({Type::reported, {first}});
       break;
     }
+    case Type::sign_off:
+      sign_off(client.rank, message);
+      break;
     case Type::goodbye:
       client.said_goodbye = true;
       break;
@@ -153,6 +156,17 @@ void StoreServer::gather(Client& client, Message message) {
                       *other, theirs, theirs == key.purpose ? " with other members" : ""));
   } else {
     check_awaited(client.rank);
+  }
+}
+
+void StoreServer::sign_off(int rank, const Message& message) {
+  std::map<int64_t, int64_t> calls;
+  for (size_t index = 0; index < message.numbers.size(); index += 2) {
+    calls[message.numbers[index]] = message.numbers.at(index + 1);
+  }
+  for (Client& client : clients_) {
+    if (client.rank < 0 || !calls.contains(client.rank)) continue;
+    client.connection.send({Type::signed_off, {rank, calls[client.rank]}, {message.texts.at(0)}});
   }
 }
 

@@ -49,6 +49,7 @@ class StoreServer {
   void admit(Client& client, const Message& hello);
   void handle(Client& client, Message message);
   void gather(Client& client, Message message);
+  void sign_off(int rank, const Message& message);
   void diagnose_timeout(int rank, Seconds timeout, std::string cause);
   void watch();
   void freeze(Client& client);

@@ -51,6 +51,19 @@ bool Store::has_left(int rank) const {
   return left_.contains(rank);
 }
 
+void Store::sign_off(std::string_view topic, const std::map<int, int64_t>& calls) {
+  Message message{Type::sign_off, {}, {std::string(topic)}};
+  for (const auto& [peer, count] : calls) message.numbers.insert(message.numbers.end(), {peer, count});
+  const Lock lock(mutex_);
+  send(message);
+}
+
+std::optional<int64_t> Store::signed_off(int rank, std::string_view topic) const {
+  const Lock lock(mutex_);
+  const auto entry = signed_off_.find({rank, std::string(topic)});
+  return entry == signed_off_.end() ? std::nullopt : std::optional(entry->second);
+}
+
 std::string Store::raise(std::string_view cause) { return submit_fault({Type::raise, {}, {std::string(cause)}}); }
 
 std::string Store::raise_timeout(std::string_view cause) {
@@ -130,6 +143,9 @@ void Store::handle(Message message) {
       break;
     case Type::reported:
       reported_first_ = message.numbers.at(0) != 0;
+      break;
+    case Type::signed_off:
+      signed_off_[{static_cast<int>(message.numbers.at(0)), message.texts.at(0)}] = message.numbers.at(1);
       break;
     default:
       fail<CommError>("unknown message");

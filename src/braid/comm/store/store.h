@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -28,6 +29,8 @@ class Store {
 
   std::optional<std::string> fault() const;
   bool has_left(int rank) const;
+  void sign_off(std::string_view topic, const std::map<int, int64_t>& calls);
+  std::optional<int64_t> signed_off(int rank, std::string_view topic) const;
   /// Both return the job's fault.
   std::string raise(std::string_view cause);
   std::string raise_timeout(std::string_view cause);
@@ -57,6 +60,7 @@ class Store {
   std::optional<bool> reported_first_;
   std::optional<std::string> fault_;
   std::set<int> left_;
+  std::map<std::pair<int, std::string>, int64_t> signed_off_;  // by rank and topic
 
   std::jthread thread_;
 };

@@ -1,7 +1,7 @@
 #include "braid/comm/ucx/communicator.h"
 
+#include "braid/comm/arguments.h"
 #include "braid/comm/ucx/collectives.h"
-#include "braid/core/check.h"
 
 namespace braid::ucx {
 namespace {
@@ -9,9 +9,7 @@ namespace {
 using Kind = Intent::Kind;
 
 Intent intent_of(Kind kind, Tensor tensor, int root = 0) {
-  const Intent intent{.kind = kind, .dtype = tensor.dtype, .root = root, .count = tensor.count()};
-  if (!tensor.contiguous()) fail<Bug>("{}: the tensor is not contiguous", intent.describe());
-  return intent;
+  return {.kind = kind, .dtype = tensor.dtype, .root = root, .count = tensor.count()};
 }
 
 class UcxCommunicator final : public Communicator {
@@ -23,26 +21,26 @@ class UcxCommunicator final : public Communicator {
   int size() const override { return queue_.link().size(); }
 
   void all_reduce(Stream& stream, Tensor data) override {
+    require_contiguous("all_reduce", data);
     in_place(stream, intent_of(Kind::all_reduce, data), [=](Link& link) { return ucx::all_reduce(link, data); });
   }
 
   void reduce_scatter(Stream& stream, Tensor data) override {
-    require(data.count() % size() == 0, "reduce_scatter: {} elements do not make {} equal parts", data.count(), size());
+    require_equal_parts(data, size());
     in_place(stream, intent_of(Kind::reduce_scatter, data),
              [=](Link& link) { return ucx::reduce_scatter(link, data); });
   }
 
   void all_gather(Stream& stream, Tensor whole, Tensor part) override {
-    require(part.contiguous() && part.dtype == whole.dtype && part.count() * size() == whole.count(),
-            "all_gather: {} contiguous parts of {} {} are needed to make {} {}", size(), part.count(),
-            name_of(part.dtype), whole.count(), name_of(whole.dtype));
+    require_parts_of(whole, part, size());
     const Intent intent = intent_of(Kind::all_gather, whole);
     const auto algorithm = [=](Link& link) { return ucx::all_gather(link, whole, part); };
     if (size() > 1 || part.data != whole.data) enqueue(stream, collective(queue_.link(), intent, algorithm));
   }
 
   void broadcast(Stream& stream, Tensor data, int root) override {
-    require_member(root);
+    require_contiguous("broadcast", data);
+    require_member(queue_.link().group(), root);
     in_place(stream, intent_of(Kind::broadcast, data, root),
              [=](Link& link) { return ucx::broadcast(link, data, root); });
   }
@@ -50,11 +48,11 @@ class UcxCommunicator final : public Communicator {
   void barrier(Stream& stream) override { in_place(stream, {Kind::barrier}, ucx::barrier); }
 
   void exchange(Stream& stream, std::span<const Transfer> transfers) override {
+    require_transfers(queue_.link().group(), transfers);
     if (transfers.empty()) return;
     Call call;
     call.intents.resize(size());
     for (const auto& [kind, peer, tensor] : transfers) {
-      require_member(peer);
       call.intents[peer].push_back(intent_of(kind == Transfer::Kind::send ? Kind::send : Kind::receive, tensor));
     }
     call.algorithm = [kept = std::vector(transfers.begin(), transfers.end())](Link& link) {
@@ -64,11 +62,6 @@ class UcxCommunicator final : public Communicator {
   }
 
  private:
-  void require_member(int member) const {
-    require(0 <= member && member < size(), "group '{}' has {} members, and none is number {}",
-            queue_.link().group().name, size(), member);
-  }
-
   // Such a collective changes nothing in a group of one.
   void in_place(Stream& stream, Intent intent, std::function<Routine(Link&)> algorithm) {
     if (size() > 1) enqueue(stream, collective(queue_.link(), intent, std::move(algorithm)));

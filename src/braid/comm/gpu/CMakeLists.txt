@@ -1,0 +1,18 @@
+# A program and the CUDA module hand each other C++ objects, so they must agree on these files and on the compiler.
+file(GLOB shared_sources ${PROJECT_SOURCE_DIR}/src/braid/core/*.h ${PROJECT_SOURCE_DIR}/src/braid/kernels/*.h
+  ../*.h ../world.cpp ../store/* gpu.h module.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shared_sources})
+set(fingerprint "${PROJECT_VERSION} ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${CMAKE_CXX_FLAGS}")
+foreach(source ${shared_sources})
+  file(SHA256 ${source} hash)
+  string(SHA256 fingerprint "${fingerprint}${hash}")
+endforeach()
+braid_layer(fingerprint SOURCES fingerprint.cpp)
+target_compile_definitions(braid_fingerprint PRIVATE BRAID_FINGERPRINT="${fingerprint}")
+
+braid_layer(gpu
+  SOURCES gpu.cpp loader.cpp presence.cpp staged.cpp staged_communicator.cpp
+  USES comm fingerprint
+  LIBRARIES ${CMAKE_DL_LIBS})
+set_source_files_properties(loader.cpp PROPERTIES
+  COMPILE_DEFINITIONS BRAID_BUILT_MODULE="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libbraid_cuda.so")

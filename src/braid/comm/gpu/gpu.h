@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+
+#include "braid/comm/communicator.h"
+#include "braid/comm/world.h"
+
+/// NVIDIA GPUs. The CUDA back end is a module, which count() and make_device() load when it is first needed.
+namespace braid::gpu {
+
+/// Whether an NVIDIA GPU is visible to this process, usable or not. Starts no driver, so it is safe before a fork.
+bool present();
+
+/// The usable GPUs, at least one. Otherwise throws a DeviceError that says why there is none.
+///
+/// It starts the driver. launch() may follow, but not run_local_ranks(): a forked process can then use no GPU.
+int count();
+
+struct DeviceOptions {
+  int index = 0;               ///< Below count().
+  bool deterministic = false;  ///< Leaves out the kernels whose sums have no fixed order.
+};
+
+/// Use the device on the thread that made it.
+std::unique_ptr<Device> make_device(const DeviceOptions& options);
+
+// Making a transport is collective, and so is destroying it, except after a failure or while an exception unwinds the
+// stack. Then it ends the unfinished calls and waits for no peer.
+
+/// NCCL if every rank has a GPU of its own, and otherwise the staged transport.
+std::unique_ptr<Transport> make_transport(Device& device, const World& world);
+
+/// NCCL, which refuses a group in which two ranks share a GPU.
+std::unique_ptr<Transport> make_nccl_transport(Device& device, const World& world);
+
+/// UCX, through pinned memory. It works for any device.
+std::unique_ptr<Transport> make_staged_transport(Device& device, const World& world);
+
+}  // namespace braid::gpu

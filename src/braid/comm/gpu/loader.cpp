@@ -1,0 +1,67 @@
+#include "braid/comm/gpu/loader.h"
+
+#include <cstdlib>
+
+#include <dlfcn.h>
+
+#include "braid/comm/gpu/presence.h"
+#include "braid/core/check.h"
+
+namespace braid::gpu {
+namespace {
+
+namespace fs = std::filesystem;
+
+const char* remedy_for(std::string_view error) {
+  if (error.find("cannot open shared object file") != error.npos) {
+    return "Install that library, or add its folder to LD_LIBRARY_PATH";
+  }
+  return "Build it again, against the libraries on this machine";
+}
+
+}  // namespace
+
+std::optional<fs::path> chosen_module() {
+  const char* path = std::getenv("BRAID_CUDA_MODULE");
+  if (path == nullptr || *path == '\0') return std::nullopt;
+  return fs::absolute(path);  // dlopen would look a bare name up among the system's libraries
+}
+
+fs::path find_module(const fs::path& program) {
+  std::error_code ignored;
+  if (const std::optional<fs::path> chosen = chosen_module()) {
+    require<DeviceError>(fs::is_regular_file(*chosen, ignored),
+                         "BRAID_CUDA_MODULE names {}, which is no file. Correct it, or unset it", chosen->string());
+    return *chosen;
+  }
+  const fs::path built = BRAID_BUILT_MODULE;
+  const fs::path beside = program.parent_path().parent_path() / "lib" / built.filename();
+  for (const fs::path& path : {beside, built}) {
+    if (fs::exists(path, ignored)) return path;
+  }
+  fail<DeviceError>(
+      "Braid's CUDA module is missing: there is no {}. Install the CUDA Toolkit and NCCL and build again, or give the "
+      "module's path in BRAID_CUDA_MODULE",
+      beside.string());
+}
+
+const Module& load_module() {
+  if (const std::optional<std::string> reason = why_absent()) throw DeviceError(*reason);
+  std::error_code ignored;
+  const fs::path path = find_module(fs::read_symlink("/proc/self/exe", ignored));
+  void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    const std::string error = dlerror();
+    fail<DeviceError>("the CUDA module {} cannot be loaded: {}. {}", path.string(), error, remedy_for(error));
+  }
+  const auto enter = reinterpret_cast<decltype(&braid_cuda_module)>(dlsym(library, "braid_cuda_module"));
+  require<DeviceError>(enter != nullptr, "{} is not Braid's CUDA module. Give the path of libbraid_cuda.so instead",
+                       path.string());
+  const Module* const module = enter(build_fingerprint());
+  require<DeviceError>(module != nullptr,
+                       "the CUDA module {} comes from another build of Braid than this program. Build both together",
+                       path.string());
+  return *module;
+}
+
+}  // namespace braid::gpu

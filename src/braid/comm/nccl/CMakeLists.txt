@@ -1,0 +1,11 @@
+# It links against none of CUDA's libraries, so that the tests can give it emulated ones.
+add_library(braid_nccl OBJECT
+  communicator.cpp connection.cpp diagnosis.cpp ledger.cpp module.cpp session.cpp transport.cpp)
+target_include_directories(braid_nccl SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${BRAID_NCCL_INCLUDE})
+target_link_libraries(braid_nccl PUBLIC braid_world braid_fingerprint fmt::fmt Threads::Threads)
+
+add_library(braid_cuda MODULE)
+target_link_libraries(braid_cuda PRIVATE
+  braid_nccl braid_cuda_kernels braid_cuda_host braid_cuda_fused ${BRAID_NCCL_LIBRARY})
+target_link_options(braid_cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
+add_dependencies(braid_gpu braid_cuda)

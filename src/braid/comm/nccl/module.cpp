@@ -1,0 +1,38 @@
+#include "braid/comm/gpu/module.h"
+
+#include <string_view>
+
+#include "braid/comm/nccl/transport.h"
+#include "braid/core/check.h"
+
+namespace braid::nccl {
+namespace {
+
+cuda::Gpu& as_gpu(Device& device) {
+  auto* const gpu = dynamic_cast<cuda::Gpu*>(&device);
+  require(gpu != nullptr, "{} is no GPU", device.description());
+  return *gpu;
+}
+
+class CudaModule final : public gpu::Module {
+ public:
+  int count() const override { return cuda::count_gpus(); }
+
+  std::unique_ptr<Device> make_device(const gpu::DeviceOptions& options) const override {
+    return std::make_unique<cuda::Gpu>(options.index, options.deterministic);
+  }
+
+  std::string uuid(Device& device) const override { return as_gpu(device).uuid(); }
+
+  std::unique_ptr<Transport> make_transport(Device& device, const World& world) const override {
+    return nccl::make_transport(as_gpu(device), world);
+  }
+};
+
+}  // namespace
+}  // namespace braid::nccl
+
+const braid::gpu::Module* braid_cuda_module(const char* fingerprint) {
+  static constexpr braid::nccl::CudaModule module;
+  return std::string_view(fingerprint) == braid::gpu::build_fingerprint() ? &module : nullptr;
+}
