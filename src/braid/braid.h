@@ -8,4 +8,5 @@
 #include "braid/config/config.h"
 #include "braid/core/error.h"
 #include "braid/core/text.h"
+#include "braid/doctor/doctor.h"
 #include "braid/engine/engine.h"

@@ -1,4 +1,4 @@
-braid_layer(cli SOURCES terminal.cpp train.cpp USES engine)
+braid_layer(cli SOURCES doctor.cpp terminal.cpp train.cpp USES doctor engine)
 
 foreach(program braid braidrun)
   add_executable(${program} ${program}.cpp)

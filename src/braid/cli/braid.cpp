@@ -1,5 +1,6 @@
 #include "braid/braid.h"
 
+#include "braid/cli/doctor.h"
 #include "braid/cli/program.h"
 #include "braid/cli/train.h"
 
@@ -23,9 +24,14 @@ int run(CLI::App& app, const std::function<void()>& parse) {
       ->check(CLI::IsMember({"fp32", "bf16"}))
       ->capture_default_str();
 
+  bool quick = false;
+  CLI::App* doctor_command = app.add_subcommand("doctor", "Check and time this machine's devices, kernels and links");
+  doctor_command->add_flag("--quick", quick, "Only check, and measure no speeds");
+
   app.require_subcommand(0, 1);
   parse();
   if (train_command->parsed()) return train(config, overrides);
+  if (doctor_command->parsed()) return doctor(quick);
   if (!export_command->parsed()) throw CLI::RequiredError("A command");
   export_model(run_folder, out, dtype == "bf16" ? DType::bf16 : DType::f32);
   return 0;

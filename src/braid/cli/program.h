@@ -16,6 +16,7 @@ template <class Body>
 int run_program(const char* name, const char* purpose, int argc, char** argv, const Body& body) noexcept {
   try {
     reclaim_signals();
+    guard_standard_streams();
     CLI::App app(purpose, name);
     app.set_version_flag("--version", std::string(name) + " " + BRAID_VERSION);
     try {

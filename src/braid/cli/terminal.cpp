@@ -1,9 +1,12 @@
 #include "braid/cli/terminal.h"
 
+#include <csignal>
 #include <cstdio>
 #include <utility>
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 namespace braid::cli {
@@ -25,7 +28,22 @@ std::string format_duration(double seconds) {
   return whole >= 60 ? fmt::format("{}m{:02}s", whole / 60, whole % 60) : fmt::format("{}s", whole);
 }
 
+// A line that wraps cannot be erased again.
+std::string fit_to_terminal(const std::string& line) {
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? line.substr(0, size.ws_col - 1) : line;
+}
+
 }  // namespace
+
+void guard_standard_streams() {
+  std::signal(SIGPIPE, [](int) {});  // not SIG_IGN, which the launcher's programs would inherit
+  for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; ++descriptor) {
+    if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", O_RDWR);  // takes the lowest free number
+  }
+}
+
+void print_line(std::string_view line) { write(stdout, fmt::format("{}\n", line)); }
 
 void print_error(std::string_view program, std::string_view message) {
   write(stderr, fmt::format("{}{}: {}\n", isatty(STDERR_FILENO) ? erase_line : "", program, message));
@@ -50,7 +68,7 @@ void Progress::update(const StepMetrics& metrics) {
   if (milestone || !terminal_) {
     print(format(metrics));
   } else {
-    write(stdout, fmt::format("{}{}", erase_line, format(metrics)));
+    write(stdout, fmt::format("{}{}", erase_line, fit_to_terminal(format(metrics))));
     line_open_ = true;
   }
 }

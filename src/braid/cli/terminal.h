@@ -8,6 +8,12 @@
 
 namespace braid::cli {
 
+/// Writes a line to standard output, at once.
+void print_line(std::string_view line);
+
+/// Keeps a closed pipe from ending a run, and a closed standard stream from being reopened as one of its files.
+void guard_standard_streams();
+
 /// Writes "PROGRAM: message" to standard error.
 void print_error(std::string_view program, std::string_view message);
 

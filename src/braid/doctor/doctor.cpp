@@ -59,7 +59,7 @@ class Examination {
 
  private:
   std::unique_ptr<Device> open_device() const {
-    if (options_.make_device) return options_.make_device(world_);
+    if (options_.make_device) return options_.make_device();
     if (machine_.gpus > 0) return gpu::make_device({.index = world_.local_rank() % machine_.gpus});
     return cpu::make_device({.threads = first_on_device_ ? cpu_threads() : 1});
   }

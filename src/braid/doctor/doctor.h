@@ -15,7 +15,7 @@ struct DoctorOptions {
   bool speeds = true;
   Log log;  ///< Gets the report on rank 0, each line as soon as it is known.
   /// These replace the machine's own device and transport.
-  std::function<std::unique_ptr<Device>(const World&)> make_device;
+  std::function<std::unique_ptr<Device>()> make_device;
   std::function<std::unique_ptr<Transport>(Device&, const World&)> make_transport;
 };
 
