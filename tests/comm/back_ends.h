@@ -22,6 +22,10 @@ struct BackEnd {
   std::function<int()> most_ranks = [] { return INT_MAX; };
   /// Whether calls that do not match give an error that shows both. NCCL leaves them undefined.
   bool checks_calls = true;
+  /// The numbers of ranks to check its results on.
+  std::vector<int> sizes{1, 2, 3, 5};
+  /// Starting a rank takes seconds, so those checks share one job for each size.
+  bool starts_slowly = false;
 };
 
 inline void PrintTo(const BackEnd& back_end, std::ostream* stream) { *stream << back_end.name; }

@@ -73,8 +73,9 @@ TEST_P(Failures, ADeadRankIsNamedAtStart) {
   });
 }
 
-TEST_P(Failures, MismatchedCallsAreBothShown) {
-  if (!GetParam().checks_calls) GTEST_SKIP() << GetParam().name << " does not compare calls";
+class Mismatches : public Failures {};
+
+TEST_P(Mismatches, BothCallsAreShown) {
   const auto shorter = [](Rig& rig, Tensor data) { all_reduce(rig, data.slice({0, 6})); };
   const auto as_integers = [](Rig& rig, Tensor data) { all_reduce(rig, Tensor::vector(data.data, DType::i32, 6)); };
   const auto scatter = [](Rig& rig, Tensor data) { rig.everyone().reduce_scatter(rig.stream(), data); };
@@ -120,7 +121,15 @@ TEST_P(Failures, AnExceptionOnOneRankIsTheJobsOnlyMessage) {
   EXPECT_EQ(log, std::vector<std::string>{"token 7 is past the vocabulary"});
 }
 
-INSTANTIATE_TEST_SUITE_P(, Failures, testing::ValuesIn(back_ends()), [](const auto& info) { return info.param.name; });
+std::vector<BackEnd> checking_back_ends() {
+  std::vector<BackEnd> checking = back_ends();
+  std::erase_if(checking, [](const BackEnd& back_end) { return !back_end.checks_calls; });
+  return checking;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Failures, testing::ValuesIn(back_ends()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Mismatches, testing::ValuesIn(checking_back_ends()), testing::PrintToStringParamName());
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Mismatches);
 
 }  // namespace
 }  // namespace braid::test

@@ -89,6 +89,27 @@ TEST(World, ComesFromNoOtherLauncher) {
   EXPECT_EQ(child.wait(), 0);
 }
 
+TEST(World, ASignOffTellsEachPeerItsOwnCount) {
+  on_ranks(3, [](World& world) {
+    world.barrier();  // it reaches only ranks that have joined
+    if (world.rank() == 0) world.sign_off("data", {{1, 7}, {2, 9}});
+    world.barrier();
+    EXPECT_EQ(world.signed_off(0, "data").value_or(-1), (std::array{-1, 7, 9}[world.rank()]));
+    EXPECT_FALSE(world.signed_off(0, "tensor"));
+    EXPECT_FALSE(world.signed_off(1, "data"));
+  });
+}
+
+TEST(World, ARankThatCannotEndHasTheLauncherEndTheJob) {
+  const auto hang = [](World& world) {
+    if (world.rank() == 1) world.end_job("the GPU is stuck");
+    return static_cast<int>(sleep(60));
+  };
+  std::string log;
+  EXPECT_EQ(run_local_ranks(2, hang, [&](std::string_view line) { log += line; }), 1);
+  EXPECT_EQ(log, "the GPU is stuck");
+}
+
 TEST(Store, OutlivesStrayClientsAndAdmitsOnlyItsJob) {
   const StoreServer server(Listener::on_loopback(), 2);
   EXPECT_EQ(server.address().host, "127.0.0.1");

@@ -1,6 +1,7 @@
 // The rules of docs/architecture.md that the compiler cannot check.
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <sstream>
 
@@ -64,6 +65,30 @@ TEST(Layering, ABackEndsLibrariesStayInItsFolder) {
           << include.file << " includes " << include.header;
     }
   }
+}
+
+// Anything else is linked into the programs, which must start on a machine without CUDA.
+TEST(Layering, OnlyTheCudaModuleSeesCuda) {
+  constexpr std::array prefixes{"cuda",
+                                "cublas",
+                                "cudnn",
+                                "nccl",
+                                "nvrtc",
+                                "cub/",
+                                "thrust/",
+                                "driver_types",
+                                "vector_types",
+                                "braid/kernels/cuda/",
+                                "braid/comm/nccl/"};
+  int seen = 0;
+  for (const Include& include : all_includes()) {
+    if (std::ranges::none_of(prefixes, [&](const char* prefix) { return include.header.starts_with(prefix); }))
+      continue;
+    ++seen;
+    EXPECT_TRUE(include.file.starts_with("kernels/cuda/") || include.file.starts_with("comm/nccl/"))
+        << include.file << " includes " << include.header;
+  }
+  EXPECT_GT(seen, 20);
 }
 
 }  // namespace

@@ -26,6 +26,29 @@ bool rest(const std::stop_token& stop) {
   return !stop.stop_requested();
 }
 
+// Aborting one connection waits for the whole GPU, and so for the others' aborts. Hence a thread for each, which is
+// left behind if it hangs. False if one does.
+bool end_all(const std::vector<std::shared_ptr<Connection>>& connections, void (Connection::*end)(), int gpu_index,
+             Seconds limit) {
+  std::vector<std::future<void>> endings;
+  for (const auto& connection : connections) {
+    if (connection->ended()) continue;
+    std::packaged_task<void()> task([connection, end, gpu_index] {
+      cudaSetDevice(gpu_index);
+      (*connection.*end)();
+    });
+    endings.push_back(task.get_future());
+    std::thread(std::move(task)).detach();
+  }
+  Stopwatch wait;
+  return std::ranges::all_of(endings, [&](const std::future<void>& ending) {
+    while (ending.wait_for(check_period) != std::future_status::ready) {
+      if (wait.elapsed() > limit) return false;
+    }
+    return true;
+  });
+}
+
 }  // namespace
 
 Session::Session(cuda::Gpu& gpu, World world)
@@ -90,7 +113,8 @@ void Session::close() noexcept try {
   for (const auto& connection : connections()) {
     if (!complete({connection.get(), "the transport's destructor"}, ncclCommFinalize)) return;
   }
-  if (!end_connections(&Connection::destroy, world_.timeout())) {
+  for (const auto& connection : connections()) {
+    if (end_all({connection}, &Connection::destroy, gpu_index_, world_.timeout())) continue;
     throw world_.raise_timeout(
         fmt::format("rank {} waited {:g} s for NCCL to shut down", world_.rank(), world_.timeout().count()));
   }
@@ -158,32 +182,10 @@ void Session::guard(const std::stop_token& stop) {
     health_.fail(std::current_exception());
     cause = error.what();
   }
-  if (end_connections(&Connection::abort, abort_timeout)) return;
+  if (end_all(connections(), &Connection::abort, gpu_index_, abort_timeout)) return;
   // The GPU may never be idle again, and then this rank would hang before it could report anything.
   world_.end_job(fmt::format("NCCL did not abort within {:g} s on rank {}, after {}", abort_timeout.count(),
                              world_.rank(), cause));
-}
-
-// Ending one connection waits for the whole GPU, and so for the others to end. Hence a thread for each, which is left
-// behind if it hangs.
-bool Session::end_connections(void (Connection::*end)(), Seconds limit) const {
-  std::vector<std::future<void>> endings;
-  for (const auto& connection : connections()) {
-    if (connection->ended()) continue;
-    std::packaged_task<void()> task([connection, end, index = gpu_index_] {
-      cudaSetDevice(index);
-      (*connection.*end)();
-    });
-    endings.push_back(task.get_future());
-    std::thread(std::move(task)).detach();
-  }
-  Stopwatch wait;
-  return std::ranges::all_of(endings, [&](const std::future<void>& ending) {
-    while (ending.wait_for(check_period) != std::future_status::ready) {
-      if (wait.elapsed() > limit) return false;
-    }
-    return true;
-  });
 }
 
 }  // namespace braid::nccl

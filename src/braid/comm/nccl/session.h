@@ -39,7 +39,6 @@ class Session {
 
   void observe(const std::stop_token& stop);
   void guard(const std::stop_token& stop);
-  bool end_connections(void (Connection::*end)(), Seconds limit) const;
 
   int gpu_index_;
   cuda::Health& health_;
