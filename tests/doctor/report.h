@@ -1,0 +1,22 @@
+#pragma once
+
+#include <sstream>
+#include <string>
+#include <vector>
+
+namespace braid::test {
+
+/// The lines of `text` that contain `part`.
+inline std::vector<std::string> lines_with(const std::string& text, std::string_view part) {
+  std::vector<std::string> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) {
+    if (line.find(part) != std::string::npos) lines.push_back(line);
+  }
+  return lines;
+}
+
+/// 23 operators and 5 collectives in two types, and the barrier.
+inline constexpr size_t report_rows = 57;
+
+}  // namespace braid::test
