@@ -57,6 +57,7 @@ TEST_F(Files, FoldersGlobsAndListsFormOneStream) {
   }
   fs::create_directory_symlink(folder_ / "d", folder_ / "d/c/loop");
   config_.output = folder_ / "d/run";
+  for (const char* name : {"metrics.jsonl", "config.yaml"}) folder_.write(std::string("d/earlier/") + name, "{}");
   EXPECT_EQ(text_of({"d"}), "AaBEZ");
   EXPECT_EQ(text_of({"d/*.txt"}), "AaB");
   EXPECT_EQ(text_of({"d/**/*.txt"}), "AaBE");

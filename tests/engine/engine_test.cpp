@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include <fmt/core.h>
+
 #include "braid/comm/local/transport.h"
 #include "braid/engine/trainer.h"
 #include "braid/kernels/meta/device.h"
@@ -45,6 +47,17 @@ TEST(Engine, RefusesABadBatchAndGoesOn) {
   batch.targets.push_back(37);
   EXPECT_TRUE(throws<DataError>([&] { engine.step(batch); }, {"token 15", "target 37", "0 to 36"}));
   EXPECT_EQ(engine.step().step, 1);
+}
+
+TEST(Engine, AFailedLastEvaluationLosesNoTraining) {
+  const TemporaryFolder folder;
+  const fs::path text = folder.write("validation.txt", std::string(100, 'a'));
+  Config config = tiny("model.vocab=256 data.validation=" + text.string());
+  config.output = folder / "run";
+  Engine engine(config);
+  fs::resize_file(text, 10);
+  EXPECT_THROW(engine.train(), DataError);
+  EXPECT_TRUE(fs::exists(folder / "run/checkpoints/step-2"));
 }
 
 TEST(Engine, RefusesImpossibleLayoutsWithTheRemedy) {
@@ -108,17 +121,21 @@ TEST(Memory, TheRehearsalGivesEachRanksRealPeak) {
   }
 }
 
-// Sizes far beyond 32 bits, and the formulas of Rajbhandari et al. for training in fp32.
+// Sizes far beyond 32 bits, and the formulas of Rajbhandari et al., with gradients in fp32.
 TEST(Memory, A70BModelsStateFollowsTheZeroFormulas) {
   const std::string llama70 =
       "model.hidden=8192 model.layers=80 model.heads=64 model.kv_heads=8 model.ffn=28672 model.vocab=128256 "
       "model.tie_embeddings=false data.seq_len=4096 train.global_batch=64 optimizer.name=adamw parallel.data=64";
   constexpr double parameters = 70'553'706'496;
-  constexpr std::array bytes_each{16.0, 8 + 8.0 / 64, 4 + 12.0 / 64, 16.0 / 64};
-  for (size_t stage = 0; stage < 4; ++stage) {
-    const Job job(tiny(llama70 + " parallel.zero=" + std::to_string(stage)), std::nullopt);
-    const auto bytes = Trainer::rehearse(job, 63, {}).at_peak;
-    EXPECT_NEAR(static_cast<double>(bytes[0] + bytes[1] + bytes[2]) / parameters / bytes_each.at(stage), 1, 1e-4);
+  const std::map<std::string, std::array<double, 4>> bytes_each{
+      {"fp32", {16, 8 + 8.0 / 64, 4 + 12.0 / 64, 16.0 / 64}}, {"bf16", {18, 6 + 12.0 / 64, 2 + 16.0 / 64, 18.0 / 64}}};
+  for (const auto& [precision, expected] : bytes_each) {
+    for (size_t stage = 0; stage < 4; ++stage) {
+      const Job job(tiny(fmt::format("{} train.precision={} parallel.zero={}", llama70, precision, stage)),
+                    std::nullopt);
+      const auto bytes = Trainer::rehearse(job, 63, {}).at_peak;
+      EXPECT_NEAR(static_cast<double>(bytes[0] + bytes[1] + bytes[2]) / parameters / expected.at(stage), 1, 1e-4);
+    }
   }
 }
 

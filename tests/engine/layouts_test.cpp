@@ -44,6 +44,8 @@ TEST(Layouts, MaskedTokensWeighTheSameInAnySplit) {
                             {"train.micro_batch=1", "train.micro_batch=2 parallel.data=4 parallel.zero=2",
                              cube + "train.micro_batch=1 parallel.zero=3"},
                             {.drive = drive});
+  // With zero logits every counted token costs the same, so this shows what the sum was divided by.
+  EXPECT_NEAR(run(tiny("model.init_std=1e-20"), {.drive = drive}).steps.at(0).loss, std::log(37.0), 1e-6);
 }
 
 TEST(Layouts, AnAllMaskedBatchGivesZeroAndDecaysOnlyMatrices) {
@@ -114,23 +116,37 @@ TEST(Layouts, ManyEqualMicroBatchesMatchOne) {
       engine.step(all);
     };
   };
-  const Outcome one = run(tiny("model.layers=1 train.global_batch=1"), {.drive = repeated(1)});
-  for (const std::string layout : {"", "parallel.data=2 parallel.zero=2"}) {
-    EXPECT_TRUE(matches(run(tiny("model.layers=1 train.global_batch=1024 " + layout), {.drive = repeated(1024)}), one));
+  // In bf16, where a sum in the compute type would stop growing after 256 terms.
+  const std::string settings = "model.layers=1 train.precision=bf16 train.global_batch=";
+  const Outcome one = run(tiny(settings + "1"), {.drive = repeated(1)});
+  for (const char* rest : {"1024", "1024 parallel.data=2 parallel.zero=2"}) {
+    EXPECT_TRUE(matches(run(tiny(settings + rest), {.drive = repeated(1024)}), one)) << rest;
   }
 }
 
+TEST(Layouts, MasterWeightsKeepUpdatesThatBf16WouldRoundAway) {
+  const Outcome outcome = run(tiny(cube + "parallel.zero=1 train.precision=bf16 optimizer.lr=1e-3"));
+  const std::vector<float>& gains = outcome.end.at("model.norm.weight");
+  EXPECT_NE(gains, outcome.start.at("model.norm.weight"));
+  for (const float gain : gains) EXPECT_EQ(float(BFloat16(gain)), 1);
+}
+
+TEST(Layouts, AnInfinityOnOneRankMakesAllSkipTheStep) {
+  expect_non_finite_step_is_skipped(cube + "parallel.zero=1 train.precision=bf16");
+  expect_non_finite_step_is_skipped(cube + "parallel.zero=3");
+}
+
+// A width of 2 leaves most shards empty, and one of 22 makes them cut through rows.
 TEST(Layouts, UnevenAndEmptyShardsAreTrainedAndSaved) {
-  const std::string settings =
-      "model.hidden=2 model.heads=1 model.kv_heads=1 model.layers=2 model.tie_embeddings=false";
-  const Outcome one = run(tiny(settings));
-  for (const auto& [replicas, stage] : {std::pair{3, 1}, {5, 2}, {7, 3}}) {
+  for (const auto& [width, replicas, stage] : {std::tuple{2, 3, 1}, {2, 5, 2}, {2, 7, 3}, {22, 3, 1}, {22, 7, 3}}) {
+    const std::string settings =
+        fmt::format("model.hidden={} model.heads=1 model.kv_heads=1 model.layers=2 model.tie_embeddings=false", width);
     const TemporaryFolder folder;
     Config config = tiny(fmt::format("{} parallel.data={} parallel.zero={}", settings, replicas, stage));
     config.output = folder.path();
     const Outcome outcome = run(config);
-    EXPECT_TRUE(matches(outcome, one)) << replicas;
-    EXPECT_TRUE(read_weights(config.output, config) == outcome.end) << replicas;
+    EXPECT_TRUE(matches(outcome, run(tiny(settings)))) << width << " on " << replicas;
+    EXPECT_TRUE(read_weights(config.output, config) == outcome.end) << width << " on " << replicas;
   }
 }
 

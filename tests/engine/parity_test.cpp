@@ -39,6 +39,13 @@ TEST_P(Parity, MatchesTransformersAndExportsWhatItTrained) {
   EXPECT_TRUE(read_weights(folder / "export", config) == outcome.end);
 }
 
+TEST_P(Parity, MatchesTransformersInBf16) {
+  const Config config = fixture(GetParam().model + "/train.yaml", GetParam().layout + " train.precision=bf16");
+  const Outcome outcome = run(config, {late_devices(4)});
+  EXPECT_TRUE(matches(outcome, reference(GetParam().model), bf16_tolerance));
+  EXPECT_FALSE(matches(outcome, reference(GetParam().model))) << "it must have run in fp32";
+}
+
 TEST_P(Parity, LateStreamsAndPoisonedBuffersChangeNoBit) {
   Config config = fixture(GetParam().model + "/train.yaml", GetParam().layout);
   config.train.threads = 1;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 #include <fstream>
+#include <numeric>
 #include <optional>
 #include <sstream>
 
@@ -114,6 +115,7 @@ Outcome run(const Config& config, const RunOptions& options) {
     std::vector<StepMetrics> steps;
     EngineOptions engine_options{.on_step = [&](const StepMetrics& metrics) { steps.push_back(metrics); }};
     if (options.make_device) engine_options.make_device = [&] { return options.make_device(world.rank()); };
+    engine_options.make_transport = options.make_transport;
     Engine engine(config, world, engine_options);
     std::ofstream file(folder / std::to_string(world.rank()), std::ios::binary);
     put_weights(file, engine);
@@ -141,6 +143,37 @@ Outcome run(const Config& config, const RunOptions& options) {
   outcome.start = start.finish(options.must_agree);
   outcome.end = end.finish(options.must_agree);
   return outcome;
+}
+
+void expect_non_finite_step_is_skipped(const std::string& overrides) {
+  // The fixture's Llama, with an infinity in the embedding of its last id.
+  const TemporaryFolder folder;
+  const std::filesystem::path original = source_path("tests/fixtures/llama/model");
+  std::string weights = read_file(original / "model.safetensors");
+  uint64_t header_bytes = 0;
+  std::memcpy(&header_bytes, weights.data(), sizeof header_bytes);
+  const YAML::Node embedding = YAML::Load(weights.substr(8, header_bytes))["model.embed_tokens.weight"];
+  weights.replace(8 + header_bytes + embedding["data_offsets"][1].as<size_t>() - 2, 2, "\x80\x7f");
+  folder.write("model.safetensors", weights);
+  folder.write("config.json", read_file(original / "config.json"));
+  const Config config =
+      fixture("llama/train.yaml", overrides + " train.global_batch=4 model.from=" + folder.path().string());
+
+  Batch clean{std::vector<int32_t>(48), std::vector<int32_t>(48)};
+  std::iota(clean.inputs.begin(), clean.inputs.end(), 0);
+  std::iota(clean.targets.begin(), clean.targets.end(), 1);
+  Batch poisoned = clean;
+  poisoned.inputs.back() = 100;
+  const Outcome unbroken = run(config, {.drive = [&](Engine& engine) { engine.step(clean); }});
+  const Outcome interrupted = run(config, {.drive = [&](Engine& engine) {
+                                    engine.step(poisoned);
+                                    engine.step(clean);
+                                  }});
+  EXPECT_TRUE(interrupted.steps.at(0).skipped);
+  EXPECT_FALSE(interrupted.steps.at(1).skipped);
+  EXPECT_EQ(interrupted.steps.at(1).loss, unbroken.steps.at(0).loss);
+  EXPECT_TRUE(unbroken.end != unbroken.start);
+  EXPECT_TRUE(interrupted.end == unbroken.end) << "the skipped step left a trace in the optimizer";
 }
 
 DeviceFactory late_devices(uint64_t seed) {

@@ -27,6 +27,7 @@ using DeviceFactory = std::function<std::unique_ptr<Device>(int rank)>;
 struct RunOptions {
   DeviceFactory make_device;                                                    ///< Empty for train.device.
   std::function<void(Engine&)> drive = [](Engine& engine) { engine.train(); };  ///< Runs on every rank.
+  decltype(EngineOptions::make_transport) make_transport;
   bool must_agree = true;  ///< Fail unless all ranks have the same bits of all that they share.
 };
 
@@ -39,6 +40,9 @@ Config tiny(std::string_view overrides = "");
 /// Trains on as many real processes as the layout needs, and puts their shards together.
 Outcome run(const Config& config, const RunOptions& options = {});
 
+/// Checks that a step with an infinity on one rank changes nothing on any, under these overrides.
+void expect_non_finite_step_is_skipped(const std::string& overrides);
+
 /// The CPU device's test mode, with another order on each rank.
 DeviceFactory late_devices(uint64_t seed);
 
@@ -50,6 +54,8 @@ struct Tolerance {
   double grad_norm = 1e-4;
   double update = 1e-3;
 };
+
+inline constexpr Tolerance bf16_tolerance{3e-3, 3e-2, 0.15};
 
 /// Compares every step's losses and norm, and the final weights if `expected` has any.
 testing::AssertionResult matches(const Outcome& actual, const Outcome& expected, Tolerance tolerance = {});

@@ -30,6 +30,7 @@ class StagedFolder {
                           names.front());
       }
     }
+    require_writable(out, "export");
     path_ = (fills_ ? out_ : out_.parent_path()) / fmt::format(".{}.{}.partial", out_.filename().string(), getpid());
     remove_tree(path_);
     make_folders(path_);

@@ -20,7 +20,7 @@ namespace braid {
 enum class Architecture : std::uint8_t { llama, gpt2 };
 enum class InitKind : std::uint8_t { weights, random };
 enum class ScheduleKind : std::uint8_t { one_f_one_b };
-enum class DeviceKind : std::uint8_t { automatic, cpu };
+enum class DeviceKind : std::uint8_t { automatic, cpu, cuda };
 enum class OptimizerKind : std::uint8_t { adamw, sgd };
 
 /// Stands in data.train or data.validation for random ids.

@@ -61,6 +61,9 @@ uint64_t read_whole(const Value& value, uint64_t least, uint64_t most) {
 
 double read_real(const Value& value, Interval interval) {
   const auto number = parse_real(value.text);
+  if (number && !interval.with_zero && *number > 0 && *number < std::numeric_limits<float>::min()) {
+    refuse(value, "a number that fp32 can tell from 0");
+  }
   if (number && (interval.with_zero ? *number >= 0 : *number > 0) && *number < interval.below) return *number;
   std::string expected = interval.with_zero ? "a number of at least 0" : "a number above 0";
   if (interval.below < Interval{}.below || (number && *number >= interval.below)) {

@@ -26,8 +26,8 @@ File File::open(const std::filesystem::path& path) {
   File file(path, descriptor);
   struct stat status{};
   if (fstat(descriptor, &status) != 0) fail_with_errno<DataError>(path, "open");
-  require<DataError>(S_ISREG(status.st_mode), "{}: expected a file, not a {}",
-                     path.string(), S_ISDIR(status.st_mode) ? "folder" : "pipe or device");
+  require<DataError>(S_ISREG(status.st_mode), "{}: expected a file, not a {}", path.string(),
+                     S_ISDIR(status.st_mode) ? "folder" : "pipe or device");
   return file;
 }
 
@@ -83,6 +83,15 @@ void File::append(std::span<const std::byte> bytes) {
 
 void File::flush() {
   if (fsync(descriptor_) != 0) fail_with_errno<Error>(path_, "write");
+}
+
+void require_writable(const std::filesystem::path& folder, std::string_view what) {
+  std::filesystem::path nearest = std::filesystem::absolute(folder);
+  while (access(nearest.c_str(), F_OK) != 0 && nearest.has_relative_path()) nearest = nearest.parent_path();
+  if (access((nearest / ".").c_str(), W_OK | X_OK) == 0) return;
+  const std::string reason = std::generic_category().message(errno);
+  fail<ConfigError>("{}: cannot write to {} ({}: {}). Choose another folder.", what, folder.string(), nearest.string(),
+                    reason);
 }
 
 void flush_folder(const std::filesystem::path& folder) {

@@ -40,6 +40,9 @@ class File {
   int descriptor_;
 };
 
+/// Throws a ConfigError that starts with `what` unless files can be made in `folder`, which need not exist yet.
+void require_writable(const std::filesystem::path& folder, std::string_view what);
+
 /// Returns once a folder's entries are on disk.
 void flush_folder(const std::filesystem::path& folder);
 

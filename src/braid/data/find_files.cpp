@@ -22,11 +22,17 @@ bool same_folder(const fs::path& first, const fs::path& second) {
   return fs::equivalent(first, second, missing);
 }
 
+bool is_run(const fs::path& folder) {
+  std::error_code unreadable;
+  return fs::exists(folder / "metrics.jsonl", unreadable) && fs::exists(folder / "config.yaml", unreadable);
+}
+
 // As in a shell, only a pattern that starts with a dot matches hidden names.
 Paths entries_matching(const fs::path& folder, const fs::path& pattern, const fs::path& skipped) {
   Paths entries;
   for (const fs::path& entry : fs::directory_iterator(folder)) {
-    if (fnmatch(pattern.c_str(), entry.filename().c_str(), FNM_PERIOD) == 0 && !same_folder(entry, skipped)) {
+    if (fnmatch(pattern.c_str(), entry.filename().c_str(), FNM_PERIOD) == 0 && !same_folder(entry, skipped) &&
+        !is_run(entry)) {
       entries.push_back(entry);
     }
   }

@@ -2,11 +2,29 @@
 
 #include <sched.h>
 
+#include "braid/comm/gpu/gpu.h"
 #include "braid/comm/local/transport.h"
 #include "braid/comm/ucx/transport.h"
+#include "braid/core/check.h"
 #include "braid/kernels/cpu/device.h"
 
 namespace braid {
+
+void resolve_device(Config& config) {
+  TrainConfig& train = config.train;
+  if (train.device == DeviceKind::automatic) train.device = gpu::present() ? DeviceKind::cuda : DeviceKind::cpu;
+  train.precision = train.precision.value_or(train.device == DeviceKind::cuda ? DType::bf16 : DType::f32);
+}
+
+int count_devices(const Config& config) {
+  if (config.train.device != DeviceKind::cuda) return 1;
+  try {
+    return gpu::count();
+  } catch (const DeviceError& error) {
+    fail<ConfigError>("{}: no GPU can be used: {}. To train without one, set train.device: cpu.",
+                      config.locate("train.device"), error.what());
+  }
+}
 
 int default_threads(const World& world) {
   cpu_set_t allowed;
@@ -15,11 +33,15 @@ int default_threads(const World& world) {
 }
 
 std::unique_ptr<Device> open_device(const Config& config, const World& world) {
+  if (config.train.device == DeviceKind::cuda) {
+    return gpu::make_device({.index = world.local_rank() % count_devices(config)});
+  }
   return cpu::make_device({.threads = config.train.threads.value_or(default_threads(world))});
 }
 
-std::unique_ptr<Transport> open_transport(Device& /*device*/, const World& world) {
-  return world.size() > 1 ? ucx::make_transport(world) : make_solo_transport();
+std::unique_ptr<Transport> open_transport(Device& device, const World& world) {
+  if (world.size() == 1) return make_solo_transport();
+  return device.traits().host_addressable ? ucx::make_transport(world) : gpu::make_transport(device, world);
 }
 
 }  // namespace braid

@@ -10,10 +10,16 @@ namespace braid {
 
 // The one place that chooses among the back ends.
 
+/// Fills in train.device and train.precision. Starts no driver.
+void resolve_device(Config& config);
+
+/// The GPUs that can be used, or 1 for the CPU. Throws a ConfigError that says why if a GPU is needed and none works.
+int count_devices(const Config& config);
+
 /// The cores that this process may use, divided among the machine's ranks.
 int default_threads(const World& world);
 
-/// The device that train.device asks for.
+/// A machine's ranks take its GPUs in turn, and share them if there are too few.
 std::unique_ptr<Device> open_device(const Config& config, const World& world);
 
 /// Collective. A transport for the device's memory.

@@ -13,7 +13,7 @@
 namespace braid {
 namespace {
 
-// A lone non-finite step is worth skipping. This many in a row mean that the run has diverged.
+// A lone non-finite step is worth skipping. This many in a row, or two at the very end, mean that the run has diverged.
 constexpr int64_t most_skips_in_a_row = 10;
 
 Job agree_on_job(Config config, World& world) {
@@ -22,7 +22,6 @@ Job agree_on_job(Config config, World& world) {
   if (world.rank() == 0) job.require_fresh_output();
   require_same_config(world, job.config);
   job.config.train.threads = job.config.train.threads.value_or(default_threads(world));
-  job.config.train.precision = job.config.train.precision.value_or(DType::f32);
   return job;
 }
 
@@ -34,7 +33,7 @@ class Engine::State {
       : world(std::move(all_ranks)),
         options(std::move(engine_options)),
         job(agree_on_job(std::move(config), world)),
-        rank(job, world, options.make_device ? options.make_device() : open_device(job.config, world)) {
+        rank(job, world, options) {
     if (world.rank() == 0 && !job.config.output.empty()) {
       if (job.stored && job.config.data.tokenizer != "bytes") tokenizer = job.stored->read_tokenizer();
       folder.emplace(job.config.output, to_yaml(job.config));
@@ -43,6 +42,7 @@ class Engine::State {
         describe_rank(job.mesh(world.rank()), rank.trainer().partition(), rank.device(), rank.planned_memory()));
     for (const std::string& line : describe_job(job)) log(line);
     for (const std::string& line : ranks) log(line);
+    log("attention: " + rank.device().operators().attention_method(job.attention(), job.precision()));
     log("transport: " + rank.transport().description());
   }
 
@@ -50,12 +50,11 @@ class Engine::State {
     if (options.log && world.rank() == 0) options.log(line);
   }
 
-  StepMetrics step(const Dataset& dataset, int64_t first_sample) {
+  StepMetrics step(const Dataset& dataset, Range batch) {
     const TrainConfig& train = job.config.train;
     StepMetrics metrics{.step = steps + 1, .lr = job.rates().at(steps + 1)};
     const auto start = std::chrono::steady_clock::now();
-    const auto [loss, norm] =
-        rank.trainer().step(dataset, {first_sample, first_sample + train.global_batch}, metrics.lr, updates + 1);
+    const auto [loss, norm] = rank.trainer().step(dataset, batch, metrics.lr, updates + 1);
     metrics.step_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     metrics.tokens_per_s = static_cast<double>(train.global_batch * job.config.data.seq_len) / metrics.step_s;
     metrics.loss = loss;
@@ -65,6 +64,8 @@ class Engine::State {
     ++steps;
     updates += metrics.skipped ? 0 : 1;
     skips_in_a_row = metrics.skipped ? skips_in_a_row + 1 : 0;
+    // Before the evaluation, so that nothing is lost if that fails.
+    if (steps == train.steps && job.config.checkpoint.enabled && !job.config.output.empty()) save();
     const bool evaluation_due = steps == train.steps || (train.eval_every && steps % *train.eval_every == 0);
     if (job.data.validation && evaluation_due) metrics.val_loss = rank.trainer().evaluate(*job.data.validation);
     report(metrics);
@@ -75,10 +76,25 @@ class Engine::State {
     if (folder) folder->append(metrics);
     if (metrics.skipped) log(fmt::format("step {} was skipped on all ranks: its gradient is not finite", steps));
     if (options.on_step) options.on_step(metrics);
-    if (skips_in_a_row < most_skips_in_a_row) return;
+    if (skips_in_a_row < (steps == job.config.train.steps ? 2 : most_skips_in_a_row)) return;
     world.barrier();  // so that the step is on record before any rank ends the job
     fail<Error>("training has diverged: the gradients of steps {} to {} were not finite. Try a lower optimizer.lr.",
                 steps - skips_in_a_row + 1, steps);
+  }
+
+  std::filesystem::path save() {
+    const std::filesystem::path& output = job.config.output;
+    require<ConfigError>(!output.empty(), "there is nowhere to save to: set output");
+    if (checkpoints.contains(steps)) return checkpoints[steps];
+
+    const auto entries = rank.io().owned_entries(rank.trainer().rule());
+    const auto receipts = world.all_gather(write_shard(output, steps, world.rank(), entries));
+    std::string committed;
+    if (world.rank() == 0) {
+      const CheckpointInfo info{steps, updates, samples, job.shape, job.tensors, to_yaml(job.config), tokenizer};
+      committed = commit_checkpoint(output, info, receipts);
+    }
+    return checkpoints[steps] = world.all_gather(committed).front();
   }
 
   World world;
@@ -99,6 +115,7 @@ class Engine::State {
 int Engine::check(const Config& config) {
   const Job job(config, std::nullopt);
   job.require_fresh_output();
+  count_devices(job.config);
   return job.ranks();
 }
 
@@ -118,14 +135,14 @@ void Engine::train() {
 }
 
 StepMetrics Engine::step() {
-  const StepMetrics metrics = state_->step(*state_->job.data.train, state_->samples);
+  const int64_t first = state_->samples;
   state_->samples += config().train.global_batch;
-  return metrics;
+  return state_->step(*state_->job.data.train, {first, state_->samples});
 }
 
 StepMetrics Engine::step(const Batch& batch) {
-  return state_->step(BatchDataset(batch, config().train.global_batch, config().data.seq_len, state_->job.shape.vocab),
-                      0);
+  const BatchDataset dataset(batch, config().train.global_batch, config().data.seq_len, state_->job.shape.vocab);
+  return state_->step(dataset, {0, dataset.size()});
 }
 
 double Engine::evaluate() {
@@ -133,21 +150,7 @@ double Engine::evaluate() {
   return state_->rank.trainer().evaluate(*state_->job.data.validation);
 }
 
-std::filesystem::path Engine::save() {
-  require<ConfigError>(!config().output.empty(), "there is nowhere to save to: set output");
-  State& state = *state_;
-  if (state.checkpoints.contains(state.steps)) return state.checkpoints[state.steps];
-
-  const auto entries = state.rank.io().owned_entries(state.rank.trainer().rule());
-  const auto receipts = state.world.all_gather(write_shard(config().output, state.steps, state.world.rank(), entries));
-  std::string committed;
-  if (state.world.rank() == 0) {
-    const CheckpointInfo info{state.steps,       state.updates,     state.samples,  state.job.shape,
-                              state.job.tensors, to_yaml(config()), state.tokenizer};
-    committed = commit_checkpoint(config().output, info, receipts);
-  }
-  return state.checkpoints[state.steps] = state.world.all_gather(committed).front();
-}
+std::filesystem::path Engine::save() { return state_->save(); }
 
 const Config& Engine::config() const { return state_->job.config; }
 int64_t Engine::steps_done() const { return state_->steps; }

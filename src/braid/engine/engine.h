@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "braid/comm/communicator.h"
 #include "braid/comm/world.h"
 #include "braid/config/config.h"
 #include "braid/core/device.h"
@@ -20,6 +21,8 @@ struct EngineOptions {
   std::function<void(const StepMetrics&)> on_step;  ///< Called on every rank.
   /// Overrides train.device, for example with the CPU device's test mode.
   std::function<std::unique_ptr<Device>()> make_device;
+  /// Overrides the choice of transport for that device. Collective.
+  std::function<std::unique_ptr<Transport>(Device&, const World&)> make_transport;
 };
 
 /// Some of the fp32 weights that a rank updates.
@@ -33,7 +36,7 @@ struct WeightShard {
 /// that are marked collective in the same order. After a CommError or DeviceError it can only be destroyed.
 class Engine {
  public:
-  /// Checks a configuration and its files as the constructor would, with no other effect. Returns the number of ranks
+  /// Checks a configuration and its files as the constructor would, and writes nothing. Returns the number of ranks
   /// to start for it.
   static int check(const Config& config);
 
@@ -43,9 +46,9 @@ class Engine {
   Engine& operator=(Engine&&) noexcept;
   ~Engine();
 
-  /// Collective. Takes the steps that are left of train.steps. With an `output`, it then saves and writes the summary.
+  /// Collective. Takes the steps that are left of train.steps. With an `output`, it then writes the summary.
   void train();
-  /// Collective. One step on the next samples of data.train, and an evaluation if one is due.
+  /// Collective. One step on the next samples of data.train, and a checkpoint or an evaluation if one is due.
   StepMetrics step();
   /// Collective. The same on a batch that all ranks pass alike.
   StepMetrics step(const Batch& batch);

@@ -1,6 +1,7 @@
 #include "braid/engine/job.h"
 
 #include "braid/core/check.h"
+#include "braid/engine/backend.h"
 #include "braid/engine/layout.h"
 #include "braid/models/models.h"
 #include "braid/telemetry/run_folder.h"
@@ -11,6 +12,7 @@ Job::Job(Config requested, std::optional<int> ranks) : config(std::move(requeste
   validate(config);
   if (!config.model.from.empty()) stored = StoredModel::open(config.model.from);
   shape = resolve_shape(config, stored ? std::optional(stored->shape()) : std::nullopt);
+  resolve_device(config);
   config.parallel.data = resolve_layout(config, shape, ranks);
 
   tensors = model(0).tensors();
@@ -40,6 +42,13 @@ Model Job::model(int tensor_rank) const {
       {shape, config.data.seq_len, static_cast<float>(config.model.init_std), {tensor_rank, config.parallel.tensor}});
 }
 
+AttentionShape Job::attention() const {
+  AttentionShape local = ModelRecipe{.shape = shape, .split = {0, config.parallel.tensor}}.local_heads();
+  local.batch = config.train.micro_batch;
+  local.sequence = config.data.seq_len;
+  return local;
+}
+
 RateSchedule Job::rates() const {
   const OptimizerConfig& optimizer = config.optimizer;
   return {.decay = optimizer.schedule,
@@ -52,6 +61,7 @@ RateSchedule Job::rates() const {
 
 void Job::require_fresh_output() const {
   if (config.output.empty()) return;
+  require_writable(config.output, config.locate("output"));
   if (const auto name = RunFolder::earlier_result(config.output)) {
     fail<ConfigError>(
         "{}: {} already holds {}, and earlier results are never overwritten. Set output to another folder.",

@@ -22,12 +22,15 @@ struct Job {
   Mesh mesh(int rank) const;
   /// The parts that this rank of a tensor group has of all modules.
   Model model(int tensor_rank) const;
+  /// What one rank computes for a micro-batch.
+  AttentionShape attention() const;
+  DType precision() const { return config.train.precision.value_or(DType::f32); }
   RateSchedule rates() const;
 
   /// Throws unless a run can write to `output` without replacing anything.
   void require_fresh_output() const;
 
-  Config config;  ///< With every default filled in that does not depend on the device.
+  Config config;  ///< With every default filled in but train.threads, which may differ between ranks.
   std::unique_ptr<StoredModel> stored;
   ModelShape shape;
   std::vector<GlobalTensor> tensors;

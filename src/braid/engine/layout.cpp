@@ -1,6 +1,7 @@
 #include "braid/engine/layout.h"
 
 #include "braid/core/check.h"
+#include "braid/engine/backend.h"
 
 namespace braid {
 namespace {
@@ -33,7 +34,8 @@ int resolve_layout(const Config& config, const ModelShape& shape, std::optional<
                        config.locate("parallel.pipeline"), parallel.pipeline, shape.layers, shape.layers);
 
   const int64_t replica = int64_t{parallel.tensor} * parallel.pipeline;
-  const int64_t data = parallel.data.value_or(std::max<int64_t>(1, ranks.value_or(1) / replica));
+  const auto filling = [&] { return std::max<int64_t>(1, (ranks ? *ranks : count_devices(config)) / replica); };
+  const int64_t data = parallel.data ? *parallel.data : filling();
   const std::string layout =
       fmt::format("{}: data {} × tensor {} × pipeline {}", config.locate(parallel.data ? "parallel.data" : "parallel"),
                   data, parallel.tensor, parallel.pipeline);

@@ -2,10 +2,26 @@
 
 #include "braid/core/check.h"
 #include "braid/core/text.h"
+#include "braid/doctor/self_check.h"
 #include "braid/engine/backend.h"
 
 namespace braid {
 namespace {
+
+// Any device but the CPU is first compared with it, since a faulty card or library would otherwise train on silently.
+bool needs_checks(const Device& device) { return !device.traits().host_addressable; }
+
+std::unique_ptr<Device> checked_device(const Job& job, const World& world, const EngineOptions& options) {
+  auto device = options.make_device ? options.make_device() : open_device(job.config, world);
+  if (needs_checks(*device)) check_device(*device, job.precision(), job.attention());
+  return device;
+}
+
+std::unique_ptr<Transport> checked_transport(Device& device, const World& world, const EngineOptions& options) {
+  auto transport = options.make_transport ? options.make_transport(device, world) : open_transport(device, world);
+  if (needs_checks(device)) check_transport(device, *transport, world);
+  return transport;
+}
 
 Arena reserve(Device& device, const MemoryUsage& planned, int rank) {
   try {
@@ -27,11 +43,11 @@ WeightSource starting_weights(const Job& job) {
 
 }  // namespace
 
-Rank::Rank(const Job& job, const World& world, std::unique_ptr<Device> device)
-    : device_(std::move(device)),
+Rank::Rank(const Job& job, const World& world, const EngineOptions& options)
+    : device_(checked_device(job, world, options)),
       planned_(Trainer::rehearse(job, world.rank(), device_->traits())),
       arena_(reserve(*device_, planned_, world.rank())),
-      transport_(open_transport(*device_, world)),
+      transport_(checked_transport(*device_, world, options)),
       trainer_(job, world.rank(), *device_, arena_, *transport_),
       io_(*device_, trainer_.units()) {
   io_.load_weights(starting_weights(job));

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <optional>
-
 #include "braid/comm/world.h"
+#include "braid/engine/engine.h"
 #include "braid/engine/state_io.h"
 #include "braid/engine/trainer.h"
 
@@ -11,8 +10,8 @@ namespace braid {
 /// All that a rank holds on its device, made and destroyed in a safe order.
 class Rank {
  public:
-  /// Collective. Sizes the arena by a rehearsal, connects, and loads or initialises the weights.
-  Rank(const Job& job, const World& world, std::unique_ptr<Device> device);
+  /// Collective. Opens and checks the device, sizes the arena by a rehearsal, connects, and loads the weights.
+  Rank(const Job& job, const World& world, const EngineOptions& options);
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
 

@@ -52,7 +52,7 @@ std::vector<std::string> describe_job(const Job& job) {
                   format_count(parameters),
                   loads_weights(config.model) ? "from " + config.model.from.string() : "random weights"),
       fmt::format("layout: data {} × tensor {} × pipeline {}, ZeRO {}, {}", job.replicas(), config.parallel.tensor,
-                  config.parallel.pipeline, config.parallel.zero, name_of(config.train.precision.value_or(DType::f32))),
+                  config.parallel.pipeline, config.parallel.zero, name_of(job.precision())),
       fmt::format("batch: {} sequences of {} tokens, in micro-batches of {}", config.train.global_batch,
                   config.data.seq_len, config.train.micro_batch),
   };

@@ -62,7 +62,7 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
     : config_(job.config),
       device_(device),
       arena_(arena),
-      dtype_(config_.train.precision.value_or(DType::f32)),
+      dtype_(job.precision()),
       mesh_(job.mesh(rank)),
       zero_(ZeroPolicy::of(config_.parallel.zero, mesh_.size(axis::data))),
       batch_{config_.train.micro_batch, config_.data.seq_len, mesh_.size(axis::data)},

@@ -1,0 +1,120 @@
+// Whole trainings on GPUs, real or emulated.
+
+#include "support/training.h"
+
+#include <cstdlib>
+
+#include <yaml-cpp/yaml.h>
+
+#include "braid/comm/gpu/gpu.h"
+#include "support/errors.h"
+#include "support/process.h"
+
+namespace braid::test {
+namespace {
+
+// The data degree is always given: finding its default would start the driver before the ranks are forked.
+const std::string one_gpu = "train.device=cuda parallel.data=1 ";
+const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 ";
+
+class Training : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!gpu::present()) GTEST_SKIP() << "this machine has no GPU";
+  }
+};
+
+struct Case {
+  std::string name;
+  std::string model;
+  std::string settings;
+  Tolerance tolerance;
+};
+
+class Parity : public Training, public testing::WithParamInterface<Case> {};
+
+TEST_P(Parity, MatchesTransformers) {
+  const Config config = fixture(GetParam().model + "/train.yaml", one_gpu + GetParam().settings);
+  EXPECT_TRUE(matches(run(config), reference(GetParam().model), GetParam().tolerance));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Fixtures, Parity,
+    testing::Values(Case{"llama_fp32", "llama", "train.precision=fp32"},
+                    Case{"wide_fp32", "wide", "train.precision=fp32"}, Case{"gpt2_bf16", "gpt2", "", bf16_tolerance},
+                    Case{"gpt2_fp32_cube_zero1", "gpt2", cube + "parallel.zero=1 train.precision=fp32"},
+                    Case{"llama_fp32_cube_zero3", "llama", cube + "parallel.zero=3 train.precision=fp32"},
+                    Case{"gpt2_bf16_cube_zero2", "gpt2", cube + "parallel.zero=2", bf16_tolerance}),
+    [](const auto& info) { return info.param.name; });
+
+void expect_cube_matches_the_cpu() {
+  const std::string settings = "train.precision=fp32 train.global_batch=4 optimizer.clip_norm=0.5 ";
+  const Outcome cpu = run(tiny(settings));
+  const Outcome outcome = run(tiny(one_gpu + settings + cube + "parallel.zero=3"));
+  EXPECT_TRUE(outcome.start == cpu.start);
+  EXPECT_TRUE(matches(outcome, cpu));
+}
+
+TEST_F(Training, ACubeWithZero3MatchesTheCpu) { expect_cube_matches_the_cpu(); }
+
+TEST_F(Training, ACubeThatSharesOneGpuMatchesTheCpu) {
+  setenv("BRAID_EMULATED_GPUS", "1", 1);
+  setenv("CUDA_VISIBLE_DEVICES", "0", 0);
+  expect_cube_matches_the_cpu();
+}
+
+// NCCL refuses two ranks on one card unless it takes them for two machines.
+TEST_F(Training, TwoRanksMatchTheCpuOverNcclEvenOnOneCard) {
+  const auto nccl = [](Device& device, const World& world) {
+    setenv("NCCL_HOSTID", std::to_string(world.rank()).c_str(), 1);
+    setenv("NCCL_NET", "Socket", 1);
+    for (const char* name : {"NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE"}) setenv(name, "1", 1);
+    return gpu::make_nccl_transport(device, world);
+  };
+  const std::string settings = "train.precision=fp32 train.global_batch=4 ";
+  const Outcome cpu = run(tiny(settings));
+  for (const char* layout : {"parallel.data=2 parallel.zero=3", "parallel.tensor=2", "parallel.pipeline=2"}) {
+    EXPECT_TRUE(matches(run(tiny(one_gpu + settings + layout), {.make_transport = nccl}), cpu)) << layout;
+  }
+}
+
+// Heads of 64 in bf16 are a case that cuDNN serves, where the build has it.
+TEST_F(Training, FusedAndTiledAttentionMatchTheCpuInBf16) {
+  const std::string settings =
+      "model.hidden=128 model.heads=2 model.kv_heads=1 model.layers=1 model.init_std=0.1 data.seq_len=136 "
+      "train.global_batch=2 train.micro_batch=2 train.steps=1";
+  const Outcome cpu = run(tiny(settings));
+  EXPECT_TRUE(matches(run(tiny(one_gpu + settings)), cpu, bf16_tolerance));
+
+  const RunOptions deterministic{[](int /*rank*/) { return gpu::make_device({.deterministic = true}); }};
+  const Outcome tiled = run(tiny(one_gpu + settings), deterministic);
+  EXPECT_TRUE(matches(tiled, cpu, bf16_tolerance));
+  EXPECT_TRUE(matches(run(tiny(one_gpu + settings), deterministic), tiled, {0, 0, 0}));
+}
+
+TEST_F(Training, AnInfinityOnOneRankMakesAllSkipTheStep) {
+  expect_non_finite_step_is_skipped(one_gpu + "parallel.data=2");
+}
+
+TEST_F(Training, TheProgramTakesTheGpusUnaskedAndSaysWhatItRuns) {
+  setenv("BRAID_EMULATED_GPUS", "2", 1);
+  const TemporaryFolder folder;
+  Process process({"braid", "train", source_path("tests/fixtures/tiny.yaml"), "train.global_batch=2",
+                   "output=" + folder.path().string()});
+  ASSERT_EQ(process.wait(), 0) << process.errors();
+  EXPECT_TRUE(contains(process.output(), {"bf16", "cuda:0", "attention: tiled on cuBLASLt, since"}));
+  EXPECT_EQ(YAML::LoadFile(folder / "summary.json")["ranks"].size(), gpu::count());
+  EXPECT_NO_THROW(export_model(folder.path(), folder / "export"));
+}
+
+TEST_F(Training, AModelThatDoesNotFitSaysWhatToChange) {
+  const TemporaryFolder folder;
+  Process process({"braid", "train", source_path("tests/fixtures/tiny.yaml"), "parallel.data=1", "model.layers=400",
+                   "model.hidden=1024", "model.heads=8", "model.ffn=1000000", "output=" + (folder / "run").string()});
+  EXPECT_EQ(process.wait(), 1);
+  EXPECT_TRUE(contains(process.errors(), {"rank 0 needs", "gradients", "free", "parallel.zero"}));
+  EXPECT_FALSE(std::filesystem::exists(folder / "run"));
+}
+
+}  // namespace
+}  // namespace braid::test
