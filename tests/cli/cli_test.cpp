@@ -104,8 +104,14 @@ TEST_F(Cli, BadInputGivesOneMessage) {
   expect_refused(
       {"model.vocab=101", "data.train=" + folder_.write("cut.bin", read_file(tokens).substr(0, 1100)).string()},
       {"cut.bin", "truncated"});
+  expect_refused({"output=" + (folder_.write("file", "") / "run").string()}, {"output", "Not a directory"});
   config_ = folder_.write("twice.yaml", read_file(config_) + "train: {steps: 1}\n");
   expect_refused({}, {"twice.yaml:6", "train"});
+}
+
+TEST_F(Cli, AskingForAGpuThatIsNotThereSaysWhy) {
+  setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  expect_refused({"train.device=cuda"}, {"train.device", "no GPU can be used: ", "train.device: cpu"});
 }
 
 TEST_F(Cli, BadArgumentsAreNamed) {
@@ -141,6 +147,15 @@ TEST_F(Cli, EarlierResultsAreNeverOverwritten) {
   EXPECT_EQ(read_file(folder_ / "run/metrics.jsonl"), metrics);
 }
 
+TEST_F(Cli, AClosedPipeOrOutputHarmsNoRun) {
+  for (const auto& [name, redirection] : {std::pair{"piped", "| true"}, {"closed", ">&-"}}) {
+    const Words shell{"braidrun", "env", "-u", "BRAID_STORE", "sh", "-c", fmt::format("\"$0\" \"$@\" {}", redirection)};
+    EXPECT_EQ(Process(shell + Words{Process::program("braid")} + train(name)).wait(), 0);
+    EXPECT_TRUE(read_file(folder_ / name / "metrics.jsonl").starts_with("{\"step\":1,")) << name;
+    EXPECT_TRUE(fs::exists(folder_ / name / "checkpoints/step-2")) << name;
+  }
+}
+
 TEST_F(Cli, TwoJobsRunAtOnce) {
   Process first(Words{"braid"} + train("first") + Words{"parallel.data=2"});
   Process second(Words{"braid"} + train("second") + Words{"parallel.data=2"});
@@ -172,6 +187,7 @@ TEST_F(Cli, ARunThatDivergesSaysSoAndEnds) {
   EXPECT_TRUE(contains(process.output(), {"step 2 was skipped"}));
   EXPECT_TRUE(contains(process.errors(), {"steps 2 to 11", "optimizer.lr"}));
   EXPECT_TRUE(contains(read_file(folder_ / "run/metrics.jsonl"), {"\"skipped\":true"}));
+  EXPECT_EQ(Process(Words{"braid"} + train("short") + Words{"optimizer.lr=1e30", "train.steps=4"}).wait(), 1);
 }
 
 }  // namespace
