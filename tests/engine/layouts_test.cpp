@@ -174,13 +174,17 @@ TEST(Layouts, EvaluationCountsEachSampleOnceHoweverFew) {
 class DroppedWait : public testing::TestWithParam<std::pair<std::string, std::string>> {};
 
 TEST_P(DroppedWait, ShowsInTheLateMode) {
-  const Config config = tiny(cube + "parallel.zero=3");
-  const Outcome sound = run(config);
+  const Config config = tiny(cube + "parallel.zero=3 train.steps=3");
+  const auto drive = [](Engine& engine) {  // short of the last step, at which a run full of NaN would throw
+    engine.step();
+    engine.step();
+  };
+  const Outcome sound = run(config, {.drive = drive});
   const auto shows = [&](uint64_t seed) {
     const auto make_device = [&](int rank) {
       return std::make_unique<DeafDevice>(late_devices(seed)(rank), GetParam().first, GetParam().second);
     };
-    return !matches(run(config, {.make_device = make_device, .must_agree = false}), sound);
+    return !matches(run(config, {.make_device = make_device, .drive = drive, .must_agree = false}), sound);
   };
   EXPECT_TRUE(shows(1) || shows(2) || shows(3));
 }

@@ -172,8 +172,10 @@ void expect_non_finite_step_is_skipped(const std::string& overrides) {
   EXPECT_TRUE(interrupted.steps.at(0).skipped);
   EXPECT_FALSE(interrupted.steps.at(1).skipped);
   EXPECT_EQ(interrupted.steps.at(1).loss, unbroken.steps.at(0).loss);
-  EXPECT_TRUE(unbroken.end != unbroken.start);
-  EXPECT_TRUE(interrupted.end == unbroken.end) << "the skipped step left a trace in the optimizer";
+  EXPECT_NE(unbroken.end.at("lm_head.weight"), unbroken.start.at("lm_head.weight"));
+  for (const auto& [name, values] : unbroken.end) {  // by bits, since the infinity may have decayed to NaN
+    EXPECT_TRUE(std::ranges::equal(interrupted.end.at(name), values, same_bits)) << "the skipped step changed " << name;
+  }
 }
 
 DeviceFactory late_devices(uint64_t seed) {
