@@ -1,0 +1,47 @@
+# The CUDA module's own sources on an emulated GPU. It is a test double: never installed, and no measure of speed.
+
+find_package(Boost QUIET COMPONENTS context)
+if(NOT BRAID_HAS_CUDA)
+  set(obstacle "the CUDA back end is not built")
+elseif(NOT TARGET Boost::context AND BRAID_CUDA STREQUAL "AUTO")
+  set(obstacle "Boost.Context was not found")
+elseif(NOT TARGET Boost::context)
+  message(FATAL_ERROR "The emulated GPU needs Boost.Context. Install libboost-context-dev, or set BRAID_TESTS=OFF.")
+endif()
+if(obstacle)
+  add_test(NAME emulated_gpu COMMAND ${CMAKE_COMMAND} -E echo "Skipped, since ${obstacle}.")
+  set_tests_properties(emulated_gpu PROPERTIES LABELS cuda-emulated SKIP_REGULAR_EXPRESSION Skipped)
+  return()
+endif()
+
+# In place of cudart, cuBLASLt and NCCL.
+add_library(braid_emulator OBJECT
+  cublaslt/descriptors.cpp cublaslt/matmul.cpp cublaslt/product.cpp
+  kernels/block.cpp kernels/intrinsics.cpp
+  nccl/communicator.cpp nccl/deadlock.cpp nccl/elements.cpp nccl/entry_points.cpp nccl/operation.cpp nccl/segment.cpp
+  runtime/devices.cpp runtime/driver.cpp runtime/memory.cpp runtime/scheduler.cpp runtime/streams.cpp)
+target_include_directories(braid_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(braid_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${BRAID_NCCL_INCLUDE})
+target_compile_options(braid_emulator PRIVATE -fopenmp-simd -fno-semantic-interposition)
+target_link_libraries(braid_emulator PUBLIC Boost::context fmt::fmt Threads::Threads)
+target_link_options(braid_emulator INTERFACE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/kernels/shared_memory.ld)
+
+# Has the host compiler build these .cu files, for the targets of this folder.
+function(braid_emulate_kernels)
+  set(options -include ${CMAKE_CURRENT_SOURCE_DIR}/kernels/prelude.h -fdata-sections -fno-strict-aliasing
+    -fsanitize=alignment -fno-sanitize-recover=alignment -Wno-unknown-pragmas)
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
+endfunction()
+
+get_target_property(cuda_folder braid_cuda_kernels SOURCE_DIR)
+get_target_property(kernels braid_cuda_kernels SOURCES)
+list(TRANSFORM kernels PREPEND ${cuda_folder}/)
+braid_emulate_kernels(${kernels})
+
+add_library(braid_cuda_emulated MODULE
+  ${kernels} ${cuda_folder}/attention/without_cudnn.cpp $<TARGET_OBJECTS:braid_cuda_host>)
+target_link_libraries(braid_cuda_emulated PRIVATE braid_emulator braid_nccl braid_core)
+# The driver's thread runs until the process ends, and a real CUDA library in the process must not take these calls.
+target_link_options(braid_cuda_emulated PRIVATE
+  LINKER:--no-undefined LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:-Bsymbolic)
+set_target_properties(braid_cuda_emulated PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)

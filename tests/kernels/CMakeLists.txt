@@ -6,3 +6,7 @@ set_source_files_properties(bench.cpp reference.cpp PROPERTIES COMPILE_OPTIONS -
 
 braid_test(cpu SOURCES cpu_devices.cpp cpu_test.cpp stream_test.cpp USES cpu
   LIBRARIES braid_operator_suite PkgConfig::highway OpenMP::OpenMP_CXX)
+
+# cuDNN is not emulated, and without it the two devices are the same.
+braid_gpu_test(gpu_operators SOURCES gpu_devices.cpp USES gpu LIBRARIES braid_operator_suite
+  EMULATED_FILTER -*/gpu_deterministic_*)

@@ -1,0 +1,175 @@
+// The heuristic chooses the most demanding algorithm that the preferences allow, and a product is held to it.
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <vector>
+
+#include "emulated_gpu/cublaslt/descriptors.h"
+#include "emulated_gpu/runtime/driver.h"
+
+using namespace braid::emulated;
+
+namespace {
+
+constexpr cublasStatus_t invalid = CUBLAS_STATUS_INVALID_VALUE;
+constexpr cublasStatus_t unsupported = CUBLAS_STATUS_NOT_SUPPORTED;
+constexpr const char* names[] = {"A", "B", "C", "D"};
+
+struct Algorithm {
+  Problem problem;
+  Preferences needs;
+  uint64_t bias_alignment;
+};
+
+void check_layout(const Layout& layout, const char* name, int32_t batches) {
+  demand(layout.rows > 0 && layout.columns > 0, invalid, "{} is empty", name);
+  demand(std::max({layout.rows, layout.columns, layout.leading}) <= INT32_MAX, unsupported, "{} is too large", name);
+  demand(layout.leading >= layout.rows, invalid, "{} has {} rows, but a leading dimension of {}", name, layout.rows,
+         layout.leading);
+  demand(layout.batches == batches && batches > 0, invalid, "{} has {} matrices, and D has {}", name, layout.batches,
+         batches);
+  demand(layout.batch_stride >= 0, unsupported, "{} has a negative batch stride", name);
+}
+
+void check_problem(const Problem& problem) {
+  const auto& [a, b, c, d, transpose_a, transpose_b, has_bias] = problem;
+  const Layout layouts[] = {a, b, c, d};
+  for (int matrix = 0; matrix < 4; ++matrix) check_layout(layouts[matrix], names[matrix], d.batches);
+  const bool known = a.type == CUDA_R_32F || a.type == CUDA_R_16BF;
+  demand(known && b.type == a.type && c.type == d.type && (d.type == a.type || d.type == CUDA_R_32F), unsupported,
+         "the types of A, B, C and D are no supported combination");
+  const auto shape = [](const Layout& layout, bool transpose) {
+    return transpose ? std::pair(layout.columns, layout.rows) : std::pair(layout.rows, layout.columns);
+  };
+  const auto [m, k] = shape(a, transpose_a);
+  const auto [depth, n] = shape(b, transpose_b);
+  demand(depth == k && shape(c, false) == std::pair(m, n) && shape(d, false) == std::pair(m, n), invalid,
+         "the shapes do not fit: op(A) is {} x {}, op(B) {} x {}, C {} x {} and D {} x {}", m, k, depth, n, c.rows,
+         c.columns, d.rows, d.columns);
+  const bool interleaved = d.batch_stride >= d.rows && (d.batches - 1) * d.batch_stride + d.rows <= d.leading;
+  demand(d.batches == 1 || d.batch_stride >= d.span() || interleaved, invalid, "the matrices of D overlap");
+}
+
+Problem problem_of(const OperationDescriptor& operation, cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                   cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d) {
+  const auto layout = [](cublasLtMatrixLayout_t handle) { return open<LayoutDescriptor>(handle).layout; };
+  const auto transposes = [](int32_t value) {
+    demand(value == CUBLAS_OP_N || value == CUBLAS_OP_T, invalid, "{} is no operation on a real matrix", value);
+    return value == CUBLAS_OP_T;
+  };
+  const bool has_bias = operation.epilogue == CUBLASLT_EPILOGUE_BIAS;
+  demand(has_bias || operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT, unsupported, "epilogue {} is not emulated",
+         operation.epilogue);
+  const Problem problem{
+      layout(a), layout(b), layout(c), layout(d), transposes(operation.operation_a), transposes(operation.operation_b),
+      has_bias};
+  check_problem(problem);
+  return problem;
+}
+
+void check_data(const Memory& memory, int device, const Product& product, const Algorithm& algorithm) {
+  const Problem& problem = product.problem;
+  const Layout layouts[] = {problem.a, problem.b, problem.c, problem.d};
+  const void* data[] = {product.a, product.b, product.c, product.d};
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    const Layout& layout = layouts[matrix];
+    const uint32_t alignment = algorithm.needs.alignments[matrix];
+    demand(aligned(data[matrix], alignment), unsupported,
+           "{} lacks the alignment of {} bytes that the heuristic assumed", names[matrix], alignment);
+    if (matrix == 2 && product.beta == 0) continue;
+    memory.check_reachable(device, data[matrix], layout.bytes(), names[matrix]);
+    if (matrix >= 2 && data[matrix] == product.d && layout == problem.d) continue;
+    // Matrices with gaps may lie within each other's.
+    const bool shared = layout.dense() && problem.d.dense()
+                            ? overlap(data[matrix], layout.bytes(), product.d, problem.d.bytes())
+                            : data[matrix] == product.d;
+    demand(!shared, invalid, "D overlaps {}", names[matrix]);
+  }
+  if (!problem.has_bias) return;
+  memory.check_reachable(device, product.bias, problem.d.rows * problem.d.element_bytes(), "the bias");
+  demand(aligned(product.bias, algorithm.bias_alignment), unsupported,
+         "the bias lacks the alignment of {} bytes that the heuristic saw", algorithm.bias_alignment);
+}
+
+}  // namespace
+
+struct cublasLtContext {
+  int device;
+  std::vector<Algorithm> algorithms;  // a cublasLtMatmulAlgo_t holds an index plus one
+};
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
+  return blas_call([&] {
+    const Driver::Call driver;
+    *handle = new cublasLtContext{Driver::current_device()};
+  });
+}
+
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
+  const std::unique_ptr<cublasLtContext> owner(handle);
+  return blas_call([] { Driver::Call()->wait_until_idle(); });  // as the manual warns
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptor,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int requested,
+                                              cublasLtMatmulHeuristicResult_t results[], int* found) {
+  return blas_call([&] {
+    const Driver::Call driver;
+    demand(handle != nullptr, CUBLAS_STATUS_NOT_INITIALIZED, "the handle is null");
+    demand(requested > 0, invalid, "no algorithm is requested");
+    const auto& operation = open<OperationDescriptor>(descriptor);
+    const Algorithm algorithm{problem_of(operation, a, b, c, d), open<Preferences>(preference),
+                              uint64_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(operation.bias) | 256)};
+    *found = 0;
+    for (int matrix = 0; matrix < 4; ++matrix) {
+      const uint32_t alignment = algorithm.needs.alignments[matrix];
+      const Layout& layout = matrix < 2 ? algorithm.problem.a : algorithm.problem.d;
+      if (!std::has_single_bit(alignment) || alignment < layout.element_bytes()) return;  // a success with no result
+    }
+    handle->algorithms.push_back(algorithm);
+    results[0] = {.algo = {{handle->algorithms.size()}},
+                  .workspaceSize = algorithm.needs.workspace_bytes,
+                  .state = CUBLAS_STATUS_SUCCESS};
+    *found = 1;
+  });
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptor, const void* alpha,
+                              const void* a, cublasLtMatrixLayout_t a_layout, const void* b,
+                              cublasLtMatrixLayout_t b_layout, const void* beta, const void* c,
+                              cublasLtMatrixLayout_t c_layout, void* d, cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* choice, void* workspace, size_t workspace_bytes,
+                              cudaStream_t stream) {
+  return blas_call([&] {
+    const Driver::Call driver;
+    driver->check_context();
+    const auto& queue = driver->current_queue_of(stream);
+    demand(handle && handle->device == queue->device, CUBLAS_STATUS_NOT_INITIALIZED, "the handle is not this GPU's");
+    const auto& operation = open<OperationDescriptor>(descriptor);
+    const Problem problem = problem_of(operation, a_layout, b_layout, c_layout, d_layout);
+    demand(choice && choice->data[0] - 1 < handle->algorithms.size(), invalid, "the algorithm is not the heuristic's");
+    const Algorithm& algorithm = handle->algorithms[choice->data[0] - 1];
+    demand(algorithm.problem == problem, unsupported, "the algorithm was chosen for another product");
+
+    const auto scale = [&](const void* value) {
+      demand(value && !driver->memory.on_device(value), invalid, "alpha and beta must be on the host");
+      return *static_cast<const float*>(value);
+    };
+    constexpr uint32_t through_output = CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE;
+    const bool rounds = (algorithm.needs.reduction_schemes & through_output) != 0;
+    const Product product{problem, scale(alpha), scale(beta), a, b, c, d, operation.bias, rounds};
+    check_data(driver->memory, queue->device, product, algorithm);
+
+    demand(workspace_bytes >= algorithm.needs.workspace_bytes, invalid, "the algorithm needs a workspace of {} bytes",
+           algorithm.needs.workspace_bytes);
+    demand(aligned(workspace, 256), invalid, "the workspace is not aligned to 256 bytes");
+    if (workspace_bytes > 0) driver->memory.check_reachable(queue->device, workspace, workspace_bytes, "the workspace");
+    driver->push_work(queue, [=] {
+      std::fill_n(static_cast<unsigned char*>(workspace), std::min<size_t>(workspace_bytes, 4096), 0xff);
+      multiply(product);
+    });
+  });
+}
