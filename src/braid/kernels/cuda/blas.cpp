@@ -96,10 +96,23 @@ Blas::Plan Blas::make_plan(const Problem& problem, const void* bias) const {
   return plan;
 }
 
+// cuBLASLt promises nothing for a sum of no terms, so it is given one term that is zero.
+Product Blas::with_zero_factors(Product product) {
+  const Tensor& result = product.result.matrix;
+  const DType dtype = product.left.matrix.dtype;
+  const int64_t bytes = std::max(result.rows, result.columns) * size_of(dtype);
+  std::byte* zeros = zeros_.reserve(bytes);
+  check(cudaMemsetAsync(zeros, 0, bytes, stream_), "clear memory");
+  product.left = {Tensor::matrix(zeros, dtype, result.rows, 1)};
+  product.right = {Tensor::matrix(zeros, dtype, 1, result.columns)};
+  return product;
+}
+
 // cuBLASLt computes resultᵀ = rightᵀ leftᵀ, so its A is our right factor.
 void Blas::multiply(const Product& product) {
   const Tensor& result = product.result.matrix;
   if (result.empty()) return;
+  if (product.left.matrix.empty()) return multiply(with_zero_factors(product));
   const void* bias = product.bias.empty() ? nullptr : product.bias.data;
   const void* addend = product.addend.empty() ? result.data : product.addend.data;
 

@@ -5,7 +5,7 @@
 
 #include <cublasLt.h>
 
-#include "braid/kernels/cuda/runtime.h"
+#include "braid/kernels/cuda/workspace.h"
 
 namespace braid::cuda {
 
@@ -72,10 +72,12 @@ class Blas {
   static Layout layout_of(const Operand& operand);
   static LayoutOwner describe(const Layout& layout, int32_t batches);
   Plan make_plan(const Problem& problem, const void* bias) const;
+  Product with_zero_factors(Product product);
 
   cudaStream_t stream_;
   Owner<cublasLtHandle_t, cublasLtDestroy> handle_;
   Memory workspace_;
+  Workspace zeros_;
   std::map<Problem, Plan> plans_;
 };
 

@@ -1,4 +1,5 @@
 #include <cfloat>
+#include <cmath>
 
 #include "braid/kernels/cuda/kernels/launch.cuh"
 
@@ -57,7 +58,7 @@ __global__ void softmax_statistics_kernel(float* statistics, const LogitRows<T> 
   const float sum = block_reduce(own.sum);
   if (threadIdx.x != 0) return;
   float* result = statistics + int64_t{blockIdx.x} * 3;
-  result[0] = own.maximum;
+  result[0] = sum == 0 ? -INFINITY : own.maximum;  // only a row of -inf sums to 0
   result[1] = sum;
   result[2] = logits.target() < 0 ? 0 : static_cast<float>(row[logits.target()]);
 }
