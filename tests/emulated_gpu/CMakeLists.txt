@@ -26,9 +26,9 @@ target_compile_options(braid_emulator PRIVATE -fopenmp-simd -fno-semantic-interp
 target_link_libraries(braid_emulator PUBLIC Boost::context fmt::fmt Threads::Threads)
 target_link_options(braid_emulator INTERFACE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/kernels/shared_memory.ld)
 
-# Has the host compiler build these .cu files, for the targets of this folder.
+# Has the host compiler build these .cu files, for the targets of the calling folder.
 function(braid_emulate_kernels)
-  set(options -include ${CMAKE_CURRENT_SOURCE_DIR}/kernels/prelude.h -fdata-sections -fno-strict-aliasing
+  set(options -include ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels/prelude.h -fdata-sections -fno-strict-aliasing
     -fsanitize=alignment -fno-sanitize-recover=alignment -Wno-unknown-pragmas)
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
 endfunction()
@@ -45,3 +45,5 @@ target_link_libraries(braid_cuda_emulated PRIVATE braid_emulator braid_nccl brai
 target_link_options(braid_cuda_emulated PRIVATE
   LINKER:--no-undefined LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:-Bsymbolic)
 set_target_properties(braid_cuda_emulated PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
+
+add_subdirectory(tests)

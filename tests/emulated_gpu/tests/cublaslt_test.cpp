@@ -1,0 +1,123 @@
+#include <cublasLt.h>
+
+#include "emulated_gpu/tests/rig.h"
+
+namespace braid::test {
+namespace {
+
+void must(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS) throw DeviceError(cublasLtGetStatusString(status));
+}
+
+struct Matrix {
+  void* data;
+  uint64_t rows;
+  uint64_t columns;
+  int64_t leading;
+  cudaDataType type = CUDA_R_32F;
+  int32_t batches = 1;
+
+  cublasLtMatrixLayout_t describe() const {
+    cublasLtMatrixLayout_t layout = nullptr;
+    must(cublasLtMatrixLayoutCreate(&layout, type, rows, columns, leading));
+    must(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batches, sizeof batches));
+    return layout;
+  }
+};
+
+/// A valid product, for a test to spoil: A = [1 2 3; 4 5 6] with padded columns, B = [1 0; 1 1; 0 2].
+struct Product {
+  cudaStream_t stream = new_stream();
+  Matrix a{upload(stream, Values{1, 4, -1, 2, 5, -1, 3, 6, -1}), 2, 3, 3};
+  Matrix b{upload(stream, Values{1, 1, 0, 0, 1, 2}), 3, 2, 3};
+  Matrix d{on_device(4), 2, 2, 2};
+  int32_t operation_b = CUBLAS_OP_N;
+  float beta = 0;
+  void* bias = nullptr;
+  uint32_t alignment_a = 256;
+  uint64_t allowance = 1024;
+  void* workspace = on_device(512);
+  size_t workspace_bytes = 1024;
+
+  void run() const {
+    cublasLtHandle_t handle = nullptr;
+    cublasLtMatmulDesc_t operation = nullptr;
+    cublasLtMatmulPreference_t preference = nullptr;
+    must(cublasLtCreate(&handle));
+    must(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    must(cublasLtMatmulPreferenceCreate(&preference));
+    const uint32_t epilogue = bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+    must(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSB, &operation_b, 4));
+    must(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, 4));
+    must(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, 8));
+    must(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &alignment_a, 4));
+    must(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &allowance, 8));
+
+    cublasLtMatmulHeuristicResult_t best{};
+    int found = 0;
+    must(cublasLtMatmulAlgoGetHeuristic(handle, operation, a.describe(), b.describe(), d.describe(), d.describe(),
+                                        preference, 1, &best, &found));
+    if (found == 0) throw DeviceError("no algorithm");
+    const float alpha = 2;
+    must(cublasLtMatmul(handle, operation, &alpha, a.data, a.describe(), b.data, b.describe(), &beta, d.data,
+                        d.describe(), d.data, d.describe(), &best.algo, workspace, workspace_bytes, stream));
+  }
+
+  Values result() const {
+    run();
+    return download(stream, static_cast<float*>(d.data), 4);
+  }
+};
+
+ISOLATED_TEST(Cublaslt, MultipliesInColumnMajorOrder) {
+  Product product;
+  EXPECT_EQ(product.result(), (Values{6, 18, 16, 34}));
+  product.b = {upload(product.stream, Values{1, 0, 1, 1, 0, 2}), 2, 3, 2};
+  product.operation_b = CUBLAS_OP_T;
+  product.beta = 0.5;
+  product.bias = upload(product.stream, Values{100, 200});
+  EXPECT_EQ(product.result(), (Values{109, 227, 124, 251}));
+}
+
+testing::AssertionResult refuses(void (*spoil)(Product&), std::string_view reason) {
+  Product product;
+  spoil(product);
+  return throws<DeviceError>([&] { product.run(); }, {reason});
+}
+
+void* shifted(void* data) { return static_cast<float*>(data) + 1; }
+
+ISOLATED_TEST(Cublaslt, ChecksLayouts) {
+  EXPECT_TRUE(refuses([](Product& it) { it.b.leading = 2; }, "B has 3 rows, but a leading dimension of 2"));
+  EXPECT_TRUE(refuses([](Product& it) { it.a.leading = 4; }, "A, of 40 bytes, runs past the end"));
+  EXPECT_TRUE(refuses([](Product& it) { it.operation_b = CUBLAS_OP_T; }, "the shapes do not fit"));
+  EXPECT_TRUE(refuses([](Product& it) { it.a.columns = it.b.rows = 0; }, "A is empty"));
+  EXPECT_TRUE(refuses([](Product& it) { it.d.batches = 2; }, "A has 1 matrices, and D has 2"));
+  EXPECT_TRUE(refuses([](Product& it) { it.a.batches = it.b.batches = it.d.batches = 2; }, "matrices of D overlap"));
+  EXPECT_TRUE(refuses([](Product& it) { it.d.data = it.b.data; }, "D overlaps B"));
+  EXPECT_TRUE(refuses([](Product& it) { it.bias = on_device(1); }, "the bias, of 8 bytes, runs past the end"));
+}
+
+ISOLATED_TEST(Cublaslt, ChecksTypes) {
+  EXPECT_TRUE(refuses([](Product& it) { it.a.type = CUDA_R_16BF; }, "no supported combination"));
+  EXPECT_TRUE(refuses([](Product& it) { it.d.type = CUDA_R_16BF; }, "no supported combination"));
+  const int64_t wide = 1;
+  EXPECT_EQ(cublasLtMatrixLayoutSetAttribute(Product().a.describe(), CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &wide, 8),
+            CUBLAS_STATUS_INVALID_VALUE);
+}
+
+ISOLATED_TEST(Cublaslt, HoldsAProductToItsPreferences) {
+  EXPECT_TRUE(refuses([](Product& it) { it.a.data = shifted(it.a.data); }, "A lacks the alignment of 256 bytes"));
+  EXPECT_TRUE(refuses([](Product& it) { it.alignment_a = 2; }, "no algorithm"));
+  EXPECT_TRUE(refuses([](Product& it) { it.workspace_bytes = 512; }, "needs a workspace of 1024 bytes"));
+  EXPECT_TRUE(refuses([](Product& it) { it.workspace = shifted(it.workspace); }, "workspace is not aligned"));
+  EXPECT_TRUE(refuses([](Product& it) { it.workspace = on_device(1); }, "the workspace, of 1024 bytes, runs past"));
+
+  Product product;
+  product.a.data = shifted(product.a.data);
+  product.alignment_a = 4;
+  EXPECT_EQ(product.result(), (Values{18, -4, 34, -6}));
+}
+
+}  // namespace
+}  // namespace braid::test
