@@ -41,9 +41,9 @@ function(braid_gpu_test name)
   endif()
   if(TARGET braid_cuda_emulated)
     add_dependencies(${name}_test braid_cuda_emulated)
+    target_link_libraries(${name}_test PRIVATE braid_no_emulated_skips)
     braid_register_tests(${name} ${name}.emulated. cuda-emulated ${arg_EMULATED_FILTER}
-      ENVIRONMENT BRAID_CUDA_MODULE=${PROJECT_BINARY_DIR}/tests/lib/libbraid_cuda_emulated.so
-      SKIP_REGULAR_EXPRESSION never-skipped FAIL_REGULAR_EXPRESSION SKIPPED)
+      ENVIRONMENT BRAID_CUDA_MODULE=${PROJECT_BINARY_DIR}/tests/lib/libbraid_cuda_emulated.so)
   endif()
 endfunction()
 

@@ -46,4 +46,7 @@ target_link_options(braid_cuda_emulated PRIVATE
   LINKER:--no-undefined LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:-Bsymbolic)
 set_target_properties(braid_cuda_emulated PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
 
+add_library(braid_no_emulated_skips OBJECT no_emulated_skips.cpp)
+target_link_libraries(braid_no_emulated_skips PUBLIC GTest::gtest)
+
 add_subdirectory(tests)
