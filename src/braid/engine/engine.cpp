@@ -156,7 +156,7 @@ const Config& Engine::config() const { return state_->job.config; }
 int64_t Engine::steps_done() const { return state_->steps; }
 
 RankUsage Engine::usage() const {
-  return {state_->world.rank(), state_->rank.used_memory(), peak_rss_bytes(), state_->rank.transport().bytes_sent()};
+  return {state_->world.rank(), state_->rank.used_memory(), peak_rss_bytes(), state_->rank.bytes_sent()};
 }
 
 std::vector<WeightShard> Engine::local_weights() const {

@@ -19,6 +19,8 @@ class Rank {
   const MemoryUsage& planned_memory() const { return planned_; }
   const MemoryUsage& used_memory() const { return arena_.usage(); }
   const Transport& transport() const { return *transport_; }
+  /// Without what the check at the start sent.
+  int64_t bytes_sent() const { return transport_->bytes_sent() - sent_in_checks_; }
   Trainer& trainer() { return trainer_; }
   StateIo& io() { return io_; }
 
@@ -27,6 +29,7 @@ class Rank {
   MemoryUsage planned_;
   Arena arena_;
   std::unique_ptr<Transport> transport_;  // after a failure, stops transfers before the arena goes
+  int64_t sent_in_checks_ = transport_->bytes_sent();
   Trainer trainer_;
   StateIo io_;
 };

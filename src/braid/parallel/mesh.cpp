@@ -43,11 +43,11 @@ Group Mesh::group(std::string_view axis) const { return subgroup(std::string(axi
 
 Group Mesh::subgroup(std::string name, std::string_view axis, std::span<const int> indices) const {
   if (std::ranges::count(indices, index(axis)) == 0) return {std::move(name), {rank_}};
-  Group group{std::move(name), {}};
+  Group group{.name = std::move(name), .collectives_only = true};
   for (const int other : indices) group.members.push_back(rank_ + (other - index(axis)) * stride(axis));
   return group;
 }
 
-Group Mesh::everyone() const { return {"world", first(size())}; }
+Group Mesh::everyone() const { return {.name = "world", .members = first(size()), .collectives_only = true}; }
 
 }  // namespace braid

@@ -32,6 +32,8 @@ class Mesh {
   /// This rank's coordinate.
   int index(std::string_view axis) const { return rank_ / stride(axis) % size(axis); }
 
+  // These groups are for collectives.
+
   /// The ranks that differ from this one only along `axis`. The group has the axis's name.
   Group group(std::string_view axis) const;
   /// Those of them at `indices`, or this rank alone if it is not among them.

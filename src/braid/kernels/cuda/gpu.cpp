@@ -9,7 +9,9 @@ namespace braid::cuda {
 int count_gpus() {
   int driver = 0;
   cudaDriverGetVersion(&driver);
-  require<DeviceError>(driver > 0, "no NVIDIA driver is installed: libcuda.so.1 cannot be loaded");
+  require<DeviceError>(
+      driver > 0,
+      "no NVIDIA driver is installed: libcuda.so.1 cannot be loaded. Install one, or give the container a GPU");
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   require<DeviceError>(status != cudaErrorInsufficientDriver,
@@ -44,6 +46,17 @@ std::string Gpu::description() const {
 
 // Each chunk of logits reads and writes the head's whole fp32 gradient. This many rows hide that behind the product.
 DeviceTraits Gpu::traits() const { return {.host_addressable = false, .logit_rows = 4096}; }
+
+// Freeing waits for the whole GPU. While an exception unwinds, that may be stuck in a transfer which only the
+// transport's destructor will abort, so the block is then kept until the device goes.
+Memory Gpu::allocate_pinned(int64_t bytes) {
+  Memory block = cuda::allocate_pinned(bytes);
+  const auto free = [this, really_free = block.get_deleter()](std::byte* data) {
+    Memory freed(data, really_free);
+    if (std::uncaught_exceptions() > 0) abandoned_.push_back(std::move(freed));
+  };
+  return {block.release(), free};
+}
 
 Stream& Gpu::add_stream(std::string /*name*/) { return streams_.emplace_back(health_, /*urgent=*/true); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <vector>
 
 #include "braid/kernels/cuda/stream.h"
 
@@ -24,7 +25,7 @@ class Gpu final : public Device {
   std::string description() const override;
   DeviceTraits traits() const override;
   Memory allocate(int64_t bytes) override { return allocate_on_device(bytes); }
-  Memory allocate_pinned(int64_t bytes) override { return cuda::allocate_pinned(bytes); }
+  Memory allocate_pinned(int64_t bytes) override;
   Stream& compute() override { return streams_.front(); }
   Stream& add_stream(std::string name) override;
   Operators& operators() override { return *operators_; }
@@ -33,6 +34,7 @@ class Gpu final : public Device {
   int index_;
   cudaDeviceProp properties_{};
   Health health_;
+  std::vector<Memory> abandoned_;
   std::deque<CudaStream> streams_;
   std::unique_ptr<Operators> operators_;
 };
