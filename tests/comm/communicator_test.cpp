@@ -44,7 +44,8 @@ void check_exact_sum(World& world, Rig& rig, DType dtype, int64_t count) {
   const int size = world.size();
   for (int64_t index = 0; index < count; ++index) {
     values[index] = T(static_cast<float>(index % 13 - world.rank()));
-    sums[index] = T(static_cast<float>(index % 13 * size - size * (size - 1) / 2));
+    const int64_t sum = index % 13 * size - size * (size - 1) / 2;
+    sums[index] = T(static_cast<float>(sum));
   }
   const Tensor data = rig.upload(dtype, values);
   rig.everyone().all_reduce(rig.stream(), data);

@@ -10,7 +10,7 @@
 namespace braid::test {
 namespace {
 
-BackEnd staged_with(std::string name, gpu::StagingOptions options) {
+BackEnd staged_with(std::string name, const gpu::StagingOptions& options) {
   return {.name = std::move(name),
           .make_device = [](const World& world) { return cpu::make_device({.late_seed = world.rank()}); },
           .make_transport = [=](const World& world, Device& device) { return stage_over_ucx(device, world, options); }};

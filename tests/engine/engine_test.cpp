@@ -111,8 +111,8 @@ TEST(Engine, TextIsNotFedAsBytesToAModelWithATokenizer) {
 }
 
 TEST(Memory, TheRehearsalGivesEachRanksRealPeak) {
-  for (const std::string stage : {"0", "1", "2", "3"}) {
-    const Config config = tiny(cube + "data.validation=synthetic parallel.zero=" + stage);
+  for (const int stage : {0, 1, 2, 3}) {
+    const Config config = tiny(fmt::format("{} data.validation=synthetic parallel.zero={}", cube, stage));
     for (const RankUsage& rank : run(config).ranks) {
       const MemoryUsage planned = Trainer::rehearse(Job(config, std::nullopt), rank.rank, {});
       EXPECT_EQ(rank.memory.at_peak, planned.at_peak);

@@ -19,7 +19,7 @@ void expect_all_match_one_rank(const std::string& settings, const std::vector<st
                                const RunOptions& options = {}) {
   const Outcome one = run(tiny(settings), options);
   for (const std::string& layout : layouts) {
-    const Outcome outcome = run(tiny(settings + " " + layout), options);
+    const Outcome outcome = run(tiny(fmt::format("{} {}", settings, layout)), options);
     EXPECT_TRUE(outcome.start == one.start) << "the initial weights depend on " << layout;
     EXPECT_TRUE(matches(outcome, one)) << layout;
   }

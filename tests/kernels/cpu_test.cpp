@@ -96,6 +96,7 @@ std::vector<Matrix> shared_results(int threads) {
                   {result(1, dy.count()), bench.put(Matrix(1, dy.count(), 0.5)), 0.9, 0.95, 1e-8F});
 
   std::vector<Matrix> matrices;
+  matrices.reserve(results.size());
   for (const Tensor& tensor : results) matrices.push_back(bench.get(tensor));
   return matrices;
 }

@@ -74,6 +74,7 @@ Entry parse_entry(const JsonField& field, int64_t data_start) {
 /// The format has tensors fill the rest of the file, with no gap or overlap.
 void require_packed(const File& file, const std::map<std::string, Entry>& entries, int64_t data_start) {
   std::vector<Range> spans;
+  spans.reserve(entries.size());
   for (const auto& [name, entry] : entries) spans.push_back(entry.bytes);
   std::ranges::sort(spans, {}, [](Range span) { return std::pair(span.begin, span.end); });
   int64_t end = data_start;

@@ -74,7 +74,7 @@ void Progress::update(const StepMetrics& metrics) {
 }
 
 std::string Progress::format(const StepMetrics& metrics) const {
-  const std::string line =
+  std::string line =
       fmt::format("step {:>{}}/{}  loss {:.4f}  norm {:.2f}  {} tokens/s", metrics.step, std::to_string(steps_).size(),
                   steps_, metrics.loss, metrics.grad_norm, format_count(metrics.tokens_per_s));
   if (metrics.val_loss) return fmt::format("{}  validation {:.4f}", line, *metrics.val_loss);

@@ -53,7 +53,7 @@ struct World::State {
 
 World::World() : state_(std::make_shared<State>()) {}
 
-World::World(std::shared_ptr<Store> store) : World(store, store->rank(), store->size()) {}
+World::World(const std::shared_ptr<Store>& store) : World(store, store->rank(), store->size()) {}
 
 World::World(std::shared_ptr<Store> store, int local_rank, int local_size) : World() {
   require<ConfigError>(0 <= local_rank && local_rank < local_size && local_size <= store->size(),

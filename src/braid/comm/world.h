@@ -25,7 +25,7 @@ class World {
   /// One rank, and no sockets.
   World();
   /// The store's rank and size, with all ranks on one machine.
-  explicit World(std::shared_ptr<Store> store);
+  explicit World(const std::shared_ptr<Store>& store);
   World(std::shared_ptr<Store> store, int local_rank, int local_size);
   /// Joins the job of the launcher that started this process, if one did.
   static std::optional<World> from_environment();

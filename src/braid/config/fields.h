@@ -34,14 +34,14 @@ size_t read_choice(const Value& value, const std::vector<std::string_view>& name
 
 /// A member that is one scalar.
 template <class T, class Read, class Format>
-Field scalar(T& member, Read read, Format format) {
+Field scalar(T& member, const Read& read, const Format& format) {
   return {[&member, read](const Value& value, const auto& /*folder*/) { member = static_cast<T>(read(value)); },
           [&member, format] { return Value::scalar(format(member)); }};
 }
 
 /// The same, where null means "not set".
 template <class T, class Read, class Format>
-Field scalar(std::optional<T>& member, Read read, Format format) {
+Field scalar(std::optional<T>& member, const Read& read, const Format& format) {
   return {[&member, read](const Value& value, const auto& /*folder*/) {
             member = value.kind == Value::Kind::null ? std::nullopt : std::optional(static_cast<T>(read(value)));
           },
@@ -57,12 +57,12 @@ Field whole(Member& member, uint64_t least, uint64_t most) {
 
 template <class Member>
 Field real(Member& member, Interval interval) {
-  return scalar(member, [=](const Value& value) { return read_real(value, interval); }, format_real);
+  return scalar(member, [=](const Value& value) { return read_real(value, interval); }, &format_real);
 }
 
 template <class Member>
 Field flag(Member& member) {
-  return scalar(member, read_flag, [](bool set) { return set ? "true" : "false"; });
+  return scalar(member, &read_flag, [](bool set) { return set ? "true" : "false"; });
 }
 
 /// One of a few named values of type `T`.

@@ -40,7 +40,7 @@ std::string to_utf8(std::string bytes, const char* encoding, const std::string& 
   char* to = text.data();
   size_t unread = bytes.size();
   size_t room = text.size();
-  if (const iconv_t converter = iconv_open("UTF-8", encoding); converter != reinterpret_cast<iconv_t>(-1)) {
+  if (const iconv_t converter = iconv_open("UTF-8", encoding); reinterpret_cast<intptr_t>(converter) != -1) {
     iconv(converter, &from, &unread, &to, &room);
     iconv_close(converter);
   }

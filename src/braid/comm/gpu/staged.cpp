@@ -18,8 +18,7 @@ class StagedTransport final : public Transport {
     // Calls that are still on their streams must reach the host's transport before it closes.
     try {
       for (const StagingArea& area : areas_) area.drain();
-    } catch (const Error&) {
-      // The device keeps its failure.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device keeps its failure
     }
   }
 

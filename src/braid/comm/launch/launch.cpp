@@ -74,6 +74,7 @@ int launch(const LaunchOptions& options) {
   require<ConfigError>(!options.command.empty(), "there is no program to launch");
   std::vector<std::string> words = options.command;
   std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
   const auto execute = [&](const Job&, int) -> int {

@@ -119,7 +119,7 @@ void Session::close() noexcept try {
         fmt::format("rank {} waited {:g} s for NCCL to shut down", world_.rank(), world_.timeout().count()));
   }
   world_.all_gather("the transport's destructor", "");
-} catch (const Error&) {
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   // It is the job's fault or the GPU's failure now, so whoever still waits for something hears of it.
 }
 

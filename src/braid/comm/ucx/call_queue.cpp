@@ -6,6 +6,11 @@
 
 namespace braid::ucx {
 
+bool CallQueue::agreed() {
+  agreed_ = agreed_ || agreement_.test();
+  return agreed_;
+}
+
 bool CallQueue::advance() {
   if (calls_.empty()) return false;
   if (!routine_) {
@@ -14,7 +19,7 @@ bool CallQueue::advance() {
     agreed_ = false;
     routine_.emplace(calls_.front().algorithm(link_));
     routine_->resume();
-  } else if (!(agreed_ = agreed_ || agreement_.test())) {
+  } else if (!agreed()) {
     return false;
   } else if (Batch* const batch = routine_->awaited()) {
     if (!batch->test(link_.worker())) return false;

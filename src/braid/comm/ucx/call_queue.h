@@ -35,6 +35,8 @@ class CallQueue {
   std::string describe() const;
 
  private:
+  bool agreed();
+
   Link link_;
   Agreement agreement_;
   std::deque<Call> calls_;

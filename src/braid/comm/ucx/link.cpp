@@ -15,6 +15,7 @@ bool Batch::test(Worker& worker) {
 
 std::vector<int> Batch::awaited() const {
   std::vector<int> ranks;
+  ranks.reserve(requests_.size());
   for (const Entry& entry : requests_) ranks.push_back(entry.rank);
   return ranks;
 }

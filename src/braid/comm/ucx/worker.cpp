@@ -57,8 +57,8 @@ Worker::Worker(const Settings& settings) : context_(nullptr, ucp_cleanup), worke
 }
 
 void Worker::abandon() {
-  static_cast<void>(worker_.release());
-  static_cast<void>(context_.release());
+  std::ignore = worker_.release();
+  std::ignore = context_.release();
 }
 
 std::string Worker::version() { return ucp_get_version_string(); }
