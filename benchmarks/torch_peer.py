@@ -28,35 +28,42 @@ from torch.distributed.tensor import parallel as tp
 from workload import Workload
 
 
-class Block(nn.Module):
+class Rotary:
+    """Causal attention with rotary positions and grouped KV heads."""
+
     def __init__(self, w: Workload) -> None:
-        super().__init__()
         self.head_dim = w.hidden // w.heads
-        self.attention_norm = nn.RMSNorm(w.hidden)
-        self.q = nn.Linear(w.hidden, w.hidden, bias=False)
-        self.k = nn.Linear(w.hidden, w.kv_heads * self.head_dim, bias=False)
-        self.v = nn.Linear(w.hidden, w.kv_heads * self.head_dim, bias=False)
-        self.o = nn.Linear(w.hidden, w.hidden, bias=False)
-        self.mlp_norm = nn.RMSNorm(w.hidden)
-        self.gate = nn.Linear(w.hidden, w.ffn, bias=False)
-        self.up = nn.Linear(w.hidden, w.ffn, bias=False)
-        self.down = nn.Linear(w.ffn, w.hidden, bias=False)
         frequency = 10000.0 ** (-torch.arange(0, self.head_dim, 2) / self.head_dim)
         angle = torch.outer(torch.arange(w.seq_len), frequency).repeat(1, 2)
         self.cos, self.sin = angle.cos(), angle.sin()
-
-    def heads(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
 
     def rotate(self, x: Tensor) -> Tensor:
         low, high = x.chunk(2, -1)
         return x * self.cos + torch.cat((-high, low), -1) * self.sin
 
+    def attend(self, *projections: Tensor) -> Tensor:
+        q, k, v = (x.unflatten(-1, (-1, self.head_dim)).transpose(1, 2) for x in projections)
+        mixed = F.scaled_dot_product_attention(self.rotate(q), self.rotate(k), v, is_causal=True, enable_gqa=True)
+        return mixed.transpose(1, 2).flatten(2)
+
+
+class Block(nn.Module):
+    def __init__(self, w: Workload) -> None:
+        super().__init__()
+        self.rotary = Rotary(w)
+        self.attention_norm = nn.RMSNorm(w.hidden)
+        self.q = nn.Linear(w.hidden, w.hidden, bias=False)
+        self.k = nn.Linear(w.hidden, w.kv_heads * self.rotary.head_dim, bias=False)
+        self.v = nn.Linear(w.hidden, w.kv_heads * self.rotary.head_dim, bias=False)
+        self.o = nn.Linear(w.hidden, w.hidden, bias=False)
+        self.mlp_norm = nn.RMSNorm(w.hidden)
+        self.gate = nn.Linear(w.hidden, w.ffn, bias=False)
+        self.up = nn.Linear(w.hidden, w.ffn, bias=False)
+        self.down = nn.Linear(w.ffn, w.hidden, bias=False)
+
     def forward(self, x: Tensor) -> Tensor:
         h = self.attention_norm(x)
-        q, k, v = (self.heads(project(h)) for project in (self.q, self.k, self.v))
-        mixed = F.scaled_dot_product_attention(self.rotate(q), self.rotate(k), v, is_causal=True, enable_gqa=True)
-        x = x + self.o(mixed.transpose(1, 2).flatten(2))
+        x = x + self.o(self.rotary.attend(self.q(h), self.k(h), self.v(h)))
         h = self.mlp_norm(x)
         return x + self.down(F.silu(self.gate(h)) * self.up(h))
 
