@@ -86,10 +86,10 @@ TEST_F(Training, FusedAndTiledAttentionMatchTheCpuInBf16) {
   const Outcome cpu = run(tiny(settings));
   EXPECT_TRUE(matches(run(tiny(one_gpu + settings)), cpu, bf16_tolerance));
 
-  const RunOptions deterministic{[](int /*rank*/) { return gpu::make_device({.deterministic = true}); }};
-  const Outcome tiled = run(tiny(one_gpu + settings), deterministic);
+  const Config repeatable = tiny(one_gpu + settings + " train.attention=tiled");
+  const Outcome tiled = run(repeatable);
   EXPECT_TRUE(matches(tiled, cpu, bf16_tolerance));
-  EXPECT_TRUE(matches(run(tiny(one_gpu + settings), deterministic), tiled, {0, 0, 0}));
+  EXPECT_TRUE(matches(run(repeatable), tiled, {0, 0, 0}));
 }
 
 TEST_F(Training, AnInfinityOnOneRankMakesAllSkipTheStep) {
@@ -100,9 +100,9 @@ TEST_F(Training, TheProgramTakesTheGpusUnaskedAndSaysWhatItRuns) {
   setenv("BRAID_EMULATED_GPUS", "2", 1);
   const TemporaryFolder folder;
   Process process({"braid", "train", source_path("tests/fixtures/tiny.yaml"), "train.global_batch=2",
-                   "output=" + folder.path().string()});
+                   "train.attention=tiled", "output=" + folder.path().string()});
   ASSERT_EQ(process.wait(), 0) << process.errors();
-  EXPECT_TRUE(contains(process.output(), {"bf16", "cuda:0", "attention: tiled on cuBLASLt, since"}));
+  EXPECT_TRUE(contains(process.output(), {"bf16", "cuda:0", "attention: tiled on cuBLASLt, since repeatable"}));
   EXPECT_EQ(YAML::LoadFile(folder / "summary.json")["ranks"].size(), gpu::count());
   EXPECT_NO_THROW(export_model(folder.path(), folder / "export"));
 }

@@ -21,6 +21,7 @@ enum class Architecture : std::uint8_t { llama, gpt2 };
 enum class InitKind : std::uint8_t { weights, random };
 enum class ScheduleKind : std::uint8_t { one_f_one_b };
 enum class DeviceKind : std::uint8_t { automatic, cpu, cuda };
+enum class AttentionKind : std::uint8_t { automatic, tiled };
 enum class OptimizerKind : std::uint8_t { adamw, sgd };
 
 /// Stands in data.train or data.validation for random ids.
@@ -71,6 +72,7 @@ struct TrainConfig {
   int64_t micro_batch = 1;
   DeviceKind device = DeviceKind::automatic;
   std::optional<DType> precision;
+  AttentionKind attention = AttentionKind::automatic;
   std::optional<int> threads;
   uint64_t seed = 0;
   std::optional<int64_t> eval_every;

@@ -61,6 +61,8 @@ std::vector<Key> keys_of(Config& config) {
       {"train.micro_batch", whole(train.micro_batch, 1, most_width)},
       {"train.device", choice<DeviceKind>(train.device, {{"auto", automatic}, {"cpu", cpu}, {"cuda", cuda}})},
       {"train.precision", choice<DType>(train.precision, {{"fp32", DType::f32}, {"bf16", DType::bf16}})},
+      {"train.attention",
+       choice<AttentionKind>(train.attention, {{"auto", AttentionKind::automatic}, {"tiled", AttentionKind::tiled}})},
       {"train.threads", whole(train.threads, 1, 4096)},
       {"train.seed", whole(train.seed, 0, std::numeric_limits<uint64_t>::max())},
       {"train.eval_every", whole(train.eval_every, 1, most_count)},

@@ -34,7 +34,8 @@ int default_threads(const World& world) {
 
 std::unique_ptr<Device> open_device(const Config& config, const World& world) {
   if (config.train.device == DeviceKind::cuda) {
-    return gpu::make_device({.index = world.local_rank() % count_devices(config)});
+    return gpu::make_device({.index = world.local_rank() % count_devices(config),
+                             .deterministic = config.train.attention == AttentionKind::tiled});
   }
   return cpu::make_device({.threads = config.train.threads.value_or(default_threads(world))});
 }

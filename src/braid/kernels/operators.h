@@ -76,11 +76,12 @@ struct AdamW {
 };
 
 /// Everything that a device computes. Each call queues work on the device's compute stream, outputs first.
+/// A dimension of a product may be zero.
 ///
 /// Tensors without a stated type share one type, fp32 or bf16, and arithmetic is fp32 either way. Tensors are
 /// contiguous unless said otherwise, need only their element's alignment, and do not overlap. Outputs are assigned
 /// and their old contents never read, unless a Write or the comment says so. NaN propagates. Sums run in a fixed
-/// order, so a call gives the same bits each time.
+/// order, so a call gives the same bits each time, except in a library's fused attention.
 class Operators {
  public:
   virtual ~Operators() = default;

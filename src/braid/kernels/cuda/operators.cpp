@@ -14,7 +14,7 @@ class CudaOperators final : public Operators {
       : queue_{stream, workspace_},
         blas_(stream),
         fused_(deterministic ? nullptr : make_fused_attention(queue_)),
-        unfused_because_(deterministic ? "it is deterministic" : "this build has no cuDNN") {}
+        unfused_because_(deterministic ? "repeatable results were asked for" : "this build has no cuDNN") {}
 
   void zero(Tensor tensor) override {
     if (!tensor.empty()) check(cudaMemsetAsync(tensor.data, 0, tensor.bytes(), queue_.stream), "clear memory");
