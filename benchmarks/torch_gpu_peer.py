@@ -5,6 +5,7 @@ It has fused projections, cuDNN's attention, a compiled loss and fused AdamW. It
 step after the first, and halves the micro-batch if that does not fit.
 """
 
+import gc
 import statistics
 import sys
 import time
@@ -67,6 +68,8 @@ def main() -> None:
     torch.set_default_device("cuda")
     micro_batch = w.micro_batch
     while micro_batch:
+        torch.compiler.reset()  # with the next line, frees a model that did not fit
+        gc.collect()
         try:
             with sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION], set_priority=True):
                 rate = tokens_per_s(w, micro_batch)

@@ -9,13 +9,28 @@
 #include "braid/comm/gpu/gpu.h"
 #include "support/errors.h"
 #include "support/process.h"
+#include "support/ranks.h"
 
 namespace braid::test {
 namespace {
 
-// The data degree is always given: finding its default would start the driver before the ranks are forked.
+// Only forked ranks may start the driver. So the data degree is always given, since its default counts the GPUs.
 const std::string one_gpu = "train.device=cuda parallel.data=1 ";
 const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 ";
+
+/// Sets an environment variable until the end of the scope, since all tests may run in one process.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const char* value) : name_(name) {
+    if (const char* earlier = std::getenv(name)) earlier_ = earlier;
+    setenv(name, value, 1);
+  }
+  ~ScopedVariable() { earlier_ ? setenv(name_, earlier_->c_str(), 1) : unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> earlier_;
+};
 
 class Training : public testing::Test {
  protected:
@@ -58,8 +73,10 @@ void expect_cube_matches_the_cpu() {
 TEST_F(Training, ACubeWithZero3MatchesTheCpu) { expect_cube_matches_the_cpu(); }
 
 TEST_F(Training, ACubeThatSharesOneGpuMatchesTheCpu) {
-  setenv("BRAID_EMULATED_GPUS", "1", 1);
-  setenv("CUDA_VISIBLE_DEVICES", "0", 0);
+  const char* given = std::getenv("CUDA_VISIBLE_DEVICES");
+  const std::string visible = given ? given : "0";
+  const ScopedVariable real("CUDA_VISIBLE_DEVICES", visible.substr(0, visible.find(',')).c_str());
+  const ScopedVariable emulated("BRAID_EMULATED_GPUS", "1");
   expect_cube_matches_the_cpu();
 }
 
@@ -97,13 +114,13 @@ TEST_F(Training, AnInfinityOnOneRankMakesAllSkipTheStep) {
 }
 
 TEST_F(Training, TheProgramTakesTheGpusUnaskedAndSaysWhatItRuns) {
-  setenv("BRAID_EMULATED_GPUS", "2", 1);
+  const ScopedVariable emulated("BRAID_EMULATED_GPUS", "2");
   const TemporaryFolder folder;
   Process process({"braid", "train", source_path("tests/fixtures/tiny.yaml"), "train.global_batch=2",
                    "train.attention=tiled", "output=" + folder.path().string()});
   ASSERT_EQ(process.wait(), 0) << process.errors();
   EXPECT_TRUE(contains(process.output(), {"bf16", "cuda:0", "attention: tiled on cuBLASLt, since repeatable"}));
-  EXPECT_EQ(YAML::LoadFile(folder / "summary.json")["ranks"].size(), gpu::count());
+  on_ranks(1, [&](World&) { EXPECT_EQ(YAML::LoadFile(folder / "summary.json")["ranks"].size(), gpu::count()); });
   EXPECT_NO_THROW(export_model(folder.path(), folder / "export"));
 }
 

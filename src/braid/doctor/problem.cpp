@@ -13,8 +13,9 @@ Problem Problem::shrunk(int factor) const {
 Problem short_problem(const AttentionShape& attention) {
   Problem problem{.tokens = 8, .hidden = 64, .ffn = 32, .vocab = 24, .logit_rows = 8, .parameters = 512};
   problem.attention = attention;
-  problem.attention.batch = 1;
-  problem.attention.sequence = std::min<int64_t>(attention.sequence, 64);
+  // Enough to show a wrong stride between sequences, or a wrong mask between tiles.
+  problem.attention.batch = std::clamp<int64_t>(attention.batch, 1, 2);
+  problem.attention.sequence = std::min<int64_t>(attention.sequence, 136);
   problem.options = true;
   return problem;
 }

@@ -93,6 +93,8 @@ class CudnnAttention final : public FusedAttention {
   std::optional<std::string> obstacle(const AttentionShape& shape, DType dtype) override {
     if (dtype != DType::bf16) return "cuDNN takes only bf16";
     if (shape.head_size % 8 != 0) return "cuDNN needs a head size that is a multiple of 8";
+    // Its front end puts a float for each of them in the workspace, and does not align what follows.
+    if (shape.tokens() * shape.heads % 4 != 0) return "cuDNN needs tokens × heads to be a multiple of 4";
     return graphs(shape).obstacle;
   }
 
