@@ -65,6 +65,12 @@ TEST(Engine, RefusesImpossibleLayoutsWithTheRemedy) {
   EXPECT_TRUE(throws<ConfigError>(check("parallel.tensor=3"), {"parallel.tensor", "2 KV heads", "one of: 1, 2."}));
   EXPECT_TRUE(throws<ConfigError>(check("parallel.tensor=2 model.ffn=1"), {"ffn (1)", "one of: 1."}));
   EXPECT_TRUE(throws<ConfigError>(check("parallel.pipeline=5"), {"parallel.pipeline", "4 layers"}));
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.pipeline=3 parallel.schedule=zbv"), {"pipeline 3 × chunks 2"}));
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.chunks=2"), {"parallel.chunks", "takes 1", "interleaved"}));
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.layers_per_stage=4"), {"parallel.layers_per_stage", "a list"}));
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.layers_per_stage=[2,2]"), {"has 2 numbers", "pipeline 1"}));
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.layers_per_stage=[5]"), {"adds up to 5", "4 layers"}));
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.pipeline=3 parallel.layers_per_stage=[2,0,2]"), {"empty"}));
   EXPECT_TRUE(throws<ConfigError>([] { Engine(tiny("parallel.data=3 parallel.tensor=2")); },
                                   {"data 3 × tensor 2 × pipeline 1", "needs 6", "has 1"}));
 }

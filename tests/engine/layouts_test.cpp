@@ -155,6 +155,30 @@ TEST(Layouts, SevenLayersSurviveAnyNumberOfStages) {
       "model.layers=7", {"parallel.pipeline=2", "parallel.pipeline=3", "parallel.pipeline=4", "parallel.pipeline=7"});
 }
 
+class Schedules : public testing::TestWithParam<std::string> {};
+
+TEST_P(Schedules, MatchOneRankInEveryLayout) {
+  const std::string schedule = " parallel.schedule=" + GetParam();
+  expect_all_match_one_rank(
+      "model.arch=gpt2 model.kv_heads=4 model.layers=7 train.global_batch=5 data.validation=synthetic",
+      {schedule, "parallel.pipeline=3" + schedule, cube + "parallel.zero=1" + schedule,
+       cube + "parallel.zero=2" + schedule, cube + "parallel.zero=3" + schedule},
+      {late_devices(5)});
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Schedules, testing::Values("gpipe", "interleaved", "zero_bubble", "zbv"),
+                         [](const auto& info) { return info.param; });
+
+TEST(Layouts, LayersPerStageOverridesTheBalance) {
+  const std::string uneven = "parallel.pipeline=3 parallel.layers_per_stage=[0,4,0]";
+  expect_all_match_one_rank("",
+                            {uneven, "parallel.pipeline=2 parallel.schedule=zbv parallel.layers_per_stage=[0,1,3,0]",
+                             "parallel.pipeline=2 parallel.schedule=interleaved parallel.chunks=3 "
+                             "parallel.layers_per_stage=[0,1,1,1,1,0]"});
+  const std::vector<RankUsage> ranks = run(tiny(uneven)).ranks;
+  EXPECT_GT(ranks.at(1).memory.at_peak[0], 5 * ranks.at(0).memory.at_peak[0]);
+}
+
 TEST(Layouts, AStageMayHoldOnlyTheHead) {
   expect_all_match_one_rank("model.vocab=2003 model.layers=2", {cube + "parallel.zero=3"}, {late_devices(3)});
 }

@@ -80,6 +80,16 @@ TEST_F(Training, ACubeThatSharesOneGpuMatchesTheCpu) {
   expect_cube_matches_the_cpu();
 }
 
+TEST_F(Training, EveryScheduleMatchesTheCpu) {
+  const std::string settings = "train.precision=fp32 train.global_batch=6 train.steps=1";
+  const Outcome cpu = run(tiny(settings));
+  for (const char* schedule : {"gpipe", "interleaved", "zero_bubble", "zbv"}) {
+    const Config config = tiny(fmt::format(
+        "{}{} parallel.data=2 parallel.pipeline=2 parallel.zero=3 parallel.schedule={}", one_gpu, settings, schedule));
+    EXPECT_TRUE(matches(run(config), cpu)) << schedule;
+  }
+}
+
 // NCCL refuses two ranks on one card unless it takes them for two machines.
 TEST_F(Training, TwoRanksMatchTheCpuOverNcclEvenOnOneCard) {
   const auto nccl = [](Device& device, const World& world) {

@@ -34,7 +34,7 @@ std::vector<float> block_gradient(bool defer) {
   unit.lend_gradient();
   Saved saved;
   block.backward(pass, block.forward(pass, x, saved), saved);
-  EXPECT_EQ(deferred.size(), defer ? 4 : 0);
+  EXPECT_EQ(deferred.size(), defer ? 6 : 0);
   for (const WeightGradient& work : deferred) work(device->operators());
 
   std::vector<float> gradient(pattern.size());

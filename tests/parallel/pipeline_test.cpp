@@ -10,12 +10,13 @@ namespace braid::test {
 namespace {
 
 using Kind = Action::Kind;
+using enum ScheduleKind;
 
 TEST(Schedule, OneFOneBFillsThePipelineAndThenAlternates) {
-  const Schedule schedule = one_f_one_b(3, 4);
+  const Schedule schedule = Pipeline{one_f_one_b, 3}.training(4);
   EXPECT_EQ(to_string(schedule[0]), "F0.0 F0.1 F0.2 B0.0 F0.3 B0.1 B0.2 B0.3");
   EXPECT_EQ(to_string(schedule[2]), "F2.0 B2.0 F2.1 B2.1 F2.2 B2.2 F2.3 B2.3");
-  EXPECT_EQ(to_string(one_f_one_b(4, 1)[0]), "F0.0 B0.0");
+  EXPECT_EQ(to_string(Pipeline{one_f_one_b, 4}.training(1)[0]), "F0.0 B0.0");
 }
 
 /// The strictest rules that a back end can have: a stage does one thing at a time, and a send ends only together with
@@ -47,24 +48,74 @@ int run_unbuffered(const Schedule& schedule) {
   return transfers;
 }
 
-TEST(Transfers, NeverDeadlockWhateverTheCosts) {
+std::vector<Pipeline> all_pipelines(int stages) {
+  return {{gpipe, stages},          {one_f_one_b, stages}, {interleaved, stages, 2},
+          {interleaved, stages, 3}, {zero_bubble, stages}, {zbv, stages, 2}};
+}
+
+void expect_every_pass_once_and_in_order(const Pipeline& pipeline, int batches) {
+  const Schedule schedule = pipeline.training(batches);
+  std::vector<int> thirds_done(pipeline.chunks() * batches);
+  for (int stage = 0; stage < pipeline.stages; ++stage) {
+    for (const Action& action : schedule[stage]) {
+      int& done = thirds_done.at(action.chunk * batches + action.micro_batch);
+      ASSERT_EQ(pipeline.stage_of(action.chunk), stage);
+      ASSERT_EQ(done, action.kind == Kind::forward ? 0 : action.kind == Kind::weight_gradient ? 2 : 1);
+      done += action.kind == Kind::backward ? 2 : 1;
+    }
+  }
+  EXPECT_EQ(std::ranges::count(thirds_done, 3), thirds_done.size());
+}
+
+TEST(Transfers, NoScheduleDeadlocksWhateverTheCosts) {
   std::mt19937 random(5);
+  const auto draw = [&] { return 1 + int64_t(random() % 7); };
   for (int stages = 1; stages <= 16; ++stages) {
-    for (int batches = 1; batches <= 2 * stages + 1; ++batches) {
-      std::vector<ChunkCost> costs(stages);
-      if (batches % 2 == 0) {
-        for (ChunkCost& cost : costs) cost = {1 + int64_t(random() % 5), 1 + int64_t(random() % 9)};
+    for (const Pipeline& pipeline : all_pipelines(stages)) {
+      int edges = 0;
+      for (int chunk = 1; chunk < pipeline.chunks(); ++chunk)
+        edges += pipeline.stage_of(chunk - 1) != pipeline.stage_of(chunk);
+      for (int batches = 1; batches <= 2 * stages + 1; ++batches) {
+        SCOPED_TRACE(testing::Message() << "kind " << int(pipeline.kind) << ", " << stages << " stages, " << batches);
+        expect_every_pass_once_and_in_order(pipeline, batches);
+        std::vector<ChunkCost> costs(pipeline.chunks());
+        if (batches % 2 == 0) std::ranges::generate(costs, [&] { return ChunkCost{draw(), draw(), draw()}; });
+        ASSERT_EQ(run_unbuffered(add_transfers(pipeline.training(batches), costs)), 2 * edges * batches);
+        ASSERT_EQ(run_unbuffered(add_transfers(pipeline.evaluation(batches), costs)), edges * batches);
       }
-      const int edges = (stages - 1) * batches;
-      ASSERT_EQ(run_unbuffered(add_transfers(one_f_one_b(stages, batches), costs)), 2 * edges)
-          << stages << " " << batches;
-      ASSERT_EQ(run_unbuffered(add_transfers(forward_only(stages, batches), costs)), edges) << stages << " " << batches;
+    }
+  }
+}
+
+TEST(Schedule, IdleTimesMeetThePublishedFormulas) {
+  // `cost` is a whole stage's, and divides by any number of chunks.
+  const auto idle = [](const Pipeline& pipeline, int batches, ChunkCost cost) {
+    const int each = pipeline.chunks_per_stage;
+    const std::vector costs(pipeline.chunks(),
+                            ChunkCost{cost.forward / each, cost.input_gradient / each, cost.weight_gradient / each});
+    return duration(pipeline.training(batches), costs) -
+           batches * (cost.forward + cost.input_gradient + cost.weight_gradient);
+  };
+  for (int stages = 1; stages <= 16; ++stages) {
+    for (int batches = stages; batches <= 3 * stages; ++batches) {
+      SCOPED_TRACE(testing::Message() << stages << " stages, " << batches << " micro-batches");
+      for (const ChunkCost cost : {ChunkCost{6, 6, 6}, {12, 18, 6}}) {
+        const auto [f, i, w] = cost;
+        ASSERT_EQ(idle({gpipe, stages}, batches, cost), (stages - 1) * (f + i + w));
+        ASSERT_EQ(idle({one_f_one_b, stages}, batches, cost), (stages - 1) * (f + i + w));
+        ASSERT_EQ(idle({zero_bubble, stages}, batches, cost), (stages - 1) * (f + i - w));
+        if (batches % stages != 0) continue;
+        for (const int chunks : {2, 3})
+          ASSERT_EQ(idle({interleaved, stages, chunks}, batches, cost), (stages - 1) * (f + i + w) / chunks);
+      }
+      if (batches < 2 * stages) continue;
+      ASSERT_EQ(idle({zbv, stages, 2}, batches, {2, 2, 2}), stages - 1) << "the last stage's wait for its first input";
     }
   }
 }
 
 TEST(Transfers, AnImpossibleScheduleShowsWhereItSticks) {
-  Schedule schedule = one_f_one_b(2, 2);
+  Schedule schedule = Pipeline{one_f_one_b, 2}.training(2);
   std::swap(schedule[1][0], schedule[1][1]);
   EXPECT_TRUE(throws<Bug>([&] { add_transfers(schedule, std::vector<ChunkCost>(2)); }, {"stage 1 waits at B1.0"}));
 }
@@ -90,48 +141,56 @@ Model tied_llama() {
 
 TEST(Partition, ATiedTensorIsAUnitOfItsOwnThatTheFirstStageOwns) {
   const Model model = tied_llama();
-  const Partition first(model, 3, 0);
-  const Partition last(model, 3, 2);
+  const Partition first(model, {.stages = 3}, 0);
+  const Partition last(model, {.stages = 3}, 2);
   EXPECT_EQ(first.tied_stages, (std::vector{0, 2}));
   const Partition::UnitPlan& original = first.units.at(first.modules.front().units.at(0));
   const Partition::UnitPlan& copy = last.units.at(last.modules.back().units.at(0));
   EXPECT_EQ(original.parameters, copy.parameters);
   EXPECT_TRUE(original.shared && !original.copy && copy.shared && copy.copy);
-  EXPECT_TRUE(Partition(model, 1, 0).tied_stages.empty());
+  EXPECT_TRUE(Partition(model, {}, 0).tied_stages.empty());
+  EXPECT_TRUE(Partition(model, {zbv, 3, 2}, 0).tied_stages.empty()) << "both ends of a V are on one stage";
 }
 
 TEST(Lowering, UnshardedGradientsAreReducedOnceAStep) {
   const Model model = tied_llama();
-  const Partition partition(model, 1, 0);
+  const Partition partition(model, {}, 0);
   for (const int stage : {0, 1}) {
-    const Program program = lower(one_f_one_b(1, 5), partition, ZeroPolicy::of(stage, 2));
+    const Program program = lower(Pipeline{}.training(5), partition, ZeroPolicy::of(stage, 2));
     EXPECT_EQ(std::ranges::count(program, Kind::reduce, &Action::kind), partition.units.size());
     EXPECT_EQ(std::ranges::count(program, Kind::gather, &Action::kind), 0);
   }
 }
 
-TEST(Lowering, Zero3PrefetchesAndKeepsFewBuffers) {
+void expect_prefetches_and_few_buffers(const Pipeline& pipeline, int stage) {
   const Model model = tied_llama();
-  const Partition partition(model, 2, 0);
+  const Partition partition(model, pipeline, stage);
   std::set<int> gathered;
   std::set<int> just_gathered;
   int reducing = 0;
   bool first = true;
-  for (const Action& action : lower(one_f_one_b(2, 5), partition, ZeroPolicy::of(3, 2))) {
+  for (const Action& action : lower(pipeline.training(5), partition, ZeroPolicy::of(3, 2))) {
     if (action.kind == Kind::gather) gathered.insert(*just_gathered.insert(action.unit).first);
     if (action.kind == Kind::release) gathered.erase(action.unit);
     reducing += static_cast<int>(action.kind == Kind::reduce) - static_cast<int>(action.kind == Kind::collect);
-    EXPECT_LE(gathered.size(), 3);
-    EXPECT_LE(reducing, 2);
+    const int head_extra = partition.own_modules.back() == partition.head() ? 1 : 0;  // its norm and the tied table
+    EXPECT_LE(gathered.size(), 3 + head_extra);
+    EXPECT_LE(reducing, 2 + head_extra);
     if (!action.computes()) continue;
     const int unit = partition.modules[action.module].units.at(0);
-    const bool reads = action.module > 0 || action.kind == Kind::forward;
+    const bool reads = action.kind == Kind::forward || (action.module > 0 && action.kind != Kind::weight_gradient);
     EXPECT_TRUE(!reads || (gathered.contains(unit) && (first || !just_gathered.contains(unit)))) << to_string(action);
     just_gathered.clear();
     first = false;
   }
   EXPECT_TRUE(gathered.empty());
   EXPECT_EQ(reducing, 0);
+}
+
+TEST(Lowering, Zero3PrefetchesAndKeepsFewBuffers) {
+  for (const Pipeline& pipeline : all_pipelines(2)) {
+    for (const int stage : {0, 1}) expect_prefetches_and_few_buffers(pipeline, stage);
+  }
 }
 
 }  // namespace

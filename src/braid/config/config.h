@@ -11,6 +11,7 @@
 #include "braid/core/dtype.h"
 #include "braid/core/range.h"
 #include "braid/optim/rate_schedule.h"
+#include "braid/parallel/pipeline/schedule.h"
 
 namespace braid {
 
@@ -19,7 +20,6 @@ namespace braid {
 
 enum class Architecture : std::uint8_t { llama, gpt2 };
 enum class InitKind : std::uint8_t { weights, random };
-enum class ScheduleKind : std::uint8_t { one_f_one_b };
 enum class DeviceKind : std::uint8_t { automatic, cpu, cuda };
 enum class AttentionKind : std::uint8_t { automatic, tiled };
 enum class OptimizerKind : std::uint8_t { adamw, sgd };
@@ -63,6 +63,8 @@ struct ParallelConfig {
   int pipeline = 1;
   int zero = 0;
   ScheduleKind schedule = ScheduleKind::one_f_one_b;
+  std::optional<int> chunks;
+  std::vector<int64_t> layers_per_stage;
   double timeout_s = 300;
 };
 

@@ -90,6 +90,22 @@ Field count(int64_t& member, uint64_t most) {
           [&member] { return member == 0 ? Value{} : Value::scalar(std::to_string(member)); }};
 }
 
+Field whole_list(std::vector<int64_t>& member, uint64_t most) {
+  return {[&member, most](const Value& value, const fs::path& /*folder*/) {
+            if (value.kind != Kind::null && (value.kind != Kind::list || value.items.empty())) {
+              refuse(value, "a list of whole numbers, such as [3, 5]");
+            }
+            member.clear();
+            for (const Value::Item& item : value.items)
+              member.push_back(static_cast<int64_t>(read_whole(*item.value, 0, most)));
+          },
+          [&member] {
+            Value list{.kind = member.empty() ? Kind::null : Kind::list};
+            for (const int64_t number : member) list.add(Value::scalar(std::to_string(number)));
+            return list;
+          }};
+}
+
 Field real_pair(std::array<double, 2>& member, Interval interval) {
   return {[&member, interval](const Value& value, const fs::path& /*folder*/) {
             if (value.kind != Kind::list || value.items.size() != 2) refuse(value, "two numbers, such as [0.9, 0.95]");

@@ -88,6 +88,8 @@ Field choice(Member& member, std::initializer_list<std::pair<std::string_view, T
 
 /// A positive number without a default, whose member is zero until it is set.
 Field count(int64_t& member, uint64_t most);
+/// A list of whole numbers, which is empty until it is set.
+Field whole_list(std::vector<int64_t>& member, uint64_t most);
 Field real_pair(std::array<double, 2>& member, Interval interval);
 Field path(std::filesystem::path& member);
 /// A path, a list of paths or the word "synthetic".

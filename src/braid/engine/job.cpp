@@ -42,6 +42,15 @@ Model Job::model(int tensor_rank) const {
       {shape, config.data.seq_len, static_cast<float>(config.model.init_std), {tensor_rank, config.parallel.tensor}});
 }
 
+Partition Job::partition(const Model& model, int stage) const {
+  std::vector<int64_t> sizes = config.parallel.layers_per_stage;
+  if (!sizes.empty()) {
+    ++sizes.front();  // the embedding
+    ++sizes.back();   // the head
+  }
+  return {model, pipeline_of(config.parallel), stage, sizes};
+}
+
 AttentionShape Job::attention() const {
   AttentionShape local = ModelRecipe{.shape = shape, .split = {0, config.parallel.tensor}}.local_heads();
   local.batch = config.train.micro_batch;

@@ -8,6 +8,7 @@
 #include "braid/optim/rate_schedule.h"
 #include "braid/parallel/layer.h"
 #include "braid/parallel/mesh.h"
+#include "braid/parallel/partition.h"
 
 namespace braid {
 
@@ -22,6 +23,7 @@ struct Job {
   Mesh mesh(int rank) const;
   /// The parts that this rank of a tensor group has of all modules.
   Model model(int tensor_rank) const;
+  Partition partition(const Model& model, int stage) const;
   /// What one rank computes for a micro-batch.
   AttentionShape attention() const;
   DType precision() const { return config.train.precision.value_or(DType::f32); }

@@ -30,12 +30,15 @@ void require_same_config(const World& world, const Config& config) {
 
 std::string describe_rank(const Mesh& mesh, const Partition& partition, const Device& device,
                           const MemoryUsage& memory) {
-  const Range modules = partition.chunks[partition.stage];
-  const Range layers = modules.intersect({1, partition.head()}).shifted(-1);
-  std::string holds = modules.contains(0) ? "embedding, " : "";
-  if (layers.size() == 1) holds += fmt::format("layer {}, ", layers.begin);
-  if (layers.size() > 1) holds += fmt::format("layers {}-{}, ", layers.begin, layers.end - 1);
-  if (modules.contains(partition.head())) holds += "head, ";
+  std::string holds;
+  for (const Range modules : partition.chunks) {
+    if (!std::ranges::binary_search(partition.own_modules, modules.begin)) continue;
+    const Range layers = modules.intersect({1, partition.head()}).shifted(-1);
+    if (modules.contains(0)) holds += "embedding, ";
+    if (layers.size() == 1) holds += fmt::format("layer {}, ", layers.begin);
+    if (layers.size() > 1) holds += fmt::format("layers {}-{}, ", layers.begin, layers.end - 1);
+    if (modules.contains(partition.head())) holds += "head, ";
+  }
   return fmt::format("rank {} (data {}, tensor {}, pipeline {}): {}; {}{}", mesh.rank(), mesh.index(axis::data),
                      mesh.index(axis::tensor), mesh.index(axis::pipeline), device.description(), holds,
                      format_bytes(memory.peak_bytes));

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "braid/comm/local/transport.h"
+#include "braid/engine/layout.h"
 #include "braid/kernels/meta/device.h"
 #include "braid/parallel/pipeline/lowering.h"
 
@@ -64,24 +65,21 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
       arena_(arena),
       dtype_(job.precision()),
       mesh_(job.mesh(rank)),
+      pipeline_(pipeline_of(config_.parallel)),
       zero_(ZeroPolicy::of(config_.parallel.zero, mesh_.size(axis::data))),
       batch_{config_.train.micro_batch, config_.data.seq_len, mesh_.size(axis::data)},
       evaluation_round_(evaluation_round(job)),
       model_(job.model(mesh_.index(axis::tensor))),
-      partition_(model_, mesh_.size(axis::pipeline), mesh_.index(axis::pipeline)),
+      partition_(job.partition(model_, mesh_.index(axis::pipeline))),
       groups_(mesh_, partition_.tied_stages, device, transport),
       rule_(make_rule(config_.optimizer)),
       feeder_(device, arena, batch_, mesh_.index(axis::data), config_.train.global_batch),
-      program_(lower(one_f_one_b(mesh_.size(axis::pipeline), batch_.micro_batches(config_.train.global_batch)),
-                     partition_, zero_)),
+      program_(lower(pipeline_.training(batch_.micro_batches(config_.train.global_batch)), partition_, zero_)),
       totals_(arena.allocate(Category::buffers, DType::f64, 1, 2)),
       pinned_totals_(device.allocate_pinned(sizeof(Totals))) {
   const UnitContext context{device.operators(), arena, groups_.data, *rule_, zero_, dtype_};
   for (const Partition::UnitPlan& plan : partition_.units) units_.emplace_back(context, plan.parameters, plan.copy);
-  const Range modules = partition_.chunks[partition_.stage];
-  for (auto index = static_cast<int>(modules.begin); index < modules.end; ++index) {
-    model_.module(index).prepare(device, arena);
-  }
+  for (const int index : partition_.own_modules) model_.module(index).prepare(device, arena);
 }
 
 Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, double rate, int64_t update) {
@@ -116,7 +114,7 @@ double Trainer::evaluate(const Dataset& dataset) {
   device_.operators().zero(totals_);
   for (int64_t first = 0; first < dataset.size(); first += evaluation_round_) {
     const auto batches = feeder_.load(dataset, {first, std::min(first + evaluation_round_, dataset.size())});
-    const Schedule schedule = forward_only(mesh_.size(axis::pipeline), static_cast<int>(batches.size()));
+    const Schedule schedule = pipeline_.evaluation(static_cast<int>(batches.size()));
     execute(lower(schedule, partition_, zero_), stage(), batches, {.total = loss_total(), .gradients = false});
     device_.compute().synchronize();
   }

@@ -49,6 +49,7 @@ class Trainer {
   Arena& arena_;
   DType dtype_;
   Mesh mesh_;
+  Pipeline pipeline_;
   ZeroPolicy zero_;
   BatchShape batch_;
   int64_t evaluation_round_;

@@ -32,7 +32,7 @@ class Layer : public Module {
 
   /// The first layer gets no input, and reads pass.batch.
   virtual Buffer forward(const Pass& pass, Buffer input, Saved& saved) = 0;
-  /// Contributes to the parameters' gradients, and returns the input's.
+  /// Returns the input's gradient, and contributes to the parameters' through Pass::weight_gradient().
   virtual Buffer backward(const Pass& pass, Buffer output_gradient, Saved& saved) = 0;
 };
 

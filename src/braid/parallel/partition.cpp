@@ -1,6 +1,8 @@
 #include "braid/parallel/partition.h"
 
+#include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "braid/core/check.h"
@@ -14,14 +16,12 @@ struct Users {
   std::set<int> stages;
 };
 
-std::map<const Parameter*, Users> find_users(const Model& model, std::span<const Range> chunks) {
+std::map<const Parameter*, Users> find_users(const Model& model, std::span<const int> stage_of_module) {
   std::map<const Parameter*, Users> users;
-  for (int stage = 0; stage < std::ssize(chunks); ++stage) {
-    for (auto index = static_cast<int>(chunks[stage].begin); index < chunks[stage].end; ++index) {
-      for (const Parameter* parameter : model.module(index).parameters()) {
-        ++users[parameter].modules;
-        users[parameter].stages.insert(stage);
-      }
+  for (int index = 0; index < model.size(); ++index) {
+    for (const Parameter* parameter : model.module(index).parameters()) {
+      ++users[parameter].modules;
+      users[parameter].stages.insert(stage_of_module[index]);
     }
   }
   return users;
@@ -38,29 +38,43 @@ std::vector<int> find_tied_stages(const std::map<const Parameter*, Users>& users
   return {tied.begin(), tied.end()};
 }
 
-// A backward pass costs two forward passes, and the head does all three at the start of the backward pass.
+// Each of a layer's three passes costs about the same, and the head does all of its three with the input gradient.
 ChunkCost cost_of(Range chunk, std::span<const int64_t> module_costs) {
-  ChunkCost cost;
-  for (int64_t index = chunk.begin; index < chunk.end; ++index) {
-    (index + 1 == std::ssize(module_costs) ? cost.backward : cost.forward) += module_costs[index];
-    cost.backward += 2 * module_costs[index];
-  }
-  return cost;
+  const Range layers = chunk.intersect({0, std::ssize(module_costs) - 1});
+  const int64_t each =
+      std::accumulate(module_costs.begin() + layers.begin, module_costs.begin() + layers.end, int64_t{1});
+  return {each, each + (layers == chunk ? 0 : 3 * module_costs.back()), each};
+}
+
+std::vector<Range> runs_of(std::span<const int64_t> sizes) {
+  std::vector<Range> runs(sizes.size());
+  for (size_t i = 0; i < sizes.size(); ++i) runs[i] = Range{0, sizes[i]}.shifted(i == 0 ? 0 : runs[i - 1].end);
+  return runs;
 }
 
 }  // namespace
 
-Partition::Partition(const Model& model, int stages, int stage) : stage(stage), modules(model.size()) {
+Partition::Partition(const Model& model, const Pipeline& pipeline, int stage, std::span<const int64_t> chunk_sizes)
+    : stage(stage), modules(model.size()) {
   std::vector<int64_t> module_costs(model.size());
   for (int index = 0; index < model.size(); ++index) module_costs[index] = model.module(index).cost();
-  chunks = balance(module_costs, stages);
-  for (const Range chunk : chunks) costs.push_back(cost_of(chunk, module_costs));
+  chunks = chunk_sizes.empty() ? balance(module_costs, pipeline.chunks()) : runs_of(chunk_sizes);
+  require(std::ssize(chunks) == pipeline.chunks() && chunks.back().end == model.size() &&
+              std::ranges::none_of(chunks, &Range::empty),
+          "the sizes do not cut {} modules into {} chunks", model.size(), pipeline.chunks());
 
-  const auto users = find_users(model, chunks);
+  std::vector<int> stage_of_module;
+  for (int chunk = 0; chunk < pipeline.chunks(); ++chunk) {
+    costs.push_back(cost_of(chunks[chunk], module_costs));
+    stage_of_module.resize(chunks[chunk].end, pipeline.stage_of(chunk));
+  }
+  const auto users = find_users(model, stage_of_module);
   tied_stages = find_tied_stages(users);
 
   std::map<const Parameter*, int> tied_units;
-  for (auto index = static_cast<int>(chunks[stage].begin); index < chunks[stage].end; ++index) {
+  for (int index = 0; index < model.size(); ++index) {
+    if (stage_of_module[index] != stage) continue;
+    own_modules.push_back(index);
     ModuleUse& use = modules[index];
     use.backward_reads_weights = index == head() || model.layers[index]->backward_reads_weights();
     UnitPlan own;

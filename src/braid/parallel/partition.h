@@ -5,7 +5,7 @@
 
 namespace braid {
 
-/// How a model is cut into pipeline chunks and into units, and which units one stage holds. Stage s runs chunk s.
+/// How a model is cut into pipeline chunks and into units, and which units one stage holds.
 struct Partition {
   struct UnitPlan {
     std::vector<Parameter*> parameters;
@@ -19,13 +19,15 @@ struct Partition {
   };
 
   /// A module's parameters form one unit, except that a tied parameter is a unit of its own.
-  Partition(const Model& model, int stages, int stage);
+  /// Without `chunk_sizes`, which count modules, the chunks are balanced by cost.
+  Partition(const Model& model, const Pipeline& pipeline, int stage, std::span<const int64_t> chunk_sizes = {});
 
   int head() const { return static_cast<int>(modules.size()) - 1; }
 
   int stage;
   std::vector<Range> chunks;  ///< Of modules.
   std::vector<ChunkCost> costs;
+  std::vector<int> own_modules;  ///< The stage's, in order.
   std::vector<ModuleUse> modules;
   std::vector<UnitPlan> units;
   std::vector<int> tied_stages;  ///< The holders of shared units.

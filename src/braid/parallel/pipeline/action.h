@@ -13,6 +13,8 @@ struct Action {
     // From a schedule, for a whole chunk. expand_chunks() makes one for each module, and `loss` for the head.
     forward,
     backward,
+    input_gradient,   // a backward pass that defers its weight gradients
+    weight_gradient,  // which this then computes
     loss,
     // From add_transfers(). The chunk is the one that consumes the tensor.
     send_activation,
@@ -40,7 +42,8 @@ struct Action {
 /// What one rank does in a step, in order.
 using Program = std::vector<Action>;
 
-/// Such as "F0.2" for chunk 0 and micro-batch 2, "B1.0[5]" with its module, "sendF1.2@1" or "gather[3]".
+/// Such as "F0.2" for chunk 0 and micro-batch 2, "B1.0[5]" with its module, "I" and "W" for its halves, "sendF1.2@1" or
+/// "gather[3]".
 std::string to_string(const Action& action);
 std::string to_string(const Program& program);
 

@@ -76,7 +76,10 @@ class Executor {
       case Kind::forward:
         return forward(action);
       case Kind::backward:
+      case Kind::input_gradient:
         return backward(action);
+      case Kind::weight_gradient:
+        return weight_gradient(action);
       case Kind::loss:
         return loss(action);
       case Kind::send_activation:
@@ -110,9 +113,18 @@ class Executor {
   void backward(const Action& action) {
     const Flow::Address here{action.module, action.micro_batch};
     Layer& layer = *stage_.model.layers[action.module];
-    lend(action.module, layer.backward_reads_weights(), /*gradient=*/true);
-    pass_back(action, layer.backward(pass(action), gradients_.take(here), saved_.at(here)));
+    Pass backward_pass = pass(action);
+    if (action.kind == Kind::input_gradient) backward_pass.deferred = &deferred_[here];
+    lend(action.module, layer.backward_reads_weights(), /*gradient=*/backward_pass.deferred == nullptr);
+    pass_back(action, layer.backward(backward_pass, gradients_.take(here), saved_.at(here)));
     saved_.erase(here);
+  }
+
+  void weight_gradient(const Action& action) {
+    const Flow::Address here{action.module, action.micro_batch};
+    lend(action.module, /*weights=*/false, /*gradient=*/true);
+    for (const WeightGradient& work : deferred_.at(here)) work(stage_.device.operators());
+    deferred_.erase(here);
   }
 
   void loss(const Action& action) {
@@ -153,6 +165,7 @@ class Executor {
   Flow activations_;
   Flow gradients_;
   std::map<Flow::Address, Saved> saved_;
+  std::map<Flow::Address, std::vector<WeightGradient>> deferred_;
 };
 
 }  // namespace

@@ -10,6 +10,15 @@ namespace {
 
 using Kind = Action::Kind;
 
+bool reads_weights(const Action& action, const Partition::ModuleUse& use) {
+  if (action.kind == Kind::backward || action.kind == Kind::input_gradient) return use.backward_reads_weights;
+  return action.kind != Kind::weight_gradient;
+}
+
+bool writes_gradients(const Action& action) {
+  return action.kind == Kind::backward || action.kind == Kind::weight_gradient || action.kind == Kind::loss;
+}
+
 /// One action for each module of a chunk. The head starts the backward pass, or ends the forward pass if there is none.
 Program expand_chunks(const Program& program, const Partition& partition, bool training) {
   Program result;
@@ -23,7 +32,7 @@ Program expand_chunks(const Program& program, const Partition& partition, bool t
     for (int64_t i = 0; i < chunk.size(); ++i) {
       const auto module = static_cast<int>(forward ? chunk.begin + i : chunk.end - 1 - i);
       const bool head = module == partition.head();
-      if (head && forward && training) continue;
+      if (head && (forward ? training : action.kind == Kind::weight_gradient)) continue;
       result.push_back({head ? Kind::loss : action.kind, action.chunk, action.micro_batch, module});
     }
   }
@@ -36,7 +45,7 @@ Program add_gathers(const Program& program, const Partition& partition) {
   for (const Action& action : program) {
     if (!action.computes()) continue;
     const Partition::ModuleUse& use = partition.modules[action.module];
-    reads.push_back(action.kind != Kind::backward || use.backward_reads_weights ? use.units : std::vector<int>{});
+    reads.push_back(reads_weights(action, use) ? use.units : std::vector<int>{});
   }
   const auto next_two = [&](size_t first) {
     std::vector<int> units;
@@ -70,7 +79,6 @@ Program add_gathers(const Program& program, const Partition& partition) {
 
 /// Sharded gradients are reduced after every contribution, and others once, after the step's last.
 Program add_reductions(const Program& program, const Partition& partition, bool sharded) {
-  const auto writes_gradients = [](const Action& action) { return action.computes() && action.kind != Kind::forward; };
   std::vector<const Action*> last_write(partition.units.size());
   for (const Action& action : program) {
     if (!writes_gradients(action)) continue;
@@ -105,7 +113,7 @@ Program add_reductions(const Program& program, const Partition& partition, bool 
 
 Program lower(const Schedule& schedule, const Partition& partition, ZeroPolicy zero) {
   Program program = add_transfers(schedule, partition.costs)[partition.stage];
-  const bool training = std::ranges::count(program, Kind::backward, &Action::kind) > 0;
+  const bool training = std::ranges::any_of(program, writes_gradients);
   program = expand_chunks(program, partition, training);
   if (zero.shards_weights) program = add_gathers(program, partition);
   return training ? add_reductions(program, partition, zero.shards_gradients) : program;

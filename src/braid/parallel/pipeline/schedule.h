@@ -4,14 +4,26 @@
 
 namespace braid {
 
-/// The order of each pipeline stage's forward and backward passes, and nothing else: passes add the rest.
+/// The order of each pipeline stage's passes, and nothing else: lowering adds the rest.
 using Schedule = std::vector<Program>;
 
-/// Each stage fills the pipeline and then alternates, so it holds at most as many micro-batches as there are stages
-/// from it to the end (Narayanan et al., 2021). With one stage this is plain gradient accumulation.
-Schedule one_f_one_b(int stages, int micro_batches);
+enum class ScheduleKind : std::uint8_t { gpipe, one_f_one_b, interleaved, zero_bubble, zbv };
 
-/// For evaluation.
-Schedule forward_only(int stages, int micro_batches);
+/// A pipeline's shape, and the generator of its schedules for any number of micro-batches.
+struct Pipeline {
+  ScheduleKind kind = ScheduleKind::one_f_one_b;
+  int stages = 1;
+  int chunks_per_stage = 1;  ///< Any number for `interleaved`, 2 for `zbv`, and otherwise 1.
+
+  int chunks() const { return stages * chunks_per_stage; }
+  /// Chunks go round the stages, except that those of `zbv` go out and come back.
+  int stage_of(int chunk) const {
+    return kind == ScheduleKind::zbv && chunk >= stages ? chunks() - 1 - chunk : chunk % stages;
+  }
+
+  Schedule training(int micro_batches) const;
+  /// Forward passes only.
+  Schedule evaluation(int micro_batches) const;
+};
 
 }  // namespace braid

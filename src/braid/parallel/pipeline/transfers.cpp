@@ -20,14 +20,26 @@ struct Timed {
 
 using Key = std::tuple<Kind, int, int>;  // kind, chunk, micro-batch
 
+// What follows a backward pass needs only its input gradient, so the two have one key.
+Key key_of(const Action& action) {
+  return {action.kind == Kind::input_gradient ? Kind::backward : action.kind, action.chunk, action.micro_batch};
+}
+
 /// The pass whose result `action` takes in.
 std::optional<Key> source_of(const Action& action, int chunks) {
   if (action.kind == Kind::forward) {
     if (action.chunk == 0) return std::nullopt;
     return Key{Kind::forward, action.chunk - 1, action.micro_batch};
   }
+  if (action.kind == Kind::weight_gradient) return Key{Kind::backward, action.chunk, action.micro_batch};
   if (action.chunk == chunks - 1) return Key{Kind::forward, action.chunk, action.micro_batch};
   return Key{Kind::backward, action.chunk + 1, action.micro_batch};
+}
+
+int64_t time_of(Kind kind, const ChunkCost& cost) {
+  if (kind == Kind::forward) return cost.forward;
+  return (kind == Kind::weight_gradient ? 0 : cost.input_gradient) +
+         (kind == Kind::input_gradient ? 0 : cost.weight_gradient);
 }
 
 std::map<Key, Timed> play(const Schedule& schedule, std::span<const ChunkCost> costs) {
@@ -43,8 +55,8 @@ std::map<Key, Timed> play(const Schedule& schedule, std::span<const ChunkCost> c
           if (found == done.end()) break;
           clock[stage] = std::max(clock[stage], found->second.end);
         }
-        clock[stage] += action.kind == Kind::forward ? costs[action.chunk].forward : costs[action.chunk].backward;
-        done.emplace(Key{action.kind, action.chunk, action.micro_batch}, Timed{clock[stage], stage, action});
+        clock[stage] += time_of(action.kind, costs[action.chunk]);
+        done.emplace(key_of(action), Timed{clock[stage], stage, action});
       }
     }
   }
@@ -60,6 +72,12 @@ std::map<Key, Timed> play(const Schedule& schedule, std::span<const ChunkCost> c
 }
 
 }  // namespace
+
+int64_t duration(const Schedule& schedule, std::span<const ChunkCost> costs) {
+  int64_t end = 0;
+  for (const auto& [key, timed] : play(schedule, costs)) end = std::max(end, timed.end);
+  return end;
+}
 
 Schedule add_transfers(const Schedule& schedule, std::span<const ChunkCost> costs) {
   const std::map<Key, Timed> done = play(schedule, costs);

@@ -9,8 +9,12 @@ namespace braid {
 /// A chunk's estimated times, in any unit and above zero.
 struct ChunkCost {
   int64_t forward = 1;
-  int64_t backward = 2;
+  int64_t input_gradient = 1;
+  int64_t weight_gradient = 1;
 };
+
+/// When the schedule ends, if transfers take no time.
+int64_t duration(const Schedule& schedule, std::span<const ChunkCost> costs);
 
 /// Adds the sends and receives to any schedule. Throws a Bug that shows the stuck actions if it cannot run.
 ///

@@ -24,9 +24,28 @@ Buffer Norm::backward(const Pass& pass, Tensor dy, Tensor residual, Saved& saved
   const Buffer statistics = saved.pop();
   const Buffer x = saved.pop();
   Buffer dx = pass.allocate(x.columns);
-  const auto [dgain, write] = gain_.gradient();
-  const Tensor dbias = bias_ ? bias_->gradient().tensor : Tensor{};
-  pass.operators().norm_gradient({dx, dgain, dbias, write}, dy, residual, x, statistics, weights());
+  const auto compute = [&](Tensor dgain, Tensor dbias, Write write) {
+    pass.operators().norm_gradient({dx, dgain, dbias, write}, dy, residual, x, statistics, weights());
+  };
+  if (!pass.deferred) {
+    const auto [dgain, write] = gain_.gradient();
+    compute(dgain, bias_ ? bias_->gradient().tensor : Tensor{}, write);
+    return dx;
+  }
+
+  // The parameters' gradients come from the same pass over dy, so only handing them in is deferred. Otherwise ZeRO-2
+  // would have to keep a whole unit's gradient for the sake of two vectors.
+  const Buffer dgain = pass.allocate(DType::f32, 1, x.columns);
+  const Buffer dbias = bias_ ? pass.allocate(DType::f32, 1, x.columns) : Buffer{};
+  compute(dgain, dbias, Write::assign);
+  pass.weight_gradient([this, dgain, dbias](Operators& operators) {
+    const auto hand_in = [&](Parameter& parameter, Tensor values) {
+      const auto [total, write] = parameter.gradient();
+      operators.convert(total, values, write);
+    };
+    hand_in(gain_, dgain);
+    if (bias_) hand_in(*bias_, dbias);
+  });
   return dx;
 }
 

@@ -16,8 +16,7 @@ class Norm {
   void list_parameters(std::vector<Parameter*>& list);
 
   Buffer forward(const Pass& pass, const Buffer& x, Saved& saved) const;
-  /// `residual` is the gradient that bypasses the norm, if any. The parameters' gradients come from the same pass over
-  /// dy, and are never deferred.
+  /// `residual` is the gradient that bypasses the norm, if any.
   Buffer backward(const Pass& pass, Tensor dy, Tensor residual, Saved& saved);
 
  private:
