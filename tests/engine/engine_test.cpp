@@ -66,6 +66,8 @@ TEST(Engine, RefusesImpossibleLayoutsWithTheRemedy) {
   EXPECT_TRUE(throws<ConfigError>(check("parallel.tensor=2 model.ffn=1"), {"ffn (1)", "one of: 1."}));
   EXPECT_TRUE(throws<ConfigError>(check("parallel.pipeline=5"), {"parallel.pipeline", "4 layers"}));
   EXPECT_TRUE(throws<ConfigError>(check("parallel.pipeline=3 parallel.schedule=zbv"), {"pipeline 3 × chunks 2"}));
+  EXPECT_TRUE(
+      throws<ConfigError>(check("parallel.data=4 parallel.shard_size=3"), {"parallel.shard_size", "degree, 4"}));
   EXPECT_TRUE(throws<ConfigError>(check("parallel.chunks=2"), {"parallel.chunks", "takes 1", "interleaved"}));
   EXPECT_TRUE(throws<ConfigError>(check("parallel.layers_per_stage=4"), {"parallel.layers_per_stage", "a list"}));
   EXPECT_TRUE(throws<ConfigError>(check("parallel.layers_per_stage=[2,2]"), {"has 2 numbers", "pipeline 1"}));
@@ -143,6 +145,31 @@ TEST(Memory, A70BModelsStateFollowsTheZeroFormulas) {
       EXPECT_NEAR(static_cast<double>(bytes[0] + bytes[1] + bytes[2]) / parameters / expected.at(stage), 1, 1e-4);
     }
   }
+}
+
+TEST(Memory, RecomputationKeepsWhatItShouldOfEachLayer) {
+  // Floats a token that one more layer adds to the peak. The widths make every buffer a whole number of blocks.
+  const auto kept = [](const char* mode) {
+    const auto activations = [&](int layers) {
+      const Job job(tiny(fmt::format("data.seq_len=64 train.recompute={} model.layers={}", mode, layers)),
+                    std::nullopt);
+      return Trainer::rehearse(job, 0, {}).at_peak[static_cast<size_t>(Category::activations)];
+    };
+    return (activations(5) - activations(4)) / 64 / 4;
+  };
+  constexpr int64_t hidden = 16;
+  constexpr int64_t ffn = 23;
+  EXPECT_EQ(kept("full"), hidden);
+  EXPECT_EQ(kept("none") - kept("selective"), 2 * hidden + ffn);
+}
+
+TEST(Memory, AShardGroupHoldsOneCopyOfTheState) {
+  const auto state = [](const char* layout) {
+    const Job job(tiny(fmt::format("model.hidden=256 optimizer.name=adamw parallel.zero=3 {}", layout)), std::nullopt);
+    const auto bytes = Trainer::rehearse(job, 0, {}).at_peak;
+    return bytes[0] + bytes[1] + bytes[2];
+  };
+  EXPECT_EQ(state("parallel.data=8 parallel.shard_size=2"), state("parallel.data=2"));
 }
 
 TEST(Step, SynchronisesOnceAndFreesAllThatItAllocates) {

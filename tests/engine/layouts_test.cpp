@@ -169,6 +169,30 @@ TEST_P(Schedules, MatchOneRankInEveryLayout) {
 INSTANTIATE_TEST_SUITE_P(All, Schedules, testing::Values("gpipe", "interleaved", "zero_bubble", "zbv"),
                          [](const auto& info) { return info.param; });
 
+TEST(Layouts, ShardGroupsMatchOneRankAndSaveOneCopy) {
+  const std::string groups = "parallel.data=4 parallel.pipeline=2 parallel.shard_size=2 parallel.zero=";
+  expect_all_match_one_rank("optimizer.clip_norm=0.1", {groups + "0", groups + "1", groups + "2", groups + "3"},
+                            {late_devices(6)});
+  const TemporaryFolder folder;
+  Config config = tiny(groups + "3");
+  config.output = folder.path();
+  const Weights trained = run(config).end;
+  EXPECT_TRUE(read_weights(config.output, config) == trained);
+}
+
+TEST(Layouts, RecomputationChangesNoBit) {
+  for (const char* model : {"llama", "gpt2"}) {
+    const std::string settings = fmt::format(
+        "{} model.arch={} model.kv_heads=4 parallel.zero=3 parallel.schedule=zbv train.precision=bf16", cube, model);
+    const Outcome kept = run(tiny(settings));
+    for (const char* mode : {"selective", "full"}) {
+      EXPECT_TRUE(
+          matches(run(tiny(fmt::format("{} train.recompute={}", settings, mode)), {late_devices(7)}), kept, {0, 0, 0}))
+          << model << mode;
+    }
+  }
+}
+
 TEST(Layouts, LayersPerStageOverridesTheBalance) {
   const std::string uneven = "parallel.pipeline=3 parallel.layers_per_stage=[0,4,0]";
   expect_all_match_one_rank("",

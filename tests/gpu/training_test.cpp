@@ -7,6 +7,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include "braid/comm/gpu/gpu.h"
+#include "support/draws.h"
 #include "support/errors.h"
 #include "support/process.h"
 #include "support/ranks.h"
@@ -87,6 +88,14 @@ TEST_F(Training, EveryScheduleMatchesTheCpu) {
     const Config config = tiny(fmt::format(
         "{}{} parallel.data=2 parallel.pipeline=2 parallel.zero=3 parallel.schedule={}", one_gpu, settings, schedule));
     EXPECT_TRUE(matches(run(config), cpu)) << schedule;
+  }
+}
+
+TEST_F(Training, DrawnCombinationsMatchOneCpuRank) {
+  for (uint64_t seed = 1000; seed < 1003; ++seed) {
+    const Draw drawn = draw(seed);
+    const Config config = tiny(fmt::format("{} {} train.device=cuda train.precision=fp32", drawn.job, drawn.layout));
+    EXPECT_TRUE(matches(run(config), run(tiny(drawn.job)))) << drawn.job << drawn.layout;
   }
 }
 

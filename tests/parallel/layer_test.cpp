@@ -24,7 +24,8 @@ std::vector<float> block_gradient(bool defer) {
   std::vector<float> pattern(unit.layout().size);
   for (size_t i = 0; i < pattern.size(); ++i) pattern[i] = std::sin(static_cast<float>(i * i % 101));
   std::vector<WeightGradient> deferred;
-  const Pass pass{*device, arena, alone, DType::f32, {.sequences = 2, .length = 4}, defer ? &deferred : nullptr};
+  const Pass pass{
+      *device, arena, alone, DType::f32, {.sequences = 2, .length = 4}, Recompute::none, defer ? &deferred : nullptr};
   const Buffer x = pass.allocate(8);
   device->compute().upload(unit.master(), pattern.data());
   device->compute().upload(x, pattern.data());

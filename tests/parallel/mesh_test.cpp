@@ -19,6 +19,13 @@ TEST(Mesh, TheLastAxisIsInnermostAndThereMayBeAnyNumber) {
   EXPECT_EQ(mesh.subgroup("front", "pipeline", std::vector{0, 1}).members, (std::vector{9}));
 }
 
+TEST(Mesh, AnAxisCanBeCutIntoRuns) {
+  const Mesh mesh({{"data", 6}, {"tensor", 2}}, 9);
+  EXPECT_EQ(mesh.within_run("shards", "data", 3).members, (std::vector{7, 9, 11}));
+  EXPECT_EQ(mesh.across_runs("copies", "data", 3).members, (std::vector{3, 9}));
+  EXPECT_THROW(mesh.within_run("shards", "data", 4), Bug);
+}
+
 TEST(Mesh, RefusesMisuse) {
   EXPECT_THROW(Mesh({{"data", 2}}, 2), Bug);
   EXPECT_THROW(Mesh({{"data", 2}, {"data", 2}}, 0), Bug);

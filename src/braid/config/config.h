@@ -12,6 +12,7 @@
 #include "braid/core/range.h"
 #include "braid/optim/rate_schedule.h"
 #include "braid/parallel/pipeline/schedule.h"
+#include "braid/parallel/recompute.h"
 
 namespace braid {
 
@@ -62,6 +63,7 @@ struct ParallelConfig {
   int tensor = 1;
   int pipeline = 1;
   int zero = 0;
+  std::optional<int> shard_size;
   ScheduleKind schedule = ScheduleKind::one_f_one_b;
   std::optional<int> chunks;
   std::vector<int64_t> layers_per_stage;
@@ -75,6 +77,7 @@ struct TrainConfig {
   DeviceKind device = DeviceKind::automatic;
   std::optional<DType> precision;
   AttentionKind attention = AttentionKind::automatic;
+  Recompute recompute = Recompute::none;
   std::optional<int> threads;
   uint64_t seed = 0;
   std::optional<int64_t> eval_every;

@@ -31,6 +31,10 @@ Job::Job(Config requested, std::optional<int> ranks) : config(std::move(requeste
   config.optimizer.lr = config.optimizer.lr.value_or(default_learning_rate);
 }
 
+int Job::shard_size() const {
+  return zero().shards_optimizer ? config.parallel.shard_size.value_or(replicas()) : replicas();
+}
+
 Mesh Job::mesh(int rank) const {
   return {
       {{axis::pipeline, config.parallel.pipeline}, {axis::data, replicas()}, {axis::tensor, config.parallel.tensor}},

@@ -5,6 +5,7 @@
 #include "braid/checkpoint/stored_model.h"
 #include "braid/config/config.h"
 #include "braid/data/dataset.h"
+#include "braid/memory/zero_policy.h"
 #include "braid/optim/rate_schedule.h"
 #include "braid/parallel/layer.h"
 #include "braid/parallel/mesh.h"
@@ -20,6 +21,11 @@ struct Job {
 
   int ranks() const { return replicas() * config.parallel.tensor * config.parallel.pipeline; }
   int replicas() const { return config.parallel.data.value_or(1); }
+  /// The replicas whose units communicate during a step: a shard group, or all of them where nothing is sharded.
+  int shard_size() const;
+  ZeroPolicy zero() const {
+    return ZeroPolicy::of(config.parallel.zero, config.parallel.shard_size.value_or(replicas()));
+  }
   Mesh mesh(int rank) const;
   /// The parts that this rank of a tensor group has of all modules.
   Model model(int tensor_rank) const;

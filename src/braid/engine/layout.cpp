@@ -77,6 +77,9 @@ int resolve_layout(const Config& config, const ModelShape& shape, std::optional<
   require<ConfigError>(!ranks || *ranks == data * replica,
                        "{} needs {} ranks, but the job has {}. Change the degrees or the number of processes.", layout,
                        data * replica, ranks.value_or(0));
+  require<ConfigError>(data % parallel.shard_size.value_or(1) == 0,
+                       "{} is {}, which does not divide the data degree, {}.", config.locate("parallel.shard_size"),
+                       parallel.shard_size.value_or(1), data);
   return static_cast<int>(data);
 }
 

@@ -59,6 +59,7 @@ std::vector<std::string> describe_job(const Job& job) {
       fmt::format("batch: {} sequences of {} tokens, in micro-batches of {}", config.train.global_batch,
                   config.data.seq_len, config.train.micro_batch),
   };
+  if (job.shard_size() < job.replicas()) lines[1] += fmt::format(", sharded within groups of {}", job.shard_size());
   if (slots > config.train.global_batch) {
     lines.back() += fmt::format(", filled up to {} with masked ones", slots);
   }

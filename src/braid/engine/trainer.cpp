@@ -66,19 +66,21 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
       dtype_(job.precision()),
       mesh_(job.mesh(rank)),
       pipeline_(pipeline_of(config_.parallel)),
-      zero_(ZeroPolicy::of(config_.parallel.zero, mesh_.size(axis::data))),
+      zero_(job.zero()),
       batch_{config_.train.micro_batch, config_.data.seq_len, mesh_.size(axis::data)},
       evaluation_round_(evaluation_round(job)),
       model_(job.model(mesh_.index(axis::tensor))),
       partition_(job.partition(model_, mesh_.index(axis::pipeline))),
-      groups_(mesh_, partition_.tied_stages, device, transport),
+      groups_(mesh_, partition_.tied_stages, job.shard_size(), device, transport),
       rule_(make_rule(config_.optimizer)),
       feeder_(device, arena, batch_, mesh_.index(axis::data), config_.train.global_batch),
       program_(lower(pipeline_.training(batch_.micro_batches(config_.train.global_batch)), partition_, zero_)),
       totals_(arena.allocate(Category::buffers, DType::f64, 1, 2)),
       pinned_totals_(device.allocate_pinned(sizeof(Totals))) {
   const UnitContext context{device.operators(), arena, groups_.data, *rule_, zero_, dtype_};
-  for (const Partition::UnitPlan& plan : partition_.units) units_.emplace_back(context, plan.parameters, plan.copy);
+  for (const Partition::UnitPlan& plan : partition_.units) {
+    units_.emplace_back(context, plan.parameters, plan.copy || groups_.shard_groups.rank() > 0);
+  }
   for (const int index : partition_.own_modules) model_.module(index).prepare(device, arena);
 }
 
@@ -87,7 +89,7 @@ Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, double 
   device_.operators().zero(totals_);
   execute(program_, stage(), feeder_.load(dataset, samples), {loss_total(), true, static_cast<float>(1 / targets)});
 
-  sum_tied_gradients();
+  sum_copies();
   for (Unit& unit : units_) unit.add_squared_norm(squared_norm());
   groups_.world.await(groups_.world.all_reduce(totals_));
 
@@ -103,8 +105,12 @@ Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, double 
   return {totals.loss / targets, std::sqrt(totals.squared_norm)};
 }
 
-// The copies are sharded alike, so they add shard to shard, get the same bits, and stay equal.
-void Trainer::sum_tied_gradients() {
+// A unit has a copy in each shard group, and a tied one on several stages. They are sharded alike, so they add their
+// gradients shard to shard, get the same bits, and stay equal.
+void Trainer::sum_copies() {
+  Event last;
+  for (const Unit& unit : units_) last = groups_.shard_groups.all_reduce(unit.gradient_shard());
+  groups_.shard_groups.await(last);
   for (size_t i = 0; i < units_.size(); ++i) {
     if (partition_.units[i].shared) groups_.tied.await(groups_.tied.all_reduce(units_[i].gradient_shard()));
   }

@@ -38,10 +38,10 @@ class Trainer {
     double squared_norm;
   };
 
-  Stage stage() { return {device_, arena_, groups_, model_, partition_, units_, dtype_}; }
+  Stage stage() { return {device_, arena_, groups_, model_, partition_, units_, dtype_, config_.train.recompute}; }
   Tensor loss_total() const { return totals_.slice({0, 1}); }
   Tensor squared_norm() const { return totals_.slice({1, 2}); }
-  void sum_tied_gradients();
+  void sum_copies();
   Totals read_totals();
 
   const Config& config_;

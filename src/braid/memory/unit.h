@@ -27,7 +27,7 @@ struct UnitContext {
 /// collective over the replicas, and none makes the host wait.
 class Unit {
  public:
-  /// A `copy` repeats another pipeline stage's unit, as for a tied embedding, and owns nothing.
+  /// A `copy` repeats a unit of another pipeline stage or shard group, and owns nothing.
   Unit(const UnitContext& context, std::vector<Parameter*> parameters, bool copy);
   Unit(const Unit&) = delete;
   Unit& operator=(const Unit&) = delete;

@@ -1,5 +1,7 @@
 #include "braid/models/block.h"
 
+#include <utility>
+
 namespace braid {
 namespace {
 
@@ -16,52 +18,77 @@ void rotate(const SelfAttention& attention, const Pass& pass, Tensor qkv, bool i
   pass.operators().rotate(queries_and_keys, pass.batch.positions, attention.rotary->values(), inverse);
 }
 
+/// The half that both parts of a block start with.
+Buffer normalise_and_project(const Norm& norm, const ColumnLinear& linear, const Pass& pass, const Buffer& x,
+                             Saved& saved) {
+  const Buffer normal = norm.forward(pass, x, saved);
+  saved.push(pass.unless_recomputed(normal));
+  return linear.forward(pass, normal);
+}
+
+Buffer undo_projection_and_norm(Norm& norm, ColumnLinear& linear, const Pass& pass, const Buffer& dprojected,
+                                Tensor residual, Saved& saved) {
+  Buffer normal = saved.pop();
+  if (normal.empty()) normal = norm.recompute(pass, saved);
+  const Buffer dnormal = linear.backward(pass, dprojected, std::exchange(normal, {}));
+  return norm.backward(pass, dnormal, residual, saved);
+}
+
+Buffer activate(const FeedForward& feed_forward, const Pass& pass, Tensor raised) {
+  Buffer activated = pass.allocate(feed_forward.down.inputs());
+  if (feed_forward.activation == FeedForward::Activation::swiglu) {
+    pass.operators().swiglu(activated, raised);
+  } else {
+    pass.operators().gelu(activated, raised);
+  }
+  return activated;
+}
+
 }  // namespace
 
 Buffer SelfAttention::forward(const Pass& pass, const Buffer& x, Saved& saved) const {
   const AttentionShape shape = shape_of(*this, pass);
-  const Buffer projected = qkv.forward(pass, norm.forward(pass, x, saved), saved);
+  const Buffer projected = normalise_and_project(norm, qkv, pass, x, saved);
   rotate(*this, pass, projected, /*inverse=*/false);
   const Buffer mixed = pass.allocate(output.inputs());
   const Buffer log_sum_exp = pass.allocate(DType::f32, shape.batch * shape.heads, shape.sequence);
   pass.operators().attention({projected, mixed, log_sum_exp}, shape);
   for (const Buffer& buffer : {projected, mixed, log_sum_exp}) saved.push(buffer);
-  return output.forward(pass, mixed, x, saved);
+  return output.forward(pass, mixed, x);
 }
 
 Buffer SelfAttention::backward(const Pass& pass, const Buffer& dy, Saved& saved) {
-  const Buffer dmixed = output.backward(pass, dy, saved);
   const Buffer log_sum_exp = saved.pop();
   const Buffer mixed = saved.pop();
   const Buffer projected = saved.pop();
+  const Buffer dmixed = output.backward(pass, dy, mixed);
   const Buffer dprojected = pass.allocate(projected.columns);
   pass.operators().attention_gradient(dprojected, dmixed, {projected, mixed, log_sum_exp}, shape_of(*this, pass));
   rotate(*this, pass, dprojected, /*inverse=*/true);
-  return norm.backward(pass, qkv.backward(pass, dprojected, saved), dy, saved);
+  return undo_projection_and_norm(norm, qkv, pass, dprojected, dy, saved);
 }
 
 Buffer FeedForward::forward(const Pass& pass, const Buffer& x, Saved& saved) const {
-  const Buffer raised = up.forward(pass, norm.forward(pass, x, saved), saved);
-  const Buffer activated = pass.allocate(down.inputs());
-  if (activation == Activation::swiglu) {
-    pass.operators().swiglu(activated, raised);
-  } else {
-    pass.operators().gelu(activated, raised);
-  }
+  const Buffer raised = normalise_and_project(norm, up, pass, x, saved);
+  const Buffer activated = activate(*this, pass, raised);
   saved.push(raised);
-  return down.forward(pass, activated, x, saved);
+  saved.push(pass.unless_recomputed(activated));
+  return down.forward(pass, activated, x);
 }
 
 Buffer FeedForward::backward(const Pass& pass, const Buffer& dy, Saved& saved) {
-  const Buffer dactivated = down.backward(pass, dy, saved);
+  Buffer activated = saved.pop();
   const Buffer raised = saved.pop();
+  if (activated.empty()) activated = activate(*this, pass, raised);
+  const Buffer dactivated = down.backward(pass, dy, activated);
+  activated = {};
   const Buffer draised = pass.allocate(raised.columns);
   if (activation == Activation::swiglu) {
     pass.operators().swiglu_gradient(draised, dactivated, raised);
   } else {
     pass.operators().gelu_gradient(draised, dactivated, raised);
   }
-  return norm.backward(pass, up.backward(pass, draised, saved), dy, saved);
+  return undo_projection_and_norm(norm, up, pass, draised, dy, saved);
 }
 
 std::vector<Parameter*> Block::parameters() {

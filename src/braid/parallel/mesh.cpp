@@ -1,7 +1,6 @@
 #include "braid/parallel/mesh.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "braid/core/check.h"
 
@@ -14,9 +13,9 @@ int product(std::span<const Mesh::Axis> axes) {
   return size;
 }
 
-std::vector<int> first(int count) {
+std::vector<int> sequence(int count, int first = 0, int step = 1) {
   std::vector<int> indices(count);
-  std::iota(indices.begin(), indices.end(), 0);
+  for (int i = 0; i < count; ++i) indices[i] = first + i * step;
   return indices;
 }
 
@@ -39,7 +38,7 @@ const Mesh::Axis& Mesh::find(std::string_view axis) const {
 
 int Mesh::stride(std::string_view axis) const { return product({&find(axis) + 1, axes_.data() + axes_.size()}); }
 
-Group Mesh::group(std::string_view axis) const { return subgroup(std::string(axis), axis, first(size(axis))); }
+Group Mesh::group(std::string_view axis) const { return subgroup(std::string(axis), axis, sequence(size(axis))); }
 
 Group Mesh::subgroup(std::string name, std::string_view axis, std::span<const int> indices) const {
   if (std::ranges::count(indices, index(axis)) == 0) return {std::move(name), {rank_}};
@@ -48,6 +47,15 @@ Group Mesh::subgroup(std::string name, std::string_view axis, std::span<const in
   return group;
 }
 
-Group Mesh::everyone() const { return {.name = "world", .members = first(size()), .collectives_only = true}; }
+Group Mesh::within_run(std::string name, std::string_view axis, int length) const {
+  require(size(axis) % length == 0, "runs of {} do not fill the mesh's axis {}", length, axis);
+  return subgroup(std::move(name), axis, sequence(length, index(axis) / length * length));
+}
+
+Group Mesh::across_runs(std::string name, std::string_view axis, int length) const {
+  return subgroup(std::move(name), axis, sequence(size(axis) / length, index(axis) % length, length));
+}
+
+Group Mesh::everyone() const { return {.name = "world", .members = sequence(size()), .collectives_only = true}; }
 
 }  // namespace braid

@@ -38,6 +38,9 @@ class Mesh {
   Group group(std::string_view axis) const;
   /// Those of them at `indices`, or this rank alone if it is not among them.
   Group subgroup(std::string name, std::string_view axis, std::span<const int> indices) const;
+  /// With the axis cut into runs of `length`: this rank's run, and the ranks at its place in every run.
+  Group within_run(std::string name, std::string_view axis, int length) const;
+  Group across_runs(std::string name, std::string_view axis, int length) const;
   Group everyone() const;
 
  private:

@@ -6,6 +6,7 @@
 #include "braid/comm/channel.h"
 #include "braid/core/arena.h"
 #include "braid/kernels/operators.h"
+#include "braid/parallel/recompute.h"
 
 namespace braid {
 
@@ -30,6 +31,7 @@ struct Pass {
   Channel& tensor_group;
   DType dtype;  ///< Of activations and weights.
   MicroBatch batch;
+  Recompute recompute = Recompute::none;
   std::vector<WeightGradient>* deferred = nullptr;  ///< Set by a caller that runs weight gradients later.
 
   Operators& operators() const { return device.operators(); }
@@ -39,6 +41,9 @@ struct Pass {
   Buffer allocate(DType type, int64_t rows, int64_t columns) const {
     return arena.allocate(Category::activations, type, rows, columns);
   }
+
+  /// What to save of a buffer that is cheap to compute again: nothing under selective recomputation.
+  Buffer unless_recomputed(const Buffer& buffer) const { return recompute == Recompute::selective ? Buffer{} : buffer; }
 
   /// Runs the work now or defers it, so the layer must not change what it reads afterward.
   void weight_gradient(WeightGradient work) const {

@@ -18,7 +18,7 @@ struct Value {
   void store_in(T& field) const {
     demand(data && bytes == sizeof(T), CUBLAS_STATUS_INVALID_VALUE, "attribute {} takes {} bytes, not {}", attribute,
            sizeof(T), bytes);
-    std::memcpy(&field, data, sizeof(T));
+    std::memcpy(static_cast<void*>(&field), data, sizeof(T));
   }
   void reject() const { refuse(CUBLAS_STATUS_NOT_SUPPORTED, "attribute {} is not emulated", attribute); }
 };

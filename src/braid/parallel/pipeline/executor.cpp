@@ -104,10 +104,21 @@ class Executor {
   void forward(const Action& action) {
     const Flow::Address here{action.module, action.micro_batch};
     lend(action.module, /*weights=*/true, /*gradient=*/false);
+    Layer& layer = *stage_.model.layers[action.module];
+    const Buffer input = activations_.take(here);
     Saved saved;
-    activations_.put({action.module + 1, action.micro_batch},
-                     stage_.model.layers[action.module]->forward(pass(action), activations_.take(here), saved));
-    if (loss_.gradients) saved_[here] = std::move(saved);
+    activations_.put({action.module + 1, action.micro_batch}, layer.forward(pass(action), input, saved));
+    if (!loss_.gradients) return;
+    if (repeats_forward(layer)) {
+      saved_[here].push(input);
+    } else {
+      saved_[here] = std::move(saved);
+    }
+  }
+
+  // A layer whose backward pass gets no weights cannot, and has little to save anyway.
+  bool repeats_forward(const Layer& layer) const {
+    return stage_.recompute == Recompute::full && layer.backward_reads_weights();
   }
 
   void backward(const Action& action) {
@@ -116,7 +127,9 @@ class Executor {
     Pass backward_pass = pass(action);
     if (action.kind == Kind::input_gradient) backward_pass.deferred = &deferred_[here];
     lend(action.module, layer.backward_reads_weights(), /*gradient=*/backward_pass.deferred == nullptr);
-    pass_back(action, layer.backward(backward_pass, gradients_.take(here), saved_.at(here)));
+    Saved& saved = saved_.at(here);
+    if (repeats_forward(layer)) layer.forward(pass(action), saved.pop(), saved);
+    pass_back(action, layer.backward(backward_pass, gradients_.take(here), saved));
     saved_.erase(here);
   }
 
@@ -146,7 +159,8 @@ class Executor {
   }
 
   Pass pass(const Action& action) const {
-    return {stage_.device, stage_.arena, stage_.groups.tensor, stage_.dtype, batches_[action.micro_batch]};
+    return {stage_.device,   stage_.arena, stage_.groups.tensor, stage_.dtype, batches_[action.micro_batch],
+            stage_.recompute};
   }
   Buffer output_of(int layer, const Action& action) const {
     return pass(action).allocate(stage_.model.layers[layer]->output_width());

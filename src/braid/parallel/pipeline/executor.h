@@ -19,6 +19,7 @@ struct Stage {
   const Partition& partition;
   std::deque<Unit>& units;  ///< As partition.units.
   DType dtype;
+  Recompute recompute;
 };
 
 /// Queues a lowered program on the device, without waiting for any of it. Afterward all of it is ordered before

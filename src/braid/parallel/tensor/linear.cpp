@@ -7,10 +7,9 @@ void Linear::list_parameters(std::vector<Parameter*>& list) {
   if (bias_) list.push_back(&*bias_);
 }
 
-Buffer Linear::project(const Pass& pass, const Buffer& x, bool with_bias, Tensor residual, Saved& saved) const {
+Buffer Linear::project(const Pass& pass, Tensor x, bool with_bias, Tensor residual) const {
   Buffer y = pass.allocate(outputs());
   pass.operators().linear(y, x, weight_.value(), bias_ && with_bias ? bias_->value() : Tensor{}, residual);
-  saved.push(x);
   return y;
 }
 
@@ -20,8 +19,8 @@ Buffer Linear::input_gradient(const Pass& pass, Tensor dy) const {
   return dx;
 }
 
-void Linear::parameter_gradients(const Pass& pass, const Buffer& dy, Saved& saved) {
-  pass.weight_gradient([this, dy, x = saved.pop()](Operators& operators) {
+void Linear::parameter_gradients(const Pass& pass, const Buffer& dy, const Buffer& x) {
+  pass.weight_gradient([this, dy, x](Operators& operators) {
     const Parameter::Gradient dweight = weight_.gradient();
     operators.linear_weight_gradient(dweight.tensor, dy, x, dweight.write);
     if (!bias_) return;
@@ -30,29 +29,27 @@ void Linear::parameter_gradients(const Pass& pass, const Buffer& dy, Saved& save
   });
 }
 
-Buffer ColumnLinear::forward(const Pass& pass, const Buffer& x, Saved& saved) const {
-  return project(pass, x, /*with_bias=*/true, {}, saved);
-}
+Buffer ColumnLinear::forward(const Pass& pass, Tensor x) const { return project(pass, x, /*with_bias=*/true, {}); }
 
-Buffer ColumnLinear::backward(const Pass& pass, const Buffer& dy, Saved& saved) {
+Buffer ColumnLinear::backward(const Pass& pass, const Buffer& dy, const Buffer& x) {
   Buffer dx = input_gradient(pass, dy);
   const Event summed = pass.tensor_group.all_reduce(dx);
-  parameter_gradients(pass, dy, saved);  // hides the all-reduce
+  parameter_gradients(pass, dy, x);  // hides the all-reduce
   pass.tensor_group.await(summed);
   return dx;
 }
 
-Buffer RowLinear::forward(const Pass& pass, const Buffer& x, Tensor residual, Saved& saved) const {
+Buffer RowLinear::forward(const Pass& pass, Tensor x, Tensor residual) const {
   // One rank folds bias and residual into its product, so they enter the sum once and cost no pass of their own.
   const bool first = pass.tensor_group.rank() == 0;
-  Buffer y = project(pass, x, first, first ? residual : Tensor{}, saved);
+  Buffer y = project(pass, x, first, first ? residual : Tensor{});
   pass.tensor_group.await(pass.tensor_group.all_reduce(y));
   return y;
 }
 
-Buffer RowLinear::backward(const Pass& pass, const Buffer& dy, Saved& saved) {
+Buffer RowLinear::backward(const Pass& pass, const Buffer& dy, const Buffer& x) {
   Buffer dx = input_gradient(pass, dy);
-  parameter_gradients(pass, dy, saved);
+  parameter_gradients(pass, dy, x);
   return dx;
 }
 

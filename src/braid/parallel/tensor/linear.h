@@ -10,7 +10,7 @@ namespace braid {
 // The two halves of a tensor-parallel pair (Shoeybi et al., 2019). Between them each rank works on its own channels,
 // and outside them all ranks hold the same bits, so replicated parameters get the same gradient everywhere.
 
-/// A weight, [outputs, inputs], and perhaps a bias.
+/// A weight, [outputs, inputs], and perhaps a bias. The caller saves the input for backward(), or computes it again.
 class Linear {
  public:
   explicit Linear(Parameter weight, std::optional<Parameter> bias = {})
@@ -22,9 +22,9 @@ class Linear {
   int64_t outputs() const { return weight_.rows(); }
 
  protected:
-  Buffer project(const Pass& pass, const Buffer& x, bool with_bias, Tensor residual, Saved& saved) const;
+  Buffer project(const Pass& pass, Tensor x, bool with_bias, Tensor residual) const;
   Buffer input_gradient(const Pass& pass, Tensor dy) const;
-  void parameter_gradients(const Pass& pass, const Buffer& dy, Saved& saved);
+  void parameter_gradients(const Pass& pass, const Buffer& dy, const Buffer& x);
 
  private:
   Parameter weight_;
@@ -36,8 +36,8 @@ class ColumnLinear : public Linear {
  public:
   using Linear::Linear;
 
-  Buffer forward(const Pass& pass, const Buffer& x, Saved& saved) const;
-  Buffer backward(const Pass& pass, const Buffer& dy, Saved& saved);
+  Buffer forward(const Pass& pass, Tensor x) const;
+  Buffer backward(const Pass& pass, const Buffer& dy, const Buffer& x);
 };
 
 /// Split by inputs, with a replicated bias: takes this rank's channels and gives the whole output, plus `residual`.
@@ -45,8 +45,8 @@ class RowLinear : public Linear {
  public:
   using Linear::Linear;
 
-  Buffer forward(const Pass& pass, const Buffer& x, Tensor residual, Saved& saved) const;
-  Buffer backward(const Pass& pass, const Buffer& dy, Saved& saved);
+  Buffer forward(const Pass& pass, Tensor x, Tensor residual) const;
+  Buffer backward(const Pass& pass, const Buffer& dy, const Buffer& x);
 };
 
 }  // namespace braid

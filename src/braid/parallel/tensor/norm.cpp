@@ -20,6 +20,11 @@ Buffer Norm::forward(const Pass& pass, const Buffer& x, Saved& saved) const {
   return y;
 }
 
+Buffer Norm::recompute(const Pass& pass, Saved& saved) const {
+  saved.pop();
+  return forward(pass, saved.pop(), saved);
+}
+
 Buffer Norm::backward(const Pass& pass, Tensor dy, Tensor residual, Saved& saved) {
   const Buffer statistics = saved.pop();
   const Buffer x = saved.pop();

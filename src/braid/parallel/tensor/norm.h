@@ -16,6 +16,8 @@ class Norm {
   void list_parameters(std::vector<Parameter*>& list);
 
   Buffer forward(const Pass& pass, const Buffer& x, Saved& saved) const;
+  /// What forward() returned, from what it saved last.
+  Buffer recompute(const Pass& pass, Saved& saved) const;
   /// `residual` is the gradient that bypasses the norm, if any.
   Buffer backward(const Pass& pass, Tensor dy, Tensor residual, Saved& saved);
 

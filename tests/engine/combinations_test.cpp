@@ -1,0 +1,30 @@
+// Every option composes with every other. BRAID_DRAWS sets how many combinations are drawn.
+
+#include <cstdlib>
+
+#include "support/draws.h"
+#include "support/training.h"
+
+namespace braid::test {
+namespace {
+
+int draws() {
+  const char* count = std::getenv("BRAID_DRAWS");
+  return count ? std::stoi(count) : 24;
+}
+
+class Combination : public testing::TestWithParam<int> {};
+
+TEST_P(Combination, MatchesOneRank) {
+  const Draw drawn = draw(GetParam());
+  SCOPED_TRACE(drawn.job + drawn.layout);
+  const Outcome one = run(tiny(drawn.job));
+  const Outcome outcome = run(tiny(drawn.job + drawn.layout), {late_devices(GetParam())});
+  EXPECT_TRUE(outcome.start == one.start);
+  EXPECT_TRUE(matches(outcome, one));
+}
+
+INSTANTIATE_TEST_SUITE_P(Drawn, Combination, testing::Range(0, draws()));
+
+}  // namespace
+}  // namespace braid::test

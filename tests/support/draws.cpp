@@ -1,0 +1,91 @@
+#include "support/draws.h"
+
+#include <random>
+#include <vector>
+
+#include <fmt/core.h>
+
+namespace braid::test {
+namespace {
+
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : generator_(seed) {}
+
+  int between(int least, int most) { return least + static_cast<int>(generator_() % (most - least + 1)); }
+  template <class T>
+  T among(const std::vector<T>& options) {
+    return options[generator_() % options.size()];
+  }
+  int divisor_of(int number) {
+    for (;;) {
+      if (const int candidate = between(1, number); number % candidate == 0) return candidate;
+    }
+  }
+
+ private:
+  std::mt19937_64 generator_;
+};
+
+template <class T>
+void set(std::string& overrides, std::string_view key, const T& value) {
+  overrides += fmt::format(" {}={}", key, value);
+}
+
+/// The first and the last chunk may get none.
+std::string spread_layers(Dice& dice, int layers, int chunks) {
+  std::vector<int> counts(chunks, 1);
+  counts.front() = counts.back() = 0;
+  for (int left = layers - std::max(0, chunks - 2); left > 0; --left) ++counts[dice.between(0, chunks - 1)];
+  std::string list;
+  for (const int count : counts) list += fmt::format("{}{}", list.empty() ? "[" : ",", count);
+  return list + "]";
+}
+
+}  // namespace
+
+Draw draw(uint64_t seed) {
+  Dice dice(seed);
+  Draw drawn;
+
+  const int tensor = dice.among<int>({1, 1, 2, 2, 3, 4});
+  const int pipeline = dice.between(1, std::min(4, 8 / tensor));
+  const int data = dice.between(1, 8 / (tensor * pipeline));
+  const auto schedule = dice.among<std::string>({"gpipe", "1f1b", "interleaved", "zero_bubble", "zbv"});
+  const int chunks = schedule == "interleaved" ? dice.between(1, 3) : schedule == "zbv" ? 2 : 1;
+  const int layers = pipeline * chunks + dice.between(0, 2);
+  set(drawn.layout, "parallel.tensor", tensor);
+  set(drawn.layout, "parallel.pipeline", pipeline);
+  set(drawn.layout, "parallel.data", data);
+  set(drawn.layout, "parallel.zero", dice.between(0, 3));
+  set(drawn.layout, "parallel.shard_size", dice.among<int>({data, dice.divisor_of(data)}));
+  set(drawn.layout, "parallel.schedule", schedule);
+  set(drawn.layout, "parallel.chunks", chunks);
+  if (dice.between(0, 2) == 0)
+    set(drawn.layout, "parallel.layers_per_stage", spread_layers(dice, layers, pipeline * chunks));
+  set(drawn.layout, "train.micro_batch", dice.between(1, 3));
+  set(drawn.layout, "train.recompute", dice.among<std::string>({"none", "selective", "full"}));
+
+  const bool gpt2 = dice.between(0, 1) == 1;
+  const int kv_heads = tensor * dice.between(1, 2);
+  const int heads = kv_heads * (gpt2 ? 1 : dice.between(1, 3));
+  set(drawn.job, "model.arch", gpt2 ? "gpt2" : "llama");
+  set(drawn.job, "model.layers", layers);
+  set(drawn.job, "model.heads", heads);
+  set(drawn.job, "model.kv_heads", kv_heads);
+  set(drawn.job, "model.hidden", heads * 2 * dice.between(2, 4));
+  set(drawn.job, "model.ffn", dice.between(4, 40));
+  set(drawn.job, "model.vocab", dice.between(5, 150));
+  set(drawn.job, "model.tie_embeddings", dice.between(0, 1) == 1);
+  set(drawn.job, "model.init_std", 0.05);
+  set(drawn.job, "data.seq_len", dice.between(2, 20));
+  set(drawn.job, "data.validation", "synthetic");
+  set(drawn.job, "train.global_batch", dice.between(1, 13));
+  set(drawn.job, "train.seed", seed);
+  set(drawn.job, "optimizer.momentum", dice.among<double>({0, 0.9}));
+  set(drawn.job, "optimizer.weight_decay", dice.among<double>({0, 0.1}));
+  set(drawn.job, "optimizer.clip_norm", dice.among<double>({0, 0.3}));
+  return drawn;
+}
+
+}  // namespace braid::test

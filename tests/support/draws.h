@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace braid::test {
+
+/// Overrides for tiny().
+struct Draw {
+  std::string job;     ///< The model, batch and optimizer: all that decides the result.
+  std::string layout;  ///< What must not, on up to 8 ranks.
+};
+
+Draw draw(uint64_t seed);
+
+}  // namespace braid::test
