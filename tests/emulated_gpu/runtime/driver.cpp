@@ -1,5 +1,6 @@
 #include "emulated_gpu/runtime/driver.h"
 
+#include <bit>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
@@ -67,7 +68,7 @@ void Driver::check_context() const {
 }
 
 cudaStream_t Driver::create_stream() {
-  const auto stream = reinterpret_cast<cudaStream_t>(++created_streams_ << 8);  // never used twice
+  const auto stream = std::bit_cast<cudaStream_t>(++created_streams_ << 8);  // never used twice
   streams_.emplace(stream, std::make_shared<Queue>(Queue{.device = current_device()}));
   return stream;
 }

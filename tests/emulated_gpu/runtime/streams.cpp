@@ -1,6 +1,7 @@
 // The runtime's functions for streams, events and the work that is not a kernel.
 
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <set>
 
@@ -45,7 +46,7 @@ void check_copy(const Memory& memory, const void* data, size_t bytes, int owner,
 CUresult wait_for_value(CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags) {
   const cudaError_t status = runtime_call([&](Driver& driver) {
     const auto& queue = driver.current_queue_of(stream);
-    auto* word = reinterpret_cast<uint32_t*>(address);
+    auto* word = std::bit_cast<uint32_t*>(address);
     driver.memory.check_reachable(queue->device, word, sizeof *word, "the awaited word");
     demand(aligned(word, sizeof *word), cudaErrorInvalidValue, "the awaited word is misaligned");
     demand(flags == CU_STREAM_WAIT_VALUE_GEQ || flags == CU_STREAM_WAIT_VALUE_EQ, cudaErrorNotSupported,
