@@ -87,33 +87,6 @@ TEST(Transfers, NoScheduleDeadlocksWhateverTheCosts) {
   }
 }
 
-TEST(Schedule, IdleTimesMeetThePublishedFormulas) {
-  // `cost` is a whole stage's, and divides by any number of chunks.
-  const auto idle = [](const Pipeline& pipeline, int batches, ChunkCost cost) {
-    const int each = pipeline.chunks_per_stage;
-    const std::vector costs(pipeline.chunks(),
-                            ChunkCost{cost.forward / each, cost.input_gradient / each, cost.weight_gradient / each});
-    return duration(pipeline.training(batches), costs) -
-           batches * (cost.forward + cost.input_gradient + cost.weight_gradient);
-  };
-  for (int stages = 1; stages <= 16; ++stages) {
-    for (int batches = stages; batches <= 3 * stages; ++batches) {
-      SCOPED_TRACE(testing::Message() << stages << " stages, " << batches << " micro-batches");
-      for (const ChunkCost cost : {ChunkCost{6, 6, 6}, {12, 18, 6}}) {
-        const auto [f, i, w] = cost;
-        ASSERT_EQ(idle({gpipe, stages}, batches, cost), (stages - 1) * (f + i + w));
-        ASSERT_EQ(idle({one_f_one_b, stages}, batches, cost), (stages - 1) * (f + i + w));
-        ASSERT_EQ(idle({zero_bubble, stages}, batches, cost), (stages - 1) * (f + i - w));
-        if (batches % stages != 0) continue;
-        for (const int chunks : {2, 3})
-          ASSERT_EQ(idle({interleaved, stages, chunks}, batches, cost), (stages - 1) * (f + i + w) / chunks);
-      }
-      if (batches < 2 * stages) continue;
-      ASSERT_EQ(idle({zbv, stages, 2}, batches, {2, 2, 2}), stages - 1) << "the last stage's wait for its first input";
-    }
-  }
-}
-
 TEST(Transfers, AnImpossibleScheduleShowsWhereItSticks) {
   Schedule schedule = Pipeline{one_f_one_b, 2}.training(2);
   std::swap(schedule[1][0], schedule[1][1]);

@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <optional>
+#include <utility>
 
+#include "braid/comm/arguments.h"
 #include "braid/comm/local/transport.h"
 #include "braid/kernels/meta/stream.h"
 
@@ -8,38 +11,54 @@ namespace {
 
 class MetaCommunicator final : public Communicator {
  public:
-  MetaCommunicator(int rank, int size, int64_t& bytes_sent) : rank_(rank), size_(size), bytes_sent_(bytes_sent) {}
+  MetaCommunicator(Group group, int world_rank, int64_t& bytes_sent)
+      : group_(std::move(group)),
+        rank_(static_cast<int>(std::ranges::find(group_.members, world_rank) - group_.members.begin())),
+        bytes_sent_(bytes_sent) {}
 
   int rank() const override { return rank_; }
-  int size() const override { return size_; }
+  int size() const override { return static_cast<int>(group_.members.size()); }
 
-  void all_reduce(Stream& stream, Tensor data) override { note(stream, "all_reduce", data, 2 * others(data)); }
-  void reduce_scatter(Stream& stream, Tensor data) override { note(stream, "reduce_scatter", data, others(data)); }
-  void all_gather(Stream& stream, Tensor whole, Tensor /*part*/) override {
-    note(stream, "all_gather", whole, others(whole));
+  void all_reduce(Stream& stream, Tensor data) override {
+    note(stream, {.name = "all_reduce"}, data, 2 * others(data));
   }
-  void broadcast(Stream& stream, Tensor data, int /*root*/) override { note(stream, "broadcast", data, others(data)); }
-  void barrier(Stream& stream) override { note(stream, "barrier", {}, 0); }
+  void reduce_scatter(Stream& stream, Tensor data) override {
+    note(stream, {.name = "reduce_scatter"}, data, others(data));
+  }
+  void all_gather(Stream& stream, Tensor whole, Tensor /*part*/) override {
+    note(stream, {.name = "all_gather"}, whole, others(whole));
+  }
+  void broadcast(Stream& stream, Tensor data, int root) override {
+    note(stream, {.name = "broadcast", .peer = group_.members.at(root)}, data, others(data));
+  }
+  void barrier(Stream& stream) override { note(stream, {.name = "barrier"}, {}, 0); }
   void exchange(Stream& stream, std::span<const Transfer> transfers) override {
-    for (const Transfer& transfer : transfers) {
-      const bool sends = transfer.kind == Transfer::Kind::send;
-      note(stream, sends ? "send" : "receive", transfer.tensor, sends ? transfer.tensor.bytes() : 0);
+    bool joined = false;
+    for (const auto& [kind, peer, tensor] : transfers) {
+      note(stream, {.name = name_of(kind), .peer = group_.members.at(peer), .joined = std::exchange(joined, true)},
+           tensor, kind == Transfer::Kind::send ? tensor.bytes() : 0);
     }
   }
 
  private:
   /// What a rank sends in one trip around a ring.
-  int64_t others(Tensor data) const { return data.bytes() / size_ * (size_ - 1); }
+  int64_t others(Tensor data) const { return data.bytes() / size() * (size() - 1); }
 
-  void note(Stream& stream, std::string_view name, Tensor data, int64_t sent) {
-    dynamic_cast<meta::MetaStream&>(stream).note(
-        {.kind = meta::Record::Kind::transfer, .name = name, .bytes = data.bytes()});
+  void note(Stream& stream, meta::Record record, Tensor data, int64_t sent) {
+    auto& recorder = dynamic_cast<meta::MetaStream&>(stream);
+    if (!traced_group_) traced_group_ = recorder.note_group(group_.name, group_.members);
+    record.kind = meta::Record::Kind::transfer;
+    record.bytes = data.bytes();
+    record.group = *traced_group_;
+    record.dtype = data.dtype;
+    recorder.note(record);
     bytes_sent_ += sent;
   }
 
+  Group group_;
   int rank_;
-  int size_;
   int64_t& bytes_sent_;
+  std::optional<size_t> traced_group_;  // Only a stream leads to the trace, so the first call sets it.
 };
 
 class MetaTransport final : public Transport {
@@ -47,9 +66,7 @@ class MetaTransport final : public Transport {
   explicit MetaTransport(int rank) : rank_(rank) {}
 
   std::unique_ptr<Communicator> connect(const Group& group) override {
-    const auto index = std::ranges::find(group.members, rank_) - group.members.begin();
-    return std::make_unique<MetaCommunicator>(static_cast<int>(index), static_cast<int>(group.members.size()),
-                                              bytes_sent_);
+    return std::make_unique<MetaCommunicator>(group, rank_, bytes_sent_);
   }
   std::string description() const override { return "meta"; }
   int64_t bytes_sent() const override { return bytes_sent_; }

@@ -17,9 +17,17 @@ class MetaStream final : public Stream {
     if (trace_) trace_->records.push_back(record);
   }
 
+  /// Returns what the group's transfers give as Record::group.
+  size_t note_group(const std::string& name, const std::vector<int>& members) {
+    if (!trace_) return 0;
+    trace_->groups.push_back({name, members});
+    return trace_->groups.size() - 1;
+  }
+
   Event record() override {
-    note({.kind = Record::Kind::event});
-    return std::make_shared<size_t>(trace_ ? trace_->records.size() - 1 : 0);
+    const size_t number = trace_ ? trace_->events++ : 0;
+    note({.kind = Record::Kind::event, .event = number});
+    return std::make_shared<size_t>(number);
   }
   void wait(const Event& event) override {
     note({.kind = Record::Kind::wait, .event = *static_cast<const size_t*>(event.get())});
@@ -27,7 +35,7 @@ class MetaStream final : public Stream {
   void copy(Tensor to, Tensor /*from*/) override { note_copy("copy", to); }
   void upload(Tensor to, const void* /*from*/) override { note_copy("upload", to); }
   void download(void* /*to*/, Tensor from) override { note_copy("download", from); }
-  void call_host(HostCall /*call*/) override { note({.kind = Record::Kind::transfer, .name = "call_host"}); }
+  void call_host(HostCall /*call*/) override { note({.kind = Record::Kind::host_call, .name = "call_host"}); }
   void synchronize() override { note({.kind = Record::Kind::synchronize}); }
 
  private:
