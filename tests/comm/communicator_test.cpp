@@ -53,7 +53,28 @@ void check_exact_sum(World& world, Rig& rig, DType dtype, int64_t count) {
       << count << " " << name_of(dtype);
 }
 
+// Multiples of a large odd number use all 64 bits, and their sums overflow.
+void check_wrapping_sum(World& world, Rig& rig, int64_t count) {
+  const auto multiples = [](const Integers& factors) {
+    std::vector<uint64_t> values(factors.begin(), factors.end());
+    for (uint64_t& value : values) value *= 0x9E3779B97F4A7C15;
+    return values;
+  };
+  const int64_t total = count * world.size();
+  const std::vector<uint64_t> values = multiples(pattern(world.rank(), total));
+  const std::vector<uint64_t> sums = multiples(pattern_sum(all_ranks(world), total));
+  const Tensor reduced = rig.upload(DType::i64, values);
+  rig.everyone().all_reduce(rig.stream(), reduced);
+  EXPECT_EQ(rig.download<uint64_t>(reduced), sums) << count;
+
+  const Tensor scattered = rig.upload(DType::i64, values);
+  rig.everyone().reduce_scatter(rig.stream(), scattered);
+  rig.everyone().all_gather(rig.stream(), scattered, scattered.slice(split(total, world.size(), world.rank())));
+  EXPECT_EQ(rig.download<uint64_t>(scattered), sums) << count;
+}
+
 void check_sums(World& world, Rig& rig) {
+  for (const int64_t count : {1, 20'001}) check_wrapping_sum(world, rig, count);
   for (const int64_t count : counts) {
     const Tensor data = rig.upload(DType::i32, pattern(world.rank(), count));
     rig.everyone().all_reduce(rig.stream(), data);

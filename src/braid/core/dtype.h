@@ -6,11 +6,13 @@
 
 namespace braid {
 
-enum class DType : std::uint8_t { f32, bf16, f64, i32 };
+enum class DType : std::uint8_t { f32, bf16, f64, i32, i64 };
 
-constexpr std::int64_t size_of(DType dtype) { return dtype == DType::bf16 ? 2 : dtype == DType::f64 ? 8 : 4; }
+constexpr std::int64_t size_of(DType dtype) {
+  return dtype == DType::bf16 ? 2 : dtype == DType::f64 || dtype == DType::i64 ? 8 : 4;
+}
 
-/// "fp32", "bf16", "fp64" or "int32".
+/// "fp32", "bf16", "fp64", "int32" or "int64".
 std::string_view name_of(DType dtype);
 
 /// The upper half of a float, for storage only.

@@ -16,6 +16,8 @@ ncclDataType_t type_of(Tensor tensor) {
       return ncclFloat64;
     case DType::i32:
       return ncclInt32;
+    case DType::i64:
+      return ncclUint64;  // the same sums, and certain to wrap
   }
   fail<Bug>("NCCL has no type for {}", name_of(tensor.dtype));
 }

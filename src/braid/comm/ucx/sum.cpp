@@ -43,6 +43,8 @@ void sum(Tensor result, std::span<const void* const> terms) {
       return sum_as<double>(result, terms);
     case DType::i32:
       return sum_as<uint32_t>(result, terms);
+    case DType::i64:
+      return sum_as<uint64_t>(result, terms);
   }
 }
 
