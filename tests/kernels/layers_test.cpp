@@ -211,6 +211,47 @@ TEST_P(Operator, Attention) {
   }
 }
 
+/// The middle columns of a wider tensor. The others hold NaN, which shows if they are read.
+struct Slice {
+  Slice(Bench& bench, const Matrix& values, int64_t margin) : columns(Range{0, values.columns}.shifted(margin)) {
+    whole = bench.put(widened(values));
+    view = whole.slice_columns(columns);
+  }
+  /// The first and last column hold a number instead, which shows if NaN is written there.
+  Matrix widened(const Matrix& values) const {
+    const int64_t width = columns.begin + columns.end;
+    return tabulate(values.rows, width, [&](int64_t row, int64_t column) {
+      if (columns.contains(column)) return values(row, column - columns.begin);
+      return Real(column == 0 || column == width - 1 ? 7 : not_a_number);
+    });
+  }
+
+  Range columns;
+  Tensor whole, view;
+};
+
+TEST_P(Operator, AttentionTakesSlicesOfColumns) {
+  // One shape meets several strides, of which the last two suit no 16-byte access.
+  for (const AttentionShape& shape : {AttentionShape{2, 24, 4, 2, 16}, {2, 17, 3, 1, 6}}) {
+    const Matrix values = random(shape.tokens(), shape.values().end);
+    const Matrix given = random(shape.tokens(), shape.queries().size());
+    const reference::Attention expected = reference::attention(shape, dtype(), values, given);
+    for (const auto& [qkv_margin, output_margin] : {std::pair{16, 16}, {32, 16}, {16, 8}, {3, 8}, {8, 2}}) {
+      SCOPED_TRACE(testing::Message() << shape.heads << " heads, margins " << qkv_margin << " and " << output_margin);
+      const Slice qkv(*this, values, qkv_margin);
+      const Slice dqkv(*this, Matrix(values.rows, values.columns, not_a_number), qkv_margin);
+      const Slice mixed(*this, Matrix(given.rows, given.columns, not_a_number), output_margin);
+      const AttentionTensors tensors{qkv.view, mixed.view,
+                                     output(shape.batch * shape.heads, shape.sequence, DType::f32)};
+      operators().attention(tensors, shape);
+      operators().attention_gradient(dqkv.view, Slice(*this, given, output_margin).view, tensors, shape);
+      EXPECT_TRUE(near(mixed.whole, mixed.widened(expected.output)));
+      EXPECT_TRUE(near(tensors.log_sum_exp, expected.log_sum_exp));
+      EXPECT_TRUE(near(dqkv.whole, dqkv.widened(expected.dqkv)));
+    }
+  }
+}
+
 TEST_P(Operator, AttentionSurvivesScoresWhoseExponentialOverflows) { check_attention(*this, {1, 130, 2, 1, 8}, 12); }
 
 TEST_P(Operator, AttentionPropagatesNanWithinItsSequence) {

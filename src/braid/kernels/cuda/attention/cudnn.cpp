@@ -16,14 +16,25 @@ using Addresses = std::unordered_map<int64_t, void*>;
 /// The graphs' tensors. Keys and values follow their queries, and so do their gradients.
 enum Id : int64_t { queries = 1, keys, values, dqueries, dkeys, dvalues, output, doutput, statistics };
 
-/// One pass's graph for one shape. It reads the heads in place, from the fused projection.
+/// What a graph is built for. The strides are those of the tensors' gradients too.
+struct Layout {
+  AttentionShape shape;
+  int64_t qkv_stride;
+  int64_t output_stride;
+
+  std::array<int64_t, 7> key() const {
+    return {shape.batch, shape.sequence, shape.heads, shape.kv_heads, shape.head_size, qkv_stride, output_stride};
+  }
+};
+
+/// One pass's graph for one layout. It reads the heads in place, from the fused projection.
 class Graph {
  public:
-  Graph(const AttentionShape& shape, bool backward) : shape_(shape) {
+  Graph(const Layout& layout, bool backward) : layout_(layout) {
     graph_.set_io_data_type(fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
-    const float scale = 1 / std::sqrt(static_cast<float>(shape.head_size));
+    const float scale = 1 / std::sqrt(static_cast<float>(layout.shape.head_size));
     if (backward) {
       const auto [dq, dk, dv] = graph_.sdpa_backward(
           input(queries), input(keys), input(values), input(output), input(doutput), input(statistics),
@@ -57,18 +68,19 @@ class Graph {
  private:
   // Dimensions are batch, heads, sequence and head size.
   void describe(fe::graph::Tensor_attributes& tensor, Id id) const {
+    const AttentionShape& shape = layout_.shape;
     tensor.set_uid(id);
     if (id == statistics) {
       tensor.set_data_type(fe::DataType_t::FLOAT)
-          .set_dim({shape_.batch, shape_.heads, shape_.sequence, 1})
-          .set_stride({shape_.heads * shape_.sequence, shape_.sequence, 1, 1});
+          .set_dim({shape.batch, shape.heads, shape.sequence, 1})
+          .set_stride({shape.heads * shape.sequence, shape.sequence, 1, 1});
       return;
     }
     const bool fused = id < output;
-    const int64_t heads = fused && id != queries && id != dqueries ? shape_.kv_heads : shape_.heads;
-    const int64_t row = fused ? shape_.values().end : shape_.queries().end;
-    tensor.set_dim({shape_.batch, heads, shape_.sequence, shape_.head_size})
-        .set_stride({shape_.sequence * row, shape_.head_size, row, 1});
+    const int64_t heads = fused && id != queries && id != dqueries ? shape.kv_heads : shape.heads;
+    const int64_t row = fused ? layout_.qkv_stride : layout_.output_stride;
+    tensor.set_dim({shape.batch, heads, shape.sequence, shape.head_size})
+        .set_stride({shape.sequence * row, shape.head_size, row, 1});
   }
 
   Node input(Id id) {
@@ -77,7 +89,7 @@ class Graph {
     return graph_.tensor(tensor);
   }
 
-  AttentionShape shape_;
+  Layout layout_;
   fe::graph::Graph graph_;
   int64_t workspace_bytes_ = 0;
 };
@@ -91,27 +103,24 @@ class CudnnAttention final : public FusedAttention {
   }
 
   std::optional<std::string> obstacle(const AttentionShape& shape, DType dtype) override {
-    if (dtype != DType::bf16) return "cuDNN takes only bf16";
-    if (shape.head_size % 8 != 0) return "cuDNN needs a head size that is a multiple of 8";
-    // Its front end puts a float for each of them in the workspace, and does not align what follows.
-    if (shape.tokens() * shape.heads % 4 != 0) return "cuDNN needs tokens × heads to be a multiple of 4";
-    return graphs(shape).obstacle;
+    return layout_obstacle({shape, shape.values().end, shape.queries().end}, dtype);
   }
 
   bool forward(const AttentionTensors& tensors, const AttentionShape& shape) override {
-    return run(&Graphs::forward, addresses_of(tensors, shape), shape, tensors.qkv.dtype);
+    return run(&Graphs::forward, addresses_of(tensors, shape), tensors, shape);
   }
 
   bool backward(Tensor dqkv, Tensor given, const AttentionTensors& tensors, const AttentionShape& shape) override {
+    if (dqkv.stride != tensors.qkv.stride || given.stride != tensors.output.stride) return false;
     Addresses addresses = addresses_of(tensors, shape);
     addresses[doutput] = given.data;
     add_fused(addresses, dqueries, dqkv, shape);
-    return run(&Graphs::backward, std::move(addresses), shape, dqkv.dtype);
+    return run(&Graphs::backward, std::move(addresses), tensors, shape);
   }
 
  private:
   struct Graphs {
-    explicit Graphs(const AttentionShape& shape) : forward(shape, false), backward(shape, true) {}
+    explicit Graphs(const Layout& layout) : forward(layout, false), backward(layout, true) {}
     Graph forward;
     Graph backward;
     std::optional<std::string> obstacle;
@@ -129,18 +138,28 @@ class CudnnAttention final : public FusedAttention {
     return addresses;
   }
 
-  bool run(Graph Graphs::* pass, Addresses addresses, const AttentionShape& shape, DType dtype) {
+  std::optional<std::string> layout_obstacle(const Layout& layout, DType dtype) {
+    const AttentionShape& shape = layout.shape;
+    if (dtype != DType::bf16) return "cuDNN takes only bf16";
+    if (shape.head_size % 8 != 0) return "cuDNN needs a head size that is a multiple of 8";
+    if (layout.qkv_stride % 8 != 0 || layout.output_stride % 8 != 0) return "cuDNN needs rows aligned to 16 bytes";
+    // Its front end puts a float for each of them in the workspace, and does not align what follows.
+    if (shape.tokens() * shape.heads % 4 != 0) return "cuDNN needs tokens × heads to be a multiple of 4";
+    return graphs(layout).obstacle;
+  }
+
+  bool run(Graph Graphs::* pass, Addresses addresses, const AttentionTensors& tensors, const AttentionShape& shape) {
     for (const auto& [id, address] : addresses) {
       if (reinterpret_cast<uintptr_t>(address) % 16 != 0) return false;
     }
-    if (obstacle(shape, dtype)) return false;
-    (graphs(shape).*pass).run(handle_.get(), addresses, queue_.workspace);
+    const Layout layout{shape, tensors.qkv.stride, tensors.output.stride};
+    if (layout_obstacle(layout, tensors.qkv.dtype)) return false;
+    (graphs(layout).*pass).run(handle_.get(), addresses, queue_.workspace);
     return true;
   }
 
-  const Graphs& graphs(const AttentionShape& shape) {
-    const auto [entry, is_new] =
-        graphs_.try_emplace({shape.batch, shape.sequence, shape.heads, shape.kv_heads, shape.head_size}, shape);
+  const Graphs& graphs(const Layout& layout) {
+    const auto [entry, is_new] = graphs_.try_emplace(layout.key(), layout);
     Graphs& both = entry->second;
     if (is_new) {
       both.obstacle = start();
@@ -164,7 +183,7 @@ class CudnnAttention final : public FusedAttention {
 
   Queue queue_;
   Owner<cudnnHandle_t, cudnnDestroy> handle_;
-  std::map<std::array<int64_t, 5>, Graphs> graphs_;
+  std::map<std::array<int64_t, 7>, Graphs> graphs_;
 };
 
 }  // namespace
