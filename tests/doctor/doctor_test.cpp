@@ -76,13 +76,15 @@ TEST(SelfCheck, StartsNoThread) {
 
 TEST(SelfCheck, NamesAnyOperatorThatIsWrongOrGivesNan) {
   for (const OperatorCase& operation : operator_cases()) {
+    const bool integers = operation.name == "to_fixed" || operation.name.starts_with("add_fixed");
     for (const DType dtype : dtypes) {
       const std::string culprit = fmt::format("computes {} wrongly in {}", operation.name, name_of(dtype));
       for (const Fault fault : {Fault::scaled, Fault::one_nan}) {
         FaultyDevice device(std::string(operation.name), fault);
-        EXPECT_TRUE(throws<DeviceError>(
-            [&] { check_device(device, dtype, heads); },
-            {"a faulty device", culprit, fault == Fault::one_nan ? "nan" : "error is", "limit", "braid doctor"}));
+        EXPECT_TRUE(
+            throws<DeviceError>([&] { check_device(device, dtype, heads); },
+                                {"a faulty device", culprit, fault == Fault::one_nan && !integers ? "nan" : "error is",
+                                 "limit", "braid doctor"}));
       }
     }
   }

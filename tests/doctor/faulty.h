@@ -16,7 +16,7 @@ enum class Fault : std::uint8_t {
   device_error  ///< The call fails.
 };
 
-/// Spoils a tensor in host memory, once the stream's earlier work has run.
+/// Spoils a tensor in host memory, once the stream's earlier work has run. Of int64 values, only the last bit changes.
 inline void spoil(Stream& stream, Tensor tensor, Fault fault) {
   if (fault == Fault::device_error) throw DeviceError("the card fell off the bus");
   const auto change = [=]<class T, class Wide>(T* data, Wide) {
@@ -33,6 +33,7 @@ inline void spoil(Stream& stream, Tensor tensor, Fault fault) {
     if (tensor.dtype == DType::f32) change(tensor.row<float>(), 0.0F);
     if (tensor.dtype == DType::f64) change(tensor.row<double>(), 0.0);
     if (tensor.dtype == DType::bf16) change(tensor.row<BFloat16>(), 0.0F);
+    if (tensor.dtype == DType::i64) tensor.row<int64_t>()[tensor.count() - 1] ^= 1;
     done(nullptr);
   });
 }
@@ -67,6 +68,11 @@ class FaultyDevice final : public Device, Operators {
   BRAID_FORWARD(convert, (T to, T from, Write write), to, to, from, write)
   BRAID_FORWARD(add_sum, (T total, T x), total, total, x)
   BRAID_FORWARD(add_squares, (T total, T x), total, total, x)
+  BRAID_FORWARD(to_fixed, (T to, T from, Write write, float limit, T faults), to, to, from, write, limit, faults)
+  BRAID_FORWARD(add_fixed, (T to, T from, Write write), to, to, from, write)
+  BRAID_FORWARD(from_fixed, (T to, T from), to, to, from)
+  BRAID_FORWARD(add_fixed_squares, (T total, T x), total, total, x)
+  BRAID_FORWARD(round_squares, (T norm, T total, T faults), norm, norm, total, faults)
   BRAID_FORWARD(linear, (T y, T x, T weight, T bias, T residual), y, y, x, weight, bias, residual)
   BRAID_FORWARD(linear_input_gradient, (T dx, T dy, T weight), dx, dx, dy, weight)
   BRAID_FORWARD(linear_weight_gradient, (T dweight, T dy, T x, Write write), dweight, dweight, dy, x, write)
@@ -85,6 +91,7 @@ class FaultyDevice final : public Device, Operators {
   BRAID_FORWARD(swiglu_gradient, (T dx, T dy, T x), dx, dx, dy, x)
   BRAID_FORWARD(gelu, (T y, T x), y, y, x)
   BRAID_FORWARD(gelu_gradient, (T dx, T dy, T x), dx, dx, dy, x)
+  BRAID_FORWARD(dropout, (T y, T x, T residual, const Dropout& mask), y, y, x, residual, mask)
   BRAID_FORWARD(softmax_statistics, (T statistics, const Logits& logits), statistics, statistics, logits)
   BRAID_FORWARD(cross_entropy, (T losses, const Logits& logits, T statistics, float scale), logits.values, losses,
                 logits, statistics, scale)

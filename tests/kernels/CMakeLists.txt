@@ -1,10 +1,11 @@
 # The operator suite knows no device. A program links these objects with its own definition of test_devices().
-add_library(braid_operator_suite OBJECT bench.cpp layers_test.cpp reference.cpp training_test.cpp)
+add_library(braid_operator_suite OBJECT
+  bench.cpp dropout_test.cpp fixed_point_test.cpp layers_test.cpp reference.cpp training_test.cpp)
 target_link_libraries(braid_operator_suite PUBLIC braid_test_support)
 # Unlike in other tests, the time goes into these two.
 set_source_files_properties(bench.cpp reference.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
-braid_test(cpu SOURCES cpu_devices.cpp cpu_test.cpp stream_test.cpp USES cpu
+braid_test(cpu SOURCES cpu_devices.cpp cpu_test.cpp stream_test.cpp USES cpu doctor
   LIBRARIES braid_operator_suite PkgConfig::highway OpenMP::OpenMP_CXX)
 
 # cuDNN is not emulated, and without it the two devices are the same.

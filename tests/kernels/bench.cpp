@@ -55,24 +55,35 @@ Matrix Bench::random_ids(int64_t count, Range ids) {
   return tabulate(1, count, [&](int64_t, int64_t) { return static_cast<double>(uniform(generator_)); });
 }
 
-Tensor Bench::put(const Matrix& matrix, DType dtype, int64_t padding) {
-  if (matrix.rows == 0 && matrix.columns == 0) return {};
-  const int64_t stride = matrix.columns + padding;
+template <class Visit>
+Tensor Bench::upload(DType dtype, int64_t rows, int64_t columns, int64_t padding, const Visit& visit) {
+  const int64_t stride = columns + padding;
   const int64_t start = guard + offset_;
-  const int64_t count = start + matrix.rows * stride + guard;
+  const int64_t count = start + rows * stride + guard;
   const int64_t width = size_of(dtype);
   Block block{device_->allocate(count * width), device_->allocate_pinned(count * width), {}, start};
   block.whole = Tensor::vector(block.device.get(), dtype, count);
   std::fill_n(block.pinned.get(), count * width, untouched);
-  for (int64_t row = 0; row < matrix.rows; ++row) {
-    for (int64_t column = 0; column < matrix.columns; ++column) {
-      encode(block.pinned.get() + (start + row * stride + column) * width, dtype, matrix(row, column).value);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      visit(block.pinned.get() + (start + row * stride + column) * width, row * columns + column);
     }
   }
   device_->compute().upload(block.whole, block.pinned.get());
-  const Tensor tensor{block.device.get() + start * width, dtype, matrix.rows, matrix.columns, stride};
+  const Tensor tensor{block.device.get() + start * width, dtype, rows, columns, stride};
   blocks_.emplace(tensor.data, std::move(block));
   return tensor;
+}
+
+Tensor Bench::put(const Matrix& matrix, DType dtype, int64_t padding) {
+  if (matrix.rows == 0 && matrix.columns == 0) return {};
+  return upload(dtype, matrix.rows, matrix.columns, padding,
+                [&](std::byte* element, int64_t index) { encode(element, dtype, matrix.values[index].value); });
+}
+
+Tensor Bench::put_integers(const Integers& values) {
+  return upload(DType::i64, 1, std::ssize(values), 0,
+                [&](std::byte* element, int64_t index) { std::memcpy(element, &values[index], sizeof(int64_t)); });
 }
 
 Tensor Bench::output(int64_t rows, int64_t columns, DType dtype, int64_t padding) {
@@ -83,20 +94,35 @@ Tensor Bench::output(const Matrix& previous, DType dtype, Write write) {
   return write == Write::add ? put(previous, dtype) : output(previous.rows, previous.columns, dtype);
 }
 
-Matrix Bench::get(Tensor tensor) {
+template <class Visit>
+void Bench::download(Tensor tensor, const Visit& visit) {
   const Block& block = blocks_.at(tensor.data);
   std::byte* bytes = block.pinned.get();
   device_->compute().download(bytes, block.whole);
   device_->compute().synchronize();
   const int64_t width = size_of(tensor.dtype);
-  Matrix result = tabulate(tensor.rows, tensor.columns, [&](int64_t row, int64_t column) {
-    std::byte* element = bytes + (block.start + row * tensor.stride + column) * width;
-    const double value = decode(element, tensor.dtype);
-    std::fill_n(element, width, untouched);
-    return value;
-  });
+  for (int64_t row = 0; row < tensor.rows; ++row) {
+    for (int64_t column = 0; column < tensor.columns; ++column) {
+      std::byte* element = bytes + (block.start + row * tensor.stride + column) * width;
+      visit(element, row * tensor.columns + column);
+      std::fill_n(element, width, untouched);
+    }
+  }
   EXPECT_EQ(std::count(bytes, bytes + block.whole.bytes(), untouched), block.whole.bytes())
       << "something wrote outside a tensor";
+}
+
+Matrix Bench::get(Tensor tensor) {
+  Matrix result(tensor.rows, tensor.columns);
+  download(tensor,
+           [&](const std::byte* element, int64_t index) { result.values[index] = decode(element, tensor.dtype); });
+  return result;
+}
+
+Integers Bench::get_integers(Tensor tensor) {
+  Integers result(tensor.count());
+  download(tensor,
+           [&](const std::byte* element, int64_t index) { std::memcpy(&result[index], element, sizeof(int64_t)); });
   return result;
 }
 

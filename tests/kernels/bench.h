@@ -15,6 +15,9 @@ namespace braid::test {
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
+/// int64 values, which a Matrix would round.
+using Integers = std::vector<int64_t>;
+
 /// Moves matrices to and from a device, through pinned memory alone. Each tensor lies in a block of NaN, so a kernel
 /// that reads beyond it is seen in its results, and one that writes beyond it is seen by get().
 class Bench {
@@ -36,6 +39,7 @@ class Bench {
   /// `padding` elements follow each row. An absent matrix gives an absent tensor.
   Tensor put(const Matrix& matrix, DType dtype, int64_t padding = 0);
   Tensor put(const Matrix& matrix) { return put(matrix, dtype_); }
+  Tensor put_integers(const Integers& values);
   /// Filled with NaN.
   Tensor output(int64_t rows, int64_t columns, DType dtype, int64_t padding = 0);
   Tensor output(int64_t rows, int64_t columns) { return output(rows, columns, dtype_); }
@@ -44,6 +48,7 @@ class Bench {
 
   /// Takes a tensor that this bench made, not a part of one.
   Matrix get(Tensor tensor);
+  Integers get_integers(Tensor tensor);
   /// Within twice the reference's first-order bound and one rounding to the tensor's type. NaN must match NaN.
   testing::AssertionResult near(Tensor tensor, const Matrix& expected);
   testing::AssertionResult equal(Tensor tensor, const Matrix& expected);
@@ -56,6 +61,11 @@ class Bench {
     int64_t start;  // the element at which the tensor begins
   };
 
+  /// These call `visit` with the bytes of each element and its index, counted row after row.
+  template <class Visit>
+  Tensor upload(DType dtype, int64_t rows, int64_t columns, int64_t padding, const Visit& visit);
+  template <class Visit>
+  void download(Tensor tensor, const Visit& visit);
   testing::AssertionResult compare(Tensor tensor, const Matrix& expected, bool exact);
 
   std::unique_ptr<Device> device_;

@@ -1,5 +1,6 @@
 // What the CPU device promises beyond the operator suite.
 
+#include <array>
 #include <filesystem>
 
 #include <omp.h>
@@ -7,6 +8,7 @@
 #include <unistd.h>
 
 #include "braid/core/error.h"
+#include "braid/doctor/cases.h"
 #include "braid/kernels/cpu/device.h"
 #include "kernels/bench.h"
 #include "support/errors.h"
@@ -61,58 +63,80 @@ TEST(CpuDevice, LateModePoisonsFreshAndDiscardedMemory) {
   device->compute().synchronize();
 }
 
-/// Runs every kernel of our own that shares its work, at sizes where it does.
-std::vector<Matrix> shared_results(int threads) {
-  Bench bench;
-  bench.open(cpu::make_device({.threads = threads}), DType::f32);
-  Operators& operators = bench.operators();
-  const AttentionShape shape{1, 211, 6, 3, 22};
-  const int64_t tokens = shape.tokens();
-  const int64_t width = shape.values().end;
-  std::vector<Tensor> results;
-  const auto result = [&](int64_t rows, int64_t columns) {
-    return results.emplace_back(bench.put(bench.random(rows, columns)));
-  };
-  const Tensor x = bench.put(bench.random(tokens, width));
-  const Tensor dy = bench.put(bench.random(tokens, width));
-  const Tensor ids = bench.put(bench.random_ids(tokens, {0, 9}), DType::i32);
+using Bytes = std::vector<std::byte>;
 
-  const AttentionTensors tensors{x, result(tokens, shape.queries().size()), result(shape.heads, tokens)};
-  operators.attention(tensors, shape);
-  operators.attention_gradient(result(tokens, width), tensors.output, tensors, shape);
-  const NormWeights weights{NormKind::layer, x.slice_rows({0, 1}), x.slice_rows({1, 2}), 1e-5F};
-  const Tensor moments = result(tokens, 2);
-  operators.norm(result(tokens, width), moments, x, weights);
-  operators.norm_gradient({result(tokens, width), result(1, width), result(1, width)}, dy, {}, x, moments, weights);
-  operators.gelu_gradient(result(tokens, width), dy, x);
-  operators.embedding_gradient(result(9, width), ids, dy, 0);
-  const Logits logits{result(tokens, width), ids};
-  const Tensor statistics = result(tokens, 3);
-  operators.softmax_statistics(statistics, logits);
-  operators.cross_entropy(result(1, tokens), logits, statistics, 1);
-  const Tensor total = results.emplace_back(bench.put(Matrix(1, 1), DType::f64));
-  operators.add_squares(total, dy);
-  operators.adamw({result(1, dy.count()), {}, dy.reshape(1, dy.count()), total, 1, 0.1F, 0.1F},
-                  {result(1, dy.count()), bench.put(Matrix(1, dy.count(), 0.5)), 0.9, 0.95, 1e-8F});
-
-  std::vector<Matrix> matrices;
-  matrices.reserve(results.size());
-  for (const Tensor& tensor : results) matrices.push_back(bench.get(tensor));
-  return matrices;
-}
-
-bool same_bits(const Matrix& a, const Matrix& b) {
-  return std::ranges::equal(a.values, b.values, {}, &Real::value, &Real::value);
-}
-
-TEST(CpuDevice, ThreadCountChangesNoBit) {
-  const std::vector<Matrix> alone = shared_results(1);
-  for (const int threads : {2, 3}) {
-    const std::vector<Matrix> shared = shared_results(threads);
-    for (size_t index = 0; index < alone.size(); ++index) {
-      EXPECT_TRUE(same_bits(alone[index], shared[index])) << "result " << index << " on " << threads << " threads";
+/// What an operator leaves in its results on a deterministic device.
+Bytes results_of(const doctor::OperatorCase& operation, const doctor::Problem& problem, DType dtype, int threads) {
+  const auto device = cpu::make_device({.threads = threads, .deterministic = true});
+  doctor::Workbench bench(*device, /*period=*/10'007);
+  doctor::Operands operands(bench, dtype, dtype);
+  operation.prepare(operands, problem)(device->operators());
+  device->compute().synchronize();
+  Bytes bytes;
+  for (const Tensor& result : operands.results()) {
+    for (int64_t row = 0; row < result.rows; ++row) {
+      const Tensor line = result.slice_rows({row, row + 1});
+      bytes.insert(bytes.end(), line.row<std::byte>(), line.row<std::byte>() + line.bytes());
     }
   }
+  return bytes;
+}
+
+// The doctor has a case for every operator. These sizes give each of three threads a share, and products many tiles.
+TEST(CpuDevice, ThreadCountChangesNoBit) {
+  const doctor::Problem wide{.tokens = 531,
+                             .hidden = 277,
+                             .ffn = 601,
+                             .vocab = 1031,
+                             .logit_rows = 67,
+                             .parameters = 50'021,
+                             .attention = {2, 211, 6, 3, 22},
+                             .options = true};
+  // oneDNN itself would divide this one's long sums among the threads.
+  doctor::Problem deep = wide;
+  deep.tokens = 2050;
+  deep.hidden = deep.ffn = 31;
+  deep.options = false;
+  for (const doctor::OperatorCase& operation : doctor::operator_cases()) {
+    for (const auto& [problem, dtype] : {std::pair{wide, DType::f32}, {wide, DType::bf16}, {deep, DType::f32}}) {
+      const Bytes alone = results_of(operation, problem, dtype, 1);
+      for (const int threads : {2, 3}) {
+        EXPECT_TRUE(results_of(operation, problem, dtype, threads) == alone)
+            << operation.name << " of " << problem.tokens << " tokens in " << name_of(dtype) << " on " << threads;
+      }
+    }
+  }
+}
+
+// Where the arena puts a tensor depends on the layout.
+TEST(CpuDevice, AddressesChangeNoBitOfAProduct) {
+  for (const auto& [tokens, in, out] : {std::array{70, 531, 277}, {1, 300, 77}, {77, 300, 1}}) {
+    Bench bench;
+    bench.open(cpu::make_device({.deterministic = true}), DType::f32);
+    const Matrix x = bench.random(tokens, in);
+    const Matrix weight = bench.random(out, in);
+    const auto products = [&](int64_t offset) {
+      bench.misalign(offset);
+      const std::array results{bench.output(x.rows, weight.rows), bench.output(x.rows, x.columns),
+                               bench.output(weight.rows, x.columns)};
+      bench.operators().linear(results[0], bench.put(x), bench.put(weight), {}, {});
+      bench.operators().linear_input_gradient(results[1], results[0], bench.put(weight));
+      bench.operators().linear_weight_gradient(results[2], results[0], bench.put(x), Write::assign);
+      return results;
+    };
+    const auto aligned = products(0);
+    const auto shifted = products(3);
+    for (const size_t index : {0, 1, 2}) EXPECT_TRUE(bench.equal(shifted[index], bench.get(aligned[index]))) << tokens;
+  }
+}
+
+TEST(CpuDevice, AnErrorInAThreadsTileIsReported) {
+  const auto device = cpu::make_device({.threads = 2, .deterministic = true});
+  std::vector<int32_t> ids(size_t{600} * 600);
+  std::vector<float> result(ids.size());
+  const Tensor factor = Tensor::matrix(ids.data(), DType::i32, 600, 600);
+  device->operators().linear(Tensor::matrix(result.data(), DType::f32, 600, 600), factor, factor, {}, {});
+  EXPECT_TRUE(throws<Bug>([&] { device->compute().synchronize(); }, {"int32"}));
 }
 
 TEST(CpuDevice, TailsRoundAsBodiesDo) {

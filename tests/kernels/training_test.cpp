@@ -1,5 +1,6 @@
 // The operators after a model's last layer: the loss, sums and conversions, and the update rules.
 
+#include <array>
 #include <bit>
 
 #include "kernels/bench.h"
@@ -207,6 +208,35 @@ TEST_P(Operator, Sgd) {
         reference::sgd(shard.expected, gradient, squared_norm, shard.update, momentum);
       }
       shard.check(*this);
+    }
+  }
+}
+
+TEST_P(Operator, UpdatesGiveTheSameBitsInAnyCutAndAlignment) {
+  constexpr int64_t count = 1024;
+  const Matrix start = random(3, count, DType::f32);
+  const Matrix gradient = random(1, count, DType::f32);
+  const auto run = [&](bool adam, int64_t offset, std::initializer_list<Range> cuts) {
+    misalign(offset);
+    const Tensor state = put(start, DType::f32);  // weights, and the first moment or velocity
+    const Tensor squares =
+        put(tabulate(1, count, [&](int64_t, int64_t i) { return start(2, i) * start(2, i); }), DType::f32);
+    const Tensor rounded = output(1, count, DType::bf16);
+    const Tensor given = put(gradient, DType::f32);
+    const Tensor squared_norm = put(Matrix(1, 1, 9), DType::f64);
+    for (const Range cut : cuts) {
+      const Update update{state.slice(cut), rounded.slice(cut), given.slice(cut), squared_norm, 1, 0.05F, 0.1F};
+      const Tensor first = state.slice(cut.shifted(count));
+      if (adam) operators().adamw(update, {first, squares.slice(cut), 0.9, 0.999, 1e-8F, 3});
+      if (!adam) operators().sgd(update, first, 0.9F);
+    }
+    return std::array{state, squares, rounded};
+  };
+  for (const bool adam : {false, true}) {
+    const auto whole = run(adam, 0, {{0, count}});
+    for (const auto& parts :
+         {run(adam, 1, {{0, count}}), run(adam, 0, {{0, 1}, {1, 16}, {16, 512}, {512, 519}, {519, count}})}) {
+      for (size_t index = 0; index < whole.size(); ++index) EXPECT_TRUE(equal(parts[index], get(whole[index]))) << adam;
     }
   }
 }

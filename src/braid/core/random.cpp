@@ -28,6 +28,16 @@ RandomSequence::RandomSequence(uint64_t seed, std::string_view purpose) : seed_(
   }
 }
 
+// Philox is a bijection of its counter, so no two branches of a sequence are alike. The key is inverted so that a
+// branch's name is not among its parent's values.
+RandomSequence RandomSequence::branch(uint64_t index) const {
+  const auto mixed = philox(~seed_, index, purpose_);
+  RandomSequence result;
+  result.seed_ = uint64_t{mixed[0]} << 32 | mixed[1];
+  result.purpose_ = uint64_t{mixed[2]} << 32 | mixed[3];
+  return result;
+}
+
 void RandomSequence::normal(int64_t first, std::span<float> values) const {
   std::array<float, 4> group{};
   for (size_t i = 0; i < values.size(); ++i) {

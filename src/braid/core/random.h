@@ -27,14 +27,18 @@ constexpr std::array<uint32_t, 4> philox(uint64_t key, uint64_t counter_low, uin
 /// so a value does not depend on which rank draws it, or when.
 class RandomSequence {
  public:
+  RandomSequence() = default;
   RandomSequence(uint64_t seed, std::string_view purpose);
 
-  std::array<uint32_t, 4> words(uint64_t index) const { return philox(seed_, index, purpose_); }
+  /// An independent sequence for each index, which may branch in turn.
+  RandomSequence branch(uint64_t index) const;
+
+  constexpr std::array<uint32_t, 4> words(uint64_t index) const { return philox(seed_, index, purpose_); }
   /// The standard normal values at indices `first` onward.
   void normal(int64_t first, std::span<float> values) const;
 
  private:
-  uint64_t seed_;
+  uint64_t seed_ = 0;
   uint64_t purpose_ = 0;
 };
 

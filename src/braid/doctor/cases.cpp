@@ -4,6 +4,8 @@
 #include <tuple>
 #include <type_traits>
 
+#include "braid/kernels/fixed_point.h"
+
 namespace braid::doctor {
 namespace {
 
@@ -33,6 +35,40 @@ Call convert(Operands& make, const Problem& size) {
 template <void (Operators::*method)(Tensor, Tensor)>
 Call add_total(Operands& make, const Problem& size) {
   return call(method, {make.result(scalar(make, 100)), make.positive(size.parameters)});
+}
+
+Tensor no_faults(Operands& make) {
+  return make.given(DType::i64, 1, 1, [](int64_t) { return 0; });
+}
+
+// With options, some values are beyond the limit.
+Call to_fixed(Operands& make, const Problem& size) {
+  return call(&Operators::to_fixed,
+              {make.result(make.fixed(size.parameters)), make.random_fp32(1, size.parameters), size.write(),
+               size.options ? 2 : largest_fixed_limit, make.result(no_faults(make))});
+}
+
+Call add_fixed(Operands& make, const Problem& size) {
+  return call(&Operators::add_fixed,
+              {make.result(make.fixed(size.parameters)), make.fixed(size.parameters), size.write()});
+}
+
+Call from_fixed(Operands& make, const Problem& size) {
+  return call(&Operators::from_fixed, {make.output_fp32(1, size.parameters), make.fixed(size.parameters)});
+}
+
+// As after a sum over ranks, its lower words have yet to be carried.
+Tensor exact_total(Operands& make) {
+  return make.given(DType::i64, 1, exact_sum_words, [](int64_t word) { return word < 3 ? 1e12 + 1 : 0; });
+}
+
+Call add_fixed_squares(Operands& make, const Problem& size) {
+  return call(&Operators::add_fixed_squares, {make.result(exact_total(make)), make.fixed(size.parameters)});
+}
+
+Call round_squares(Operands& make, const Problem& /*size*/) {
+  return call(&Operators::round_squares,
+              {make.result(make.blank(DType::f64, 1, 1)), exact_total(make), no_faults(make)});
 }
 
 // Scaled so that the product is about as large as the bias and the residual.
@@ -154,6 +190,14 @@ Call gelu_gradient(Operands& make, const Problem& size) {
                                           make.random(size.tokens, size.ffn)});
 }
 
+// With options, it starts within a group of draws.
+Call dropout(Operands& make, const Problem& size) {
+  const Dropout mask{
+      .rate = 0.25F, .random = {0, "doctor's dropout"}, .first = size.options ? (int64_t{1} << 40) + 5 : 0};
+  return call(&Operators::dropout, {make.output(size.tokens, size.hidden), make.random(size.tokens, size.hidden),
+                                    optional(make, size.options, size.tokens, size.hidden), mask});
+}
+
 // Rows are padded as the output head pads them. They spread widely, so that some probabilities are large.
 Tensor logit_values(Operands& make, const Problem& size) {
   return make.random(size.logit_rows, round_up(size.vocab, 8), 3).slice_columns({0, size.vocab});
@@ -213,6 +257,11 @@ constexpr OperatorCase cases[] = {
     {"convert", convert},
     {"add_sum", add_total<&Operators::add_sum>},
     {"add_squares", add_total<&Operators::add_squares>},
+    {"to_fixed", to_fixed},
+    {"add_fixed", add_fixed},
+    {"from_fixed", from_fixed},
+    {"add_fixed_squares", add_fixed_squares},
+    {"round_squares", round_squares},
     {"linear", linear, 1},                                // a library may round a partial sum
     {"linear_input_gradient", linear_input_gradient, 1},  // likewise
     {"linear_weight_gradient", linear_weight_gradient},
@@ -228,6 +277,7 @@ constexpr OperatorCase cases[] = {
     {"swiglu_gradient", swiglu_gradient},
     {"gelu", gelu},
     {"gelu_gradient", gelu_gradient},
+    {"dropout", dropout},
     {"softmax_statistics", softmax_statistics},
     {"cross_entropy", cross_entropy},
     {"adamw", adamw},

@@ -30,8 +30,9 @@ Deviation check_problem(Device& device, Device& reference, DType dtype, const Op
   for (size_t i = 0; i < actual.results().size(); ++i) {
     const Tensor ours = actual.results()[i];
     const Tensor theirs = expected.results()[i];
-    const double limit =
+    const double rounding =
         arithmetic + operation.inner_roundings * narrowing(dtype) + narrowing(ours.dtype) + narrowing(theirs.dtype);
+    const double limit = ours.dtype == DType::i64 ? 0 : rounding;
     const Deviation deviation = compare(bench.get(ours), reference_bench.get(theirs), limit);
     if (!worst.worse_than(deviation)) worst = deviation;
   }

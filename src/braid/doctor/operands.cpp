@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "braid/kernels/fixed_point.h"
+
 namespace braid::doctor {
 
 Values Operands::normal(float deviation, DType dtype) {
@@ -33,6 +35,12 @@ Tensor Operands::ids(int64_t count, Range range) {
   const RandomSequence sequence = next_sequence();
   return given(DType::i32, 1, count,
                [&](int64_t index) { return range.begin + sequence.words(index)[0] % range.size(); });
+}
+
+Tensor Operands::fixed(int64_t count) {
+  // No power of two, so that the low bits are used too.
+  return given(DType::i64, 1, count,
+               [values = normal(1, DType::f32)](int64_t index) { return values(index) * fixed_scale / 3; });
 }
 
 Tensor Operands::blank(DType dtype, int64_t rows, int64_t columns) {

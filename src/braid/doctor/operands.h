@@ -27,6 +27,8 @@ class Operands {
   Tensor positive(int64_t count);
   /// [count] int32
   Tensor ids(int64_t count, Range range);
+  /// [count] int64: normal values in fixed point.
+  Tensor fixed(int64_t count);
   Tensor given(DType dtype, int64_t rows, int64_t columns, const Values& values) {
     return bench_.put(dtype, rows, columns, values);
   }

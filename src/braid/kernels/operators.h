@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "braid/core/random.h"
 #include "braid/core/tensor.h"
 
 namespace braid {
@@ -42,10 +43,18 @@ struct AttentionShape {
 };
 
 /// What attention reads and writes in its forward pass, and reads again in its backward pass.
+/// `qkv` and `output` may be slices of wider matrices' columns.
 struct AttentionTensors {
   Tensor qkv;          ///< [tokens, (heads + 2 kv_heads) head_size]
   Tensor output;       ///< [tokens, heads head_size]
   Tensor log_sum_exp;  ///< [batch heads, sequence] fp32, of the scaled scores
+};
+
+/// Whether element i is kept depends only on `random` and `first + i`, on every device.
+struct Dropout {
+  float rate = 0;  ///< The share to drop, from 0 to 1. It is rounded to a multiple of 2^-16.
+  RandomSequence random;
+  int64_t first = 0;
 };
 
 /// One rank's columns of a chunk of logits.
@@ -94,6 +103,20 @@ class Operators {
   virtual void add_sum(Tensor total, Tensor values) = 0;
   virtual void add_squares(Tensor total, Tensor values) = 0;
 
+  /// Rounds fp32 values to the nearest int64 of fixed_point.h, ties to even. Sums wrap. A NaN, or a magnitude above
+  /// `limit` (unscaled, at most 2^14), counts as 0 and sets `faults`, [1] int64, to 1. Nothing here clears that.
+  virtual void to_fixed(Tensor to, Tensor from, Write write, float limit, Tensor faults) = 0;
+  /// Both are int64, and sums wrap.
+  virtual void add_fixed(Tensor to, Tensor from, Write write) = 0;
+  /// From int64 to the nearest fp32.
+  virtual void from_fixed(Tensor to, Tensor from) = 0;
+  /// Adds the exact sum of the squares of int64 `values` to `total`: [exact_sum_words] int64, zero at first.
+  /// Up to 2^20 such totals may then be added word by word.
+  virtual void add_fixed_squares(Tensor total, Tensor values) = 0;
+  /// squared_norm, [1] fp64, is the unscaled value of such a total, or infinity unless `faults` is 0. Its bits depend
+  /// only on the number that the words stand for.
+  virtual void round_squares(Tensor squared_norm, Tensor total, Tensor faults) = 0;
+
   /// y = x weightᵀ + bias + residual, with y [tokens, out], x [tokens, in], weight [out, in]. Bias and residual may
   /// be absent. In these three, the rows of y and dy may be padded where there is no residual.
   virtual void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) = 0;
@@ -122,6 +145,7 @@ class Operators {
 
   /// Scores are scaled by 1 / sqrt(head_size). Memory is linear in the sequence length.
   virtual void attention(const AttentionTensors& tensors, const AttentionShape& shape) = 0;
+  /// dqkv has the stride of qkv, and doutput that of output.
   virtual void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
                                   const AttentionShape& shape) = 0;
   /// Says for the log which implementation such a call uses.
@@ -133,6 +157,9 @@ class Operators {
   /// The tanh form.
   virtual void gelu(Tensor y, Tensor x) = 0;
   virtual void gelu_gradient(Tensor dx, Tensor dy, Tensor x) = 0;
+  /// y = residual + (kept ? x / keep probability : 0). Residual may be absent, and y may be x or residual itself.
+  /// At rate 0 nothing is drawn, and this is a copy or a sum.
+  virtual void dropout(Tensor y, Tensor x, Tensor residual, const Dropout& mask) = 0;
 
   /// statistics: [tokens, 3] fp32. Over this rank's columns: the maximum, the sum of exp(logit - maximum), and the
   /// target's logit, or 0 if it is not among them.
@@ -141,7 +168,7 @@ class Operators {
   /// `scale` times the gradient of the losses' sum. Masked tokens give zero in both.
   virtual void cross_entropy(Tensor losses, const Logits& logits, Tensor statistics, float scale) = 0;
 
-  /// As torch.optim.AdamW.
+  /// As torch.optim.AdamW. In both rules, an element's bits do not depend on its address or on the call's length.
   virtual void adamw(const Update& update, const AdamW& rule) = 0;
   /// As torch.optim.SGD without dampening. velocity: [n] fp32, zero at first; absent without momentum.
   virtual void sgd(const Update& update, Tensor velocity, float momentum) = 0;

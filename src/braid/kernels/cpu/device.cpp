@@ -15,7 +15,7 @@ class CpuDevice final : public Device {
       : late_(options.late_seed.has_value()),
         scheduler_(options.late_seed),
         workers_(options.threads, late_),
-        operators_(make_operators(compute_, workers_)) {}
+        operators_(make_operators(compute_, workers_, options.deterministic)) {}
 
   std::string description() const override {
     return fmt::format("cpu ({}, {} thread{}{})", instruction_set(), workers_.threads(),

@@ -10,7 +10,9 @@
 #include "braid/kernels/cpu/simd/arrays-inl.h"
 #include "braid/kernels/cpu/simd/attention-inl.h"
 #include "braid/kernels/cpu/simd/attention_gradient-inl.h"
+#include "braid/kernels/cpu/simd/dropout-inl.h"
 #include "braid/kernels/cpu/simd/embedding-inl.h"
+#include "braid/kernels/cpu/simd/fixed_point-inl.h"
 #include "braid/kernels/cpu/simd/linear-inl.h"
 #include "braid/kernels/cpu/simd/loss-inl.h"
 #include "braid/kernels/cpu/simd/norm-inl.h"
@@ -22,22 +24,35 @@ namespace kernel = braid::cpu::HWY_NAMESPACE;
 
 class CpuOperators final : public Operators {
  public:
-  CpuOperators(CpuStream& stream, Workers& workers) : stream_(stream), workers_(workers) {}
+  CpuOperators(CpuStream& stream, Workers& workers, bool deterministic)
+      : stream_(stream),
+        workers_(workers),
+        multiply_(deterministic ? kernel::multiply_by_fixed_tiles : kernel::multiply) {}
 
   void zero(Tensor tensor) override { launch(kernel::zero, tensor); }
   void convert(Tensor to, Tensor from, Write write) override { launch(kernel::convert, to, from, write); }
   void add_sum(Tensor total, Tensor values) override { launch(kernel::add_total<false>, total, values); }
   void add_squares(Tensor total, Tensor values) override { launch(kernel::add_total<true>, total, values); }
 
+  void to_fixed(Tensor to, Tensor from, Write write, float limit, Tensor faults) override {
+    launch(kernel::to_fixed, to, from, write, limit, faults);
+  }
+  void add_fixed(Tensor to, Tensor from, Write write) override { launch(kernel::add_fixed, to, from, write); }
+  void from_fixed(Tensor to, Tensor from) override { launch(kernel::from_fixed, to, from); }
+  void add_fixed_squares(Tensor total, Tensor values) override { launch(kernel::add_fixed_squares, total, values); }
+  void round_squares(Tensor squared_norm, Tensor total, Tensor faults) override {
+    launch(kernel::round_squares, squared_norm, total, faults);
+  }
+
   void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) override {
-    launch(kernel::multiply,
+    launch(multiply_,
            Product{.result = y, .left = {x}, .right = transposed(weight), .bias = bias, .residual = residual});
   }
   void linear_input_gradient(Tensor dx, Tensor dy, Tensor weight) override {
-    launch(kernel::multiply, Product{.result = dx, .left = {dy}, .right = {weight}});
+    launch(multiply_, Product{.result = dx, .left = {dy}, .right = {weight}});
   }
   void linear_weight_gradient(Tensor dweight, Tensor dy, Tensor x, Write write) override {
-    launch(kernel::multiply, Product{.result = dweight, .left = transposed(dy), .right = {x}, .write = write});
+    launch(multiply_, Product{.result = dweight, .left = transposed(dy), .right = {x}, .write = write});
   }
   void bias_gradient(Tensor dbias, Tensor dy, Write write) override { launch(kernel::bias_gradient, dbias, dy, write); }
 
@@ -73,6 +88,9 @@ class CpuOperators final : public Operators {
   void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override { launch(kernel::swiglu_gradient, dx, dy, x); }
   void gelu(Tensor y, Tensor x) override { launch(kernel::gelu, y, x); }
   void gelu_gradient(Tensor dx, Tensor dy, Tensor x) override { launch(kernel::gelu_gradient, dx, dy, x); }
+  void dropout(Tensor y, Tensor x, Tensor residual, const Dropout& mask) override {
+    launch(kernel::dropout, y, x, residual, mask);
+  }
 
   void softmax_statistics(Tensor statistics, const Logits& logits) override {
     launch(kernel::softmax_statistics, statistics, logits);
@@ -97,10 +115,11 @@ class CpuOperators final : public Operators {
 
   CpuStream& stream_;
   Workers& workers_;
+  void (*multiply_)(Workers&, const Product&);
 };
 
-std::unique_ptr<Operators> make_target_operators(CpuStream& stream, Workers& workers) {
-  return std::make_unique<CpuOperators>(stream, workers);
+std::unique_ptr<Operators> make_target_operators(CpuStream& stream, Workers& workers, bool deterministic) {
+  return std::make_unique<CpuOperators>(stream, workers, deterministic);
 }
 
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
@@ -113,8 +132,8 @@ namespace braid::cpu {
 HWY_EXPORT(make_target_operators);
 HWY_EXPORT(target_name);
 
-std::unique_ptr<Operators> make_operators(CpuStream& stream, Workers& workers) {
-  return HWY_DYNAMIC_DISPATCH(make_target_operators)(stream, workers);
+std::unique_ptr<Operators> make_operators(CpuStream& stream, Workers& workers, bool deterministic) {
+  return HWY_DYNAMIC_DISPATCH(make_target_operators)(stream, workers, deterministic);
 }
 
 std::string_view instruction_set() { return HWY_DYNAMIC_DISPATCH(target_name)(); }

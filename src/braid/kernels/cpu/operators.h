@@ -10,7 +10,7 @@
 namespace braid::cpu {
 
 /// The operators for this processor's best instruction set. The stream and the workers must outlive them.
-std::unique_ptr<Operators> make_operators(CpuStream& stream, Workers& workers);
+std::unique_ptr<Operators> make_operators(CpuStream& stream, Workers& workers, bool deterministic);
 
 /// The name of that instruction set, such as "AVX2".
 std::string_view instruction_set();

@@ -1,5 +1,8 @@
 #include "braid/kernels/cpu/workers.h"
 
+#include <exception>
+#include <vector>
+
 #include <omp.h>
 #ifdef __SSE2__
 #include <pmmintrin.h>
@@ -50,6 +53,23 @@ void Workers::share(int64_t count, int64_t cost, const std::function<void(Range,
   for (int part = 0; part < parts; ++part) {
     [[maybe_unused]] const FlushedDenormals flushed;
     body(split(count, parts, part), part);
+  }
+}
+
+void Workers::share_apart(int64_t count, int64_t cost,
+                          const std::function<void(const Workers&, int64_t, int)>& body) const {
+  const Workers alone(1, poisoned_);
+  std::vector<std::exception_ptr> errors(threads_);
+  share(count, cost, [&](Range items, int worker) {
+    const ThreadCount one(1);
+    try {
+      for (int64_t item = items.begin; item < items.end; ++item) body(alone, item, worker);
+    } catch (...) {
+      errors[worker] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
   }
 }
 

@@ -21,6 +21,10 @@ class Workers {
   /// Cuts `count` items, each worth about `cost` element operations, into at most one run for each worker.
   /// Little work stays on this thread. `body` must not throw.
   void share(int64_t count, int64_t cost, const std::function<void(Range items, int worker)>& body) const;
+  /// As share(), an item at a time, for a body that calls other kernels or oneDNN. Those stay on the worker's thread if
+  /// they are given `alone`. This body may throw.
+  void share_apart(int64_t count, int64_t cost,
+                   const std::function<void(const Workers& alone, int64_t item, int worker)>& body) const;
 
   /// Aligned and uninitialised, and valid until the next call. The memory behind it only grows.
   template <class T = float>

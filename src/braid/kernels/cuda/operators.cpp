@@ -23,6 +23,16 @@ class CudaOperators final : public Operators {
   void add_sum(Tensor total, Tensor values) override { add_total(queue_, total, values, /*squares=*/false); }
   void add_squares(Tensor total, Tensor values) override { add_total(queue_, total, values, /*squares=*/true); }
 
+  void to_fixed(Tensor to, Tensor from, Write write, float limit, Tensor faults) override {
+    cuda::to_fixed(queue_, to, from, write, limit, faults);
+  }
+  void add_fixed(Tensor to, Tensor from, Write write) override { cuda::add_fixed(queue_, to, from, write); }
+  void from_fixed(Tensor to, Tensor from) override { cuda::from_fixed(queue_, to, from); }
+  void add_fixed_squares(Tensor total, Tensor values) override { cuda::add_fixed_squares(queue_, total, values); }
+  void round_squares(Tensor squared_norm, Tensor total, Tensor faults) override {
+    cuda::round_squares(queue_, squared_norm, total, faults);
+  }
+
   void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) override {
     blas_.multiply({{y}, {x}, Operand{weight}.transpose(), residual, bias});
   }
@@ -70,6 +80,9 @@ class CudaOperators final : public Operators {
   void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override { cuda::swiglu_gradient(queue_, dx, dy, x); }
   void gelu(Tensor y, Tensor x) override { cuda::gelu(queue_, y, x); }
   void gelu_gradient(Tensor dx, Tensor dy, Tensor x) override { cuda::gelu_gradient(queue_, dx, dy, x); }
+  void dropout(Tensor y, Tensor x, Tensor residual, const Dropout& mask) override {
+    cuda::dropout(queue_, y, x, residual, mask);
+  }
 
   void softmax_statistics(Tensor statistics, const Logits& logits) override {
     cuda::softmax_statistics(queue_, statistics, logits);

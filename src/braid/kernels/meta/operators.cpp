@@ -12,6 +12,16 @@ class MetaOperators final : public Operators {
   void add_sum(Tensor total, Tensor values) override { note("add_sum", {total, values}); }
   void add_squares(Tensor total, Tensor values) override { note("add_squares", {total, values}); }
 
+  void to_fixed(Tensor to, Tensor from, Write write, float /*limit*/, Tensor /*faults*/) override {
+    note("to_fixed", {to, from, reread(to, write)});
+  }
+  void add_fixed(Tensor to, Tensor from, Write write) override { note("add_fixed", {to, from, reread(to, write)}); }
+  void from_fixed(Tensor to, Tensor from) override { note("from_fixed", {to, from}); }
+  void add_fixed_squares(Tensor total, Tensor values) override { note("add_fixed_squares", {total, values}); }
+  void round_squares(Tensor squared_norm, Tensor total, Tensor faults) override {
+    note("round_squares", {squared_norm, total, faults});
+  }
+
   void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) override {
     note("linear", {y, x, weight, bias, residual}, 2 * y.rows * weight.count());
   }
@@ -59,6 +69,9 @@ class MetaOperators final : public Operators {
   void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override { note("swiglu_gradient", {dx, dy, x}); }
   void gelu(Tensor y, Tensor x) override { note("gelu", {y, x}); }
   void gelu_gradient(Tensor dx, Tensor dy, Tensor x) override { note("gelu_gradient", {dx, dy, x}); }
+  void dropout(Tensor y, Tensor x, Tensor residual, const Dropout& /*mask*/) override {
+    note("dropout", {y, x, residual});
+  }
 
   void softmax_statistics(Tensor statistics, const Logits& logits) override {
     note("softmax_statistics", {statistics, logits.values, logits.targets});

@@ -26,6 +26,9 @@ struct Product {
 // A product is cut into tiles of at most these sizes, which bounds its scratch.
 inline constexpr int64_t product_side = 1024;
 inline constexpr int64_t product_depth = 512;
+// Tiles for one thread each. Smaller ones would occupy more threads, but spend longer on packing their factors.
+inline constexpr int64_t fixed_tile_height = 512;
+inline constexpr int64_t fixed_tile_width = 256;
 
 /// An fp32 matrix whose rows are an odd number of cache lines apart, so that a column spreads over all cache sets.
 inline Tensor spread_matrix(float* data, int64_t rows, int64_t columns) {
@@ -45,43 +48,84 @@ inline Factor staged(const Workers& workers, const Factor& tile, bool walked_dow
   return {copy, tile.transposed};
 }
 
-/// Calls `body` for runs of nearly equal size, at most `limit`, that cover [0, count).
-template <class Body>
-void for_tiles(int64_t count, int64_t limit, const Body& body) {
-  if (count == 0) return;
-  const int64_t size = round_up(ceil_div(count, ceil_div(count, limit)), 16);
-  for (int64_t begin = 0; begin < count; begin += size) body(Range{begin, std::min(begin + size, count)});
+/// Runs of nearly equal size, at most `limit`, that cover [0, length).
+class Cut {
+ public:
+  Cut(int64_t length, int64_t limit)
+      : length_(length), size_(length == 0 ? 0 : round_up(ceil_div(length, ceil_div(length, limit)), 16)) {}
+
+  int64_t count() const { return length_ == 0 ? 0 : ceil_div(length_, size_); }
+  int64_t longest() const { return std::min(size_, length_); }
+  Range operator[](int64_t index) const { return Range{index, index + 1}.scaled(size_).intersect({0, length_}); }
+
+ private:
+  int64_t length_;
+  int64_t size_;
+};
+
+/// A product whose result is cut into tiles, which can be computed in any order.
+class TiledProduct {
+ public:
+  TiledProduct(const Product& product, int64_t height, int64_t width)
+      : product_(product),
+        rows_(product.result.rows, height),
+        columns_(product.result.columns, width),
+        inner_(product.left.columns(), product_depth) {}
+
+  int64_t tiles() const { return rows_.count() * columns_.count(); }
+  /// Of one tile: about its element operations, and the floats of its scratch.
+  int64_t cost() const { return rows_.longest() * columns_.longest() * product_.left.columns() / lanes; }
+  int64_t scratch() const {
+    return room(rows_, inner_) + room(inner_, columns_) + (rounded() ? room(rows_, columns_) : 0);
+  }
+
+  void compute(const Workers& workers, int64_t tile, float* left_buffer) const {
+    float* right_buffer = left_buffer + room(rows_, inner_);
+    float* sum_buffer = right_buffer + room(inner_, columns_);
+    const Range rows = rows_[tile / columns_.count()];
+    const Range columns = columns_[tile % columns_.count()];
+    const auto& [result, left, right, bias, residual, first_write] = product_;
+    const Tensor target = result.slice_rows(rows).slice_columns(columns);
+    const Tensor sum = rounded() ? spread_matrix(sum_buffer, rows.size(), columns.size()) : target;
+
+    Write write = first_write;
+    const auto include = [&](Tensor term) { convert_rows(workers, sum, term, std::exchange(write, Write::add)); };
+    if (!residual.empty()) include(residual.slice_rows(rows).slice_columns(columns));
+    if (!bias.empty()) include(repeated(bias.slice(columns), rows.size()));
+    for (int64_t index = 0; index < inner_.count(); ++index) {
+      sgemm(sum, staged(workers, left.slice(rows, inner_[index]), left.transposed, left_buffer),
+            staged(workers, right.slice(inner_[index], columns), !right.transposed, right_buffer),
+            std::exchange(write, Write::add));
+    }
+    if (write == Write::assign) {  // an empty sum
+      for (int64_t row = 0; row < sum.rows; ++row) std::fill_n(sum.row<float>(row), sum.columns, 0.0F);
+    }
+    if (rounded()) convert_rows(workers, target, sum, Write::assign);
+  }
+
+ private:
+  static int64_t room(const Cut& rows, const Cut& columns) {
+    return round_up((rows.longest() + 32) * (columns.longest() + 32), 16);
+  }
+  bool rounded() const { return product_.result.dtype != DType::f32; }
+
+  const Product& product_;
+  Cut rows_, columns_, inner_;
+};
+
+/// All threads work on one tile at a time, and oneDNN divides it as suits their number.
+inline void multiply(Workers& workers, const Product& product) {
+  const TiledProduct tiled(product, product_side, product_side);
+  float* scratch = workers.scratch(tiled.scratch());
+  for (int64_t tile = 0; tile < tiled.tiles(); ++tile) tiled.compute(workers, tile, scratch);
 }
 
-inline void multiply(Workers& workers, const Product& product) {
-  const Tensor& result = product.result;
-  const int64_t height = std::min(result.rows, product_side);
-  const int64_t width = std::min(result.columns, product_side);
-  const int64_t depth = std::min(product.left.columns(), product_depth);
-  const auto room = [](int64_t rows, int64_t columns) { return round_up((rows + 32) * (columns + 32), 16); };
-  const bool rounded = result.dtype != DType::f32;
-  float* left_buffer = workers.scratch(room(height, depth) + room(depth, width) + (rounded ? room(height, width) : 0));
-  float* right_buffer = left_buffer + room(height, depth);
-  float* sum_buffer = right_buffer + room(depth, width);
-
-  for_tiles(result.rows, product_side, [&](Range rows) {
-    for_tiles(result.columns, product_side, [&](Range columns) {
-      const Tensor target = result.slice_rows(rows).slice_columns(columns);
-      const Tensor sum = rounded ? spread_matrix(sum_buffer, rows.size(), columns.size()) : target;
-      Write write = product.write;
-      const auto include = [&](Tensor term) { convert_rows(workers, sum, term, std::exchange(write, Write::add)); };
-      if (!product.residual.empty()) include(product.residual.slice_rows(rows).slice_columns(columns));
-      if (!product.bias.empty()) include(repeated(product.bias.slice(columns), rows.size()));
-      for_tiles(product.left.columns(), product_depth, [&](Range inner) {
-        sgemm(sum, staged(workers, product.left.slice(rows, inner), product.left.transposed, left_buffer),
-              staged(workers, product.right.slice(inner, columns), !product.right.transposed, right_buffer),
-              std::exchange(write, Write::add));
-      });
-      if (write == Write::assign) {  // an empty sum
-        for (int64_t row = 0; row < sum.rows; ++row) std::fill_n(sum.row<float>(row), sum.columns, 0.0F);
-      }
-      if (rounded) convert_rows(workers, target, sum, Write::assign);
-    });
+/// Each tile is computed by one thread, so their number changes no bit.
+inline void multiply_by_fixed_tiles(Workers& workers, const Product& product) {
+  const TiledProduct tiled(product, fixed_tile_height, fixed_tile_width);
+  float* scratch = workers.scratch(std::min<int64_t>(workers.threads(), tiled.tiles()) * tiled.scratch());
+  workers.share_apart(tiled.tiles(), tiled.cost(), [&](const Workers& alone, int64_t tile, int worker) {
+    tiled.compute(alone, tile, scratch + worker * tiled.scratch());
   });
 }
 

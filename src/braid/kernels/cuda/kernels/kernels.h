@@ -10,6 +10,12 @@ namespace braid::cuda {
 void convert(const Queue& queue, Tensor to, Tensor from, Write write);
 void add_total(const Queue& queue, Tensor total, Tensor values, bool squares);
 
+void to_fixed(const Queue& queue, Tensor to, Tensor from, Write write, float limit, Tensor faults);
+void add_fixed(const Queue& queue, Tensor to, Tensor from, Write write);
+void from_fixed(const Queue& queue, Tensor to, Tensor from);
+void add_fixed_squares(const Queue& queue, Tensor total, Tensor values);
+void round_squares(const Queue& queue, Tensor squared_norm, Tensor total, Tensor faults);
+
 /// `sums`, [columns] fp32, gets the sum of the matrix's rows. `scratch` has room for sum_rows_scratch() floats.
 void sum_rows(cudaStream_t stream, Tensor sums, Tensor matrix, Write write, float* scratch);
 int64_t sum_rows_scratch(int64_t columns);
@@ -27,6 +33,7 @@ void swiglu(const Queue& queue, Tensor y, Tensor x);
 void swiglu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);
 void gelu(const Queue& queue, Tensor y, Tensor x);
 void gelu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);
+void dropout(const Queue& queue, Tensor y, Tensor x, Tensor residual, const Dropout& mask);
 
 void softmax_statistics(const Queue& queue, Tensor statistics, const Logits& logits);
 void cross_entropy(const Queue& queue, Tensor losses, const Logits& logits, Tensor statistics, float scale);

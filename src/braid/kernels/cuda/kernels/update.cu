@@ -15,6 +15,9 @@ struct Shard {
   float clip_norm;
 };
 
+// Every product that meets a sum is spelled as fmaf(). Otherwise the compiler chooses which to fuse, for each packet
+// width anew, and an element's bits would depend on where its shard begins and ends.
+
 struct AdamWRule {
   float* first_moment;
   float* second_moment;
@@ -30,9 +33,10 @@ struct AdamWRule {
     Floats<N> first = load<N>(first_moment + index);
     Floats<N> second = load<N>(second_moment + index);
     for_lanes<N>([&](int i) {
-      first[i] = beta1 * first[i] + rest1 * gradient[i];
-      second[i] = beta2 * second[i] + rest2 * gradient[i] * gradient[i];
-      weights[i] = kept * weights[i] - step_size * first[i] / (sqrtf(second[i]) * root_correction + epsilon);
+      first[i] = fmaf(beta1, first[i], rest1 * gradient[i]);
+      second[i] = fmaf(beta2, second[i], rest2 * gradient[i] * gradient[i]);
+      const float step = step_size * first[i] / fmaf(sqrtf(second[i]), root_correction, epsilon);
+      weights[i] = fmaf(kept, weights[i], -step);
     });
     store(first_moment + index, first);
     store(second_moment + index, second);
@@ -47,13 +51,13 @@ struct SgdRule {
 
   template <int N>
   __device__ void apply(Floats<N>& weights, const Floats<N>& gradient, int64_t index) const {
-    Floats<N> step = tabulate<N>([&](int i) { return gradient[i] + weight_decay * weights[i]; });
+    Floats<N> step = tabulate<N>([&](int i) { return fmaf(weight_decay, weights[i], gradient[i]); });
     if (velocity) {
       const Floats<N> previous = load<N>(velocity + index);
-      for_lanes<N>([&](int i) { step[i] += momentum * previous[i]; });
+      for_lanes<N>([&](int i) { step[i] = fmaf(momentum, previous[i], step[i]); });
       store(velocity + index, step);
     }
-    for_lanes<N>([&](int i) { weights[i] -= rate * step[i]; });
+    for_lanes<N>([&](int i) { weights[i] = fmaf(-rate, step[i], weights[i]); });
   }
 };
 
