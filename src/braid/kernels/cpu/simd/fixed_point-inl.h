@@ -77,8 +77,7 @@ inline void add_fixed(const Workers& workers, Tensor to, Tensor from, Write writ
 
 inline void from_fixed(const Workers& workers, Tensor to, Tensor from) {
   workers.share(to.count(), 1, [values = to.row<float>(), fixed = from.row<int64_t>()](Range run, int) {
-    std::transform(fixed + run.begin, fixed + run.end, values + run.begin,
-                   [](int64_t value) { return fixed_to_float(value); });
+    for (int64_t index = run.begin; index < run.end; ++index) values[index] = fixed_to_float(fixed[index]);
   });
 }
 
