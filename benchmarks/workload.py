@@ -1,13 +1,9 @@
 """A benchmark's shape, read from the YAML file that Braid trains on, so that both sides run the same thing."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import yaml
-
-
-def path_of(name: str) -> Path:
-    return Path(__file__).with_name(f"{name}.yaml")
+from harness import path_of
 
 
 @dataclass(frozen=True)

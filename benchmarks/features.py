@@ -1,0 +1,49 @@
+#!/usr/bin/env python3
+"""Measures what Braid's options cost and save. Run it after scripts/build, with nothing else on the machine."""
+
+import argparse
+
+from harness import BRAID, header, median, row, run_braid
+
+# A model of next to nothing, which leaves the program, its libraries and its transports.
+IDLE = "model.hidden=16 model.layers=1 model.ffn=16 model.vocab=16 data.seq_len=2"
+
+
+def zero(args: argparse.Namespace) -> None:
+    header("ZeRO", "Peak RSS, MiB", "An idle rank's", "`peak_bytes`, MiB", "RSS less idle, over that")
+    for stage in range(4):
+        layout = f"parallel.data=4 parallel.zero={stage} train.steps=2"
+        busy, idle = (run_braid(args.braid, "medium", f"{layout} {model}") for model in ("", IDLE))
+        ratio = (busy.peak_rss_mib - idle.peak_rss_mib) / busy.peak_mib
+        row(stage, busy.peak_rss_mib, idle.peak_rss_mib, busy.peak_mib, f"{ratio:.3f}")
+
+
+def reproducible(args: argparse.Namespace) -> None:
+    header("Layout", "Tokens/s", "Reproducible", "Cost in time")
+    for layout in ("parallel.data=1", "parallel.data=2 parallel.zero=1", "parallel.data=2 parallel.zero=3"):
+        turns = [
+            [run_braid(args.braid, "medium", f"{layout} train.reproducible={mode}") for mode in ("false", "true")]
+            for _ in range(args.rounds)
+        ]
+        plain, exact = (median(list(side)).tokens_per_s for side in zip(*turns, strict=True))
+        row(f"`{layout}`", plain, exact, f"{plain / exact - 1:.1%}")
+
+
+def offload(args: argparse.Namespace) -> None:
+    header("Tokens/s", "Peak RSS, MiB", "`peak_bytes`, MiB", "On disk, MiB")
+    result = run_braid(args.braid, "billion", "")
+    row(f"{result.tokens_per_s:.1f}", result.peak_rss_mib, result.peak_mib, result.offloaded_mib)
+
+
+def main() -> None:
+    measurements = {function.__name__: function for function in (zero, reproducible, offload)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measurement", choices=measurements)
+    parser.add_argument("--rounds", type=int, default=1, help="alternating runs to take the median of")
+    parser.add_argument("--braid", default=BRAID)
+    args = parser.parse_args()
+    measurements[args.measurement](args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Runs Braid on a workload, and prints Markdown tables."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).parent
+BRAID = str(HERE.parent / "build/bin/braid")
+
+
+@dataclass(frozen=True)
+class Result:
+    tokens_per_s: float
+    peak_rss_mib: float
+    peak_mib: float = 0  # Braid's own count
+    offloaded_mib: float = 0
+
+
+def path_of(workload: str) -> Path:
+    return HERE / f"{workload}.yaml"
+
+
+def run(command: list[str]) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} exited {done.returncode}:\n{done.stderr[-3000:]}")
+    return done.stdout
+
+
+def run_braid(braid: str, workload: str, overrides: str) -> Result:
+    """Speed is over the median step after the first, and memory that of the rank that takes most."""
+    with tempfile.TemporaryDirectory() as folder:
+        run([braid, "train", str(path_of(workload)), f"output={folder}", *overrides.split()])
+        steps = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+        ranks = json.loads(Path(folder, "summary.json").read_text())["ranks"]
+    return Result(
+        statistics.median(step["tokens_per_s"] for step in steps[1:]),
+        *(max(rank[key] for rank in ranks) / 2**20 for key in ("peak_rss_bytes", "peak_bytes", "offloaded_bytes")),
+    )
+
+
+def median(results: list[Result]) -> Result:
+    return Result(statistics.median(r.tokens_per_s for r in results), max(r.peak_rss_mib for r in results))
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(f"{cell:,.0f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |")
+    sys.stdout.flush()
+
+
+def header(*names: str) -> None:
+    row(*names)
+    print("|---" * len(names) + "|")
