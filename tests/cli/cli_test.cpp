@@ -98,7 +98,7 @@ TEST_F(Cli, UnderALauncherTheDataDegreeFillsTheRanks) {
 TEST_F(Cli, BadInputGivesOneMessage) {
   const std::string tokens = source_path("tests/fixtures/llama/tokens.bin");
   expect_refused({"parallel.tensro=2"}, {"parallel.tensro", "tensor"});
-  expect_refused({"parallel.tensor=3"}, {"parallel.tensor", "one of: 1, 2"});
+  expect_refused({"parallel.tensor=5"}, {"parallel.tensor", "4 query heads"});
   expect_refused({"data.train=" + (folder_ / "absent.txt").string()}, {"absent.txt"});
   expect_refused({"data.train=" + tokens}, {"tokens.bin", "37"});
   expect_refused(

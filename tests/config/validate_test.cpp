@@ -79,7 +79,8 @@ TEST(ToYaml, LoadsBackExactly) {
 
 TEST(ToYaml, LeavesOutWhatIsNotSet) {
   const std::string text = to_yaml(least_config());
-  EXPECT_TRUE(text.starts_with("model:\n  init_std: 0.02\ndata:\n  train: synthetic\n  seq_len: 8\n")) << text;
+  EXPECT_TRUE(text.starts_with("model:\n  init_std: 0.02\n  dropout: 0\ndata:\n  train: synthetic\n  seq_len: 8\n"))
+      << text;
   EXPECT_TRUE(test::contains(text, {"  name: adamw\n  betas: [0.9, 0.95]\n  eps: 1.0e-08\n"}));
 }
 

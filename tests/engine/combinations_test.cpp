@@ -10,7 +10,7 @@ namespace {
 
 int draws() {
   const char* count = std::getenv("BRAID_DRAWS");
-  return count ? std::stoi(count) : 24;
+  return count ? std::stoi(count) : 40;
 }
 
 class Combination : public testing::TestWithParam<int> {};
@@ -22,6 +22,9 @@ TEST_P(Combination, MatchesOneRank) {
   const Outcome outcome = run(tiny(drawn.job + drawn.layout), {late_devices(GetParam())});
   EXPECT_TRUE(outcome.start == one.start);
   EXPECT_TRUE(matches(outcome, one));
+  if (drawn.reproducible) {
+    EXPECT_TRUE(matches(outcome, run(tiny(drawn.job + drawn.arithmetic)), exactly));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Drawn, Combination, testing::Range(0, draws()));

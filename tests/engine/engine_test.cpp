@@ -2,9 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "braid/comm/local/transport.h"
-#include "braid/engine/trainer.h"
-#include "braid/kernels/meta/device.h"
 #include "support/errors.h"
 #include "support/files.h"
 #include "support/ranks.h"
@@ -62,8 +59,8 @@ TEST(Engine, AFailedLastEvaluationLosesNoTraining) {
 
 TEST(Engine, RefusesImpossibleLayoutsWithTheRemedy) {
   const auto check = [](const char* layout) { return [=] { Engine::check(tiny(layout)); }; };
-  EXPECT_TRUE(throws<ConfigError>(check("parallel.tensor=3"), {"parallel.tensor", "2 KV heads", "one of: 1, 2."}));
-  EXPECT_TRUE(throws<ConfigError>(check("parallel.tensor=2 model.ffn=1"), {"ffn (1)", "one of: 1."}));
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.tensor=5"), {"parallel.tensor", "only 4 query heads", "at most 4."}));
+  EXPECT_TRUE(throws<ConfigError>(check("parallel.tensor=2 model.ffn=1"), {"1 feed-forward", "at most 1."}));
   EXPECT_TRUE(throws<ConfigError>(check("parallel.pipeline=5"), {"parallel.pipeline", "4 layers"}));
   EXPECT_TRUE(throws<ConfigError>(check("parallel.pipeline=3 parallel.schedule=zbv"), {"pipeline 3 × chunks 2"}));
   EXPECT_TRUE(
@@ -116,88 +113,6 @@ TEST(Engine, TextIsNotFedAsBytesToAModelWithATokenizer) {
                                " data.train=" + folder.write("text.txt", std::string(100, 'a')).string();
   EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(tiny(settings)); }, {"data.train", "data.tokenizer: bytes"}));
   EXPECT_EQ(Engine::check(tiny(settings + " data.tokenizer=bytes")), 1);
-}
-
-TEST(Memory, TheRehearsalGivesEachRanksRealPeak) {
-  for (const int stage : {0, 1, 2, 3}) {
-    const Config config = tiny(fmt::format("{} data.validation=synthetic parallel.zero={}", cube, stage));
-    for (const RankUsage& rank : run(config).ranks) {
-      const MemoryUsage planned = Trainer::rehearse(Job(config, std::nullopt), rank.rank, {});
-      EXPECT_EQ(rank.memory.at_peak, planned.at_peak);
-      EXPECT_EQ(rank.memory.extent_bytes, planned.extent_bytes);
-    }
-  }
-}
-
-// Sizes far beyond 32 bits, and the formulas of Rajbhandari et al., with gradients in fp32.
-TEST(Memory, A70BModelsStateFollowsTheZeroFormulas) {
-  const std::string llama70 =
-      "model.hidden=8192 model.layers=80 model.heads=64 model.kv_heads=8 model.ffn=28672 model.vocab=128256 "
-      "model.tie_embeddings=false data.seq_len=4096 train.global_batch=64 optimizer.name=adamw parallel.data=64";
-  constexpr double parameters = 70'553'706'496;
-  const std::map<std::string, std::array<double, 4>> bytes_each{
-      {"fp32", {16, 8 + 8.0 / 64, 4 + 12.0 / 64, 16.0 / 64}}, {"bf16", {18, 6 + 12.0 / 64, 2 + 16.0 / 64, 18.0 / 64}}};
-  for (const auto& [precision, expected] : bytes_each) {
-    for (size_t stage = 0; stage < 4; ++stage) {
-      const Job job(tiny(fmt::format("{} train.precision={} parallel.zero={}", llama70, precision, stage)),
-                    std::nullopt);
-      const auto bytes = Trainer::rehearse(job, 63, {}).at_peak;
-      EXPECT_NEAR(static_cast<double>(bytes[0] + bytes[1] + bytes[2]) / parameters / expected.at(stage), 1, 1e-4);
-    }
-  }
-}
-
-TEST(Memory, RecomputationKeepsWhatItShouldOfEachLayer) {
-  // Floats a token that one more layer adds to the peak. The widths make every buffer a whole number of blocks.
-  const auto kept = [](const char* mode) {
-    const auto activations = [&](int layers) {
-      const Job job(tiny(fmt::format("data.seq_len=64 train.recompute={} model.layers={}", mode, layers)),
-                    std::nullopt);
-      return Trainer::rehearse(job, 0, {}).at_peak[static_cast<size_t>(Category::activations)];
-    };
-    return (activations(5) - activations(4)) / 64 / 4;
-  };
-  constexpr int64_t hidden = 16;
-  constexpr int64_t ffn = 23;
-  EXPECT_EQ(kept("full"), hidden);
-  EXPECT_EQ(kept("none") - kept("selective"), 2 * hidden + ffn);
-}
-
-TEST(Memory, AShardGroupHoldsOneCopyOfTheState) {
-  const auto state = [](const char* layout) {
-    const Job job(tiny(fmt::format("model.hidden=256 optimizer.name=adamw parallel.zero=3 {}", layout)), std::nullopt);
-    const auto bytes = Trainer::rehearse(job, 0, {}).at_peak;
-    return bytes[0] + bytes[1] + bytes[2];
-  };
-  EXPECT_EQ(state("parallel.data=8 parallel.shard_size=2"), state("parallel.data=2"));
-}
-
-TEST(Step, SynchronisesOnceAndFreesAllThatItAllocates) {
-  const Job job(tiny(cube + "parallel.zero=3"), std::nullopt);
-  for (const int rank : {0, 7}) {
-    meta::Trace trace;
-    const auto device = meta::make_device({}, &trace);
-    Arena arena(*device, meta::unlimited_bytes);
-    const auto transport = make_meta_transport(rank);
-    Trainer trainer(job, rank, *device, arena, *transport);
-    const int64_t before = arena.live_bytes();
-    trace.records.clear();
-    trainer.step(*job.data.train, {0, 8}, 0.1, 1);
-
-    using Kind = meta::Record::Kind;
-    const auto count = [&](Kind kind) { return std::ranges::count(trace.records, kind, &meta::Record::kind); };
-    EXPECT_EQ(count(Kind::synchronize), 1);
-    EXPECT_GT(count(Kind::allocate), 0);
-    EXPECT_EQ(count(Kind::allocate), count(Kind::free));
-    EXPECT_EQ(arena.live_bytes(), before);
-    EXPECT_EQ(std::ranges::count(trace.records, "send", &meta::Record::name), 4);
-    EXPECT_EQ(std::ranges::count(trace.records, "attention", &meta::Record::name), 4 * 2);
-    for (const meta::Record& record : trace.records) {
-      if (record.kind == Kind::transfer) {
-        EXPECT_NE(trace.streams.at(record.stream), "compute");
-      }
-    }
-  }
 }
 
 }  // namespace

@@ -77,11 +77,68 @@ TEST(Layouts, TheClipNormCountsEveryWeightOnce) {
                                       cube + "parallel.zero=3"});
 }
 
+// The uneven split puts the replicated tensors at other places of other ranks' shards.
 TEST(Layouts, ReplicatedTensorsStayExactFor50Steps) {
-  const Outcome outcome =
-      run(tiny("model.arch=gpt2 model.kv_heads=4 model.layers=2 parallel.tensor=4 train.steps=50 "
-               "train.global_batch=2 optimizer.name=adamw optimizer.lr=0.01"));
-  EXPECT_NE(outcome.end.at("transformer.ln_f.weight"), outcome.start.at("transformer.ln_f.weight"));
+  for (const char* layout : {"parallel.tensor=4", "parallel.tensor=4 parallel.sequence=true",
+                             "parallel.tensor=2 parallel.data=3 parallel.zero=2 parallel.sequence=true"}) {
+    const Outcome outcome =
+        run(tiny(fmt::format("model.arch=gpt2 model.kv_heads=4 model.layers=1 model.dropout=0.1 train.steps=50 "
+                             "train.global_batch=3 optimizer.name=adamw optimizer.lr=0.01 {}",
+                             layout)));
+    EXPECT_NE(outcome.end.at("transformer.ln_f.weight"), outcome.start.at("transformer.ln_f.weight"));
+  }
+}
+
+// 5 tokens leave the last of 4 ranks only padding.
+TEST(Layouts, SequenceParallelismTakesAnyNumberOfTokens) {
+  for (const char* model : {"model.arch=llama", "model.arch=gpt2 model.kv_heads=4"}) {
+    expect_all_match_one_rank(fmt::format("{} data.seq_len=5 data.validation=synthetic", model),
+                              {"parallel.sequence=true parallel.tensor=4", "parallel.sequence=true " + cube},
+                              {late_devices(10)});
+  }
+}
+
+TEST(Layouts, SharedKvHeadsGetAllOfTheirGradientAndAreSavedOnce) {
+  const std::string nine = "model.hidden=36 model.heads=9 model.kv_heads=3 optimizer.clip_norm=0.1 model.layers=2 ";
+  expect_all_match_one_rank(nine, {"parallel.tensor=2", "parallel.tensor=4", "parallel.tensor=7",
+                                   "parallel.tensor=2 parallel.data=3 parallel.zero=3"});
+  expect_all_match_one_rank("model.kv_heads=1", {"parallel.tensor=4", cube + "parallel.zero=1"});
+
+  const TemporaryFolder folder;
+  Config config = tiny(nine + "parallel.tensor=4 parallel.data=2 parallel.zero=2");
+  config.output = folder.path();
+  const Weights trained = run(config).end;
+  EXPECT_TRUE(read_weights(config.output, config) == trained);
+}
+
+TEST(Layouts, DropoutIsTheSameInAnySplit) {
+  expect_all_match_one_rank(
+      "model.dropout=0.3 data.seq_len=7",
+      {"train.micro_batch=3", "parallel.data=3", "parallel.tensor=3 parallel.sequence=true train.micro_batch=2",
+       cube + "parallel.zero=3 parallel.schedule=zbv"});
+}
+
+TEST(Dropout, DrawsAnewForEachStepSampleAndSeedButNotInEvaluation) {
+  const auto losses = [](const std::string& settings, int64_t sample) {  // of two equal ones, the other masked
+    const auto drive = [&](Engine& engine) {
+      Batch batch{std::vector<int32_t>(32, 5), std::vector<int32_t>(32, -1)};
+      std::fill_n(batch.targets.begin() + 16 * sample, 16, 7);
+      engine.step(batch);
+      engine.step(batch);
+    };
+    const std::string frozen =
+        "optimizer.lr=0 train.steps=2 train.global_batch=2 data.seq_len=16 data.validation=synthetic ";
+    return run(fixture("llama/train.yaml", frozen + settings), {.drive = drive}).steps;
+  };
+  const auto plain = losses("", 0);
+  ASSERT_EQ(plain[0].loss, plain[1].loss);
+  ASSERT_EQ(plain[0].loss, losses("", 1)[0].loss);
+  const auto dropped = losses("model.dropout=0.3", 0);
+  EXPECT_NE(dropped[0].loss, plain[0].loss);
+  EXPECT_NE(dropped[0].loss, dropped[1].loss);
+  EXPECT_NE(dropped[0].loss, losses("model.dropout=0.3", 1)[0].loss);
+  EXPECT_NE(dropped[0].loss, losses("model.dropout=0.3 train.seed=1", 0)[0].loss);
+  EXPECT_EQ(dropped[1].val_loss.value_or(0), plain[1].val_loss);
 }
 
 TEST(Layouts, TiedEmbeddingsStayExactOverUnequalStagesAndThreeReplicas) {
@@ -183,11 +240,13 @@ TEST(Layouts, ShardGroupsMatchOneRankAndSaveOneCopy) {
 TEST(Layouts, RecomputationChangesNoBit) {
   for (const char* model : {"llama", "gpt2"}) {
     const std::string settings = fmt::format(
-        "{} model.arch={} model.kv_heads=4 parallel.zero=3 parallel.schedule=zbv train.precision=bf16", cube, model);
+        "{} model.arch={} model.kv_heads=4 model.dropout=0.1 parallel.zero=3 parallel.schedule=zbv "
+        "parallel.sequence=true train.precision=bf16",
+        cube, model);
     const Outcome kept = run(tiny(settings));
     for (const char* mode : {"selective", "full"}) {
       EXPECT_TRUE(
-          matches(run(tiny(fmt::format("{} train.recompute={}", settings, mode)), {late_devices(7)}), kept, {0, 0, 0}))
+          matches(run(tiny(fmt::format("{} train.recompute={}", settings, mode)), {late_devices(7)}), kept, exactly))
           << model << mode;
     }
   }
@@ -222,7 +281,7 @@ TEST(Layouts, EvaluationCountsEachSampleOnceHoweverFew) {
 class DroppedWait : public testing::TestWithParam<std::pair<std::string, std::string>> {};
 
 TEST_P(DroppedWait, ShowsInTheLateMode) {
-  const Config config = tiny(cube + "parallel.zero=3 train.steps=3");
+  const Config config = tiny(cube + "parallel.zero=3 parallel.offload=host optimizer.momentum=0.9 train.steps=3");
   const auto drive = [](Engine& engine) {  // short of the last step, at which a run full of NaN would throw
     engine.step();
     engine.step();
@@ -239,7 +298,8 @@ TEST_P(DroppedWait, ShowsInTheLateMode) {
 
 std::vector<std::pair<std::string, std::string>> all_waits() {
   std::vector<std::pair<std::string, std::string>> waits;
-  for (const char* channel : {"world", "data", "tensor", "activations", "gradients", "tied"}) {
+  for (const char* channel :
+       {"world", "data", "tensor", "activations", "gradients", "tied", "stage", "fetch", "store"}) {
     waits.emplace_back("compute", channel);
     waits.emplace_back(channel, "compute");
   }

@@ -50,7 +50,7 @@ TEST_P(Parity, LateStreamsAndPoisonedBuffersChangeNoBit) {
   Config config = fixture(GetParam().model + "/train.yaml", GetParam().layout);
   config.train.threads = 1;
   const Outcome eager = run(config);
-  EXPECT_TRUE(matches(run(config, {late_devices(1)}), eager, {0, 0, 0}));
+  EXPECT_TRUE(matches(run(config, {late_devices(1)}), eager, exactly));
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Parity, testing::ValuesIn(cases()), [](const auto& info) { return info.param.name; });

@@ -92,10 +92,26 @@ TEST_F(Training, EveryScheduleMatchesTheCpu) {
 }
 
 TEST_F(Training, DrawnCombinationsMatchOneCpuRank) {
-  for (uint64_t seed = 1000; seed < 1003; ++seed) {
+  for (uint64_t seed = 1000; seed < 1006; ++seed) {
     const Draw drawn = draw(seed);
     const Config config = tiny(fmt::format("{} {} train.device=cuda train.precision=fp32", drawn.job, drawn.layout));
     EXPECT_TRUE(matches(run(config), run(tiny(drawn.job)))) << drawn.job << drawn.layout;
+  }
+}
+
+TEST_F(Training, ReproducibleModeGivesTheSameBitsInEveryLayout) {
+  const TemporaryFolder folder;
+  for (const char* precision : {"fp32", "bf16"}) {
+    const std::string settings = fmt::format(
+        "{} train.precision={} train.reproducible=true model.dropout=0.1 train.global_batch=3 data.seq_len=6 "
+        "optimizer.name=adamw optimizer.lr=0.01 optimizer.clip_norm=1 parallel.offload_dir={} ",
+        one_gpu, precision, folder.path().string());
+    const Outcome one = run(tiny(settings));
+    for (const char* layout : {"parallel.data=3 parallel.zero=2 parallel.offload=host",
+                               "parallel.data=2 parallel.pipeline=2 parallel.zero=3 parallel.schedule=zbv "
+                               "parallel.offload=disk"}) {
+      EXPECT_TRUE(matches(run(tiny(settings + layout)), one, exactly)) << precision << " " << layout;
+    }
   }
 }
 
@@ -125,7 +141,16 @@ TEST_F(Training, FusedAndTiledAttentionMatchTheCpuInBf16) {
   const Config repeatable = tiny(one_gpu + settings + " train.attention=tiled");
   const Outcome tiled = run(repeatable);
   EXPECT_TRUE(matches(tiled, cpu, bf16_tolerance));
-  EXPECT_TRUE(matches(run(repeatable), tiled, {0, 0, 0}));
+  EXPECT_TRUE(matches(run(repeatable), tiled, exactly));
+}
+
+// The first rank has a whole group of heads and a part of the next, so attention runs on slices.
+TEST_F(Training, SharedKvHeadsAndSplitTokensMatchTheCpuInBf16) {
+  const std::string settings =
+      "model.hidden=384 model.heads=6 model.kv_heads=3 model.layers=1 model.init_std=0.05 model.dropout=0.1 "
+      "data.seq_len=20 train.global_batch=1 train.steps=1 ";
+  EXPECT_TRUE(matches(run(tiny(one_gpu + settings + "parallel.tensor=2 parallel.sequence=true")), run(tiny(settings)),
+                      bf16_tolerance));
 }
 
 TEST_F(Training, AnInfinityOnOneRankMakesAllSkipTheStep) {

@@ -1,5 +1,6 @@
 #include "support/draws.h"
 
+#include <filesystem>
 #include <random>
 #include <vector>
 
@@ -48,13 +49,18 @@ Draw draw(uint64_t seed) {
   Dice dice(seed);
   Draw drawn;
 
-  const int tensor = dice.among<int>({1, 1, 2, 2, 3, 4});
+  const int tensor = dice.among<int>({1, 1, 2, 2, 2, 3, 4, 4, 7});
   const int pipeline = dice.between(1, std::min(4, 8 / tensor));
   const int data = dice.between(1, 8 / (tensor * pipeline));
   const auto schedule = dice.among<std::string>({"gpipe", "1f1b", "interleaved", "zero_bubble", "zbv"});
   const int chunks = schedule == "interleaved" ? dice.between(1, 3) : schedule == "zbv" ? 2 : 1;
   const int layers = pipeline * chunks + dice.between(0, 2);
-  set(drawn.layout, "parallel.tensor", tensor);
+  set(drawn.arithmetic, "parallel.tensor", tensor);
+  set(drawn.arithmetic, "parallel.sequence", dice.between(0, 1) == 1);
+  set(drawn.arithmetic, "train.micro_batch", dice.between(1, 3));
+  drawn.reproducible = dice.between(0, 2) == 0;
+  set(drawn.arithmetic, "train.reproducible", drawn.reproducible);
+  drawn.layout = drawn.arithmetic;
   set(drawn.layout, "parallel.pipeline", pipeline);
   set(drawn.layout, "parallel.data", data);
   set(drawn.layout, "parallel.zero", dice.between(0, 3));
@@ -63,22 +69,24 @@ Draw draw(uint64_t seed) {
   set(drawn.layout, "parallel.chunks", chunks);
   if (dice.between(0, 2) == 0)
     set(drawn.layout, "parallel.layers_per_stage", spread_layers(dice, layers, pipeline * chunks));
-  set(drawn.layout, "train.micro_batch", dice.between(1, 3));
+  set(drawn.layout, "parallel.offload", dice.among<std::string>({"none", "none", "host", "disk"}));
+  set(drawn.layout, "parallel.offload_dir", std::filesystem::temp_directory_path().string());
   set(drawn.layout, "train.recompute", dice.among<std::string>({"none", "selective", "full"}));
 
   const bool gpt2 = dice.between(0, 1) == 1;
-  const int kv_heads = tensor * dice.between(1, 2);
-  const int heads = kv_heads * (gpt2 ? 1 : dice.between(1, 3));
+  const int heads = dice.between(tensor, 12);
+  const int kv_heads = gpt2 ? heads : dice.divisor_of(heads);
   set(drawn.job, "model.arch", gpt2 ? "gpt2" : "llama");
   set(drawn.job, "model.layers", layers);
   set(drawn.job, "model.heads", heads);
   set(drawn.job, "model.kv_heads", kv_heads);
-  set(drawn.job, "model.hidden", heads * 2 * dice.between(2, 4));
-  set(drawn.job, "model.ffn", dice.between(4, 40));
-  set(drawn.job, "model.vocab", dice.between(5, 150));
+  set(drawn.job, "model.hidden", heads * 2 * dice.between(2, 3));
+  set(drawn.job, "model.ffn", dice.between(std::max(4, tensor), 40));
+  set(drawn.job, "model.vocab", dice.between(std::max(5, tensor), 150));
   set(drawn.job, "model.tie_embeddings", dice.between(0, 1) == 1);
   set(drawn.job, "model.init_std", 0.05);
-  set(drawn.job, "data.seq_len", dice.between(2, 20));
+  set(drawn.job, "model.dropout", dice.among<double>({0, 0.2}));
+  set(drawn.job, "data.seq_len", dice.between(1, 20));
   set(drawn.job, "data.validation", "synthetic");
   set(drawn.job, "train.global_batch", dice.between(1, 13));
   set(drawn.job, "train.seed", seed);

@@ -7,8 +7,10 @@ namespace braid::test {
 
 /// Overrides for tiny().
 struct Draw {
-  std::string job;     ///< The model, batch and optimizer: all that decides the result.
-  std::string layout;  ///< What must not, on up to 8 ranks.
+  std::string job;         ///< The model, batch and optimizer: all that decides the result.
+  std::string layout;      ///< What must not, on up to 8 ranks.
+  std::string arithmetic;  ///< The part of that which decides the rounding, if it is reproducible.
+  bool reproducible = false;
 };
 
 Draw draw(uint64_t seed);

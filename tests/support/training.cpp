@@ -145,19 +145,23 @@ Outcome run(const Config& config, const RunOptions& options) {
   return outcome;
 }
 
-void expect_non_finite_step_is_skipped(const std::string& overrides) {
-  // The fixture's Llama, with an infinity in the embedding of its last id.
-  const TemporaryFolder folder;
+std::string altered_llama(const TemporaryFolder& folder, const std::string& tensor, float value) {
   const std::filesystem::path original = source_path("tests/fixtures/llama/model");
   std::string weights = read_file(original / "model.safetensors");
   uint64_t header_bytes = 0;
   std::memcpy(&header_bytes, weights.data(), sizeof header_bytes);
-  const YAML::Node embedding = YAML::Load(weights.substr(8, header_bytes))["model.embed_tokens.weight"];
-  weights.replace(8 + header_bytes + embedding["data_offsets"][1].as<size_t>() - 2, 2, "\x80\x7f");
+  const YAML::Node entry = YAML::Load(weights.substr(8, header_bytes))[tensor];
+  const BFloat16 stored(value);
+  std::memcpy(&weights.at(8 + header_bytes + entry["data_offsets"][1].as<size_t>() - 2), &stored, sizeof stored);
   folder.write("model.safetensors", weights);
   folder.write("config.json", read_file(original / "config.json"));
-  const Config config =
-      fixture("llama/train.yaml", overrides + " train.global_batch=4 model.from=" + folder.path().string());
+  return " model.from=" + folder.path().string();
+}
+
+void expect_non_finite_step_is_skipped(const std::string& overrides) {
+  const TemporaryFolder folder;
+  const std::string infinite_last_id = altered_llama(folder, "model.embed_tokens.weight", INFINITY);
+  const Config config = fixture("llama/train.yaml", overrides + " train.global_batch=4" + infinite_last_id);
 
   Batch clean{std::vector<int32_t>(48), std::vector<int32_t>(48)};
   std::iota(clean.inputs.begin(), clean.inputs.end(), 0);

@@ -9,6 +9,7 @@
 #include <gtest/gtest.h>
 
 #include "braid/braid.h"
+#include "support/files.h"
 
 namespace braid::test {
 
@@ -40,6 +41,8 @@ Config tiny(std::string_view overrides = "");
 /// Trains on as many real processes as the layout needs, and puts their shards together.
 Outcome run(const Config& config, const RunOptions& options = {});
 
+/// Writes the fixture's Llama to `folder`, with the last value of a tensor replaced. Returns the override to load it.
+std::string altered_llama(const TemporaryFolder& folder, const std::string& tensor, float value);
 /// Checks that a step with an infinity on one rank changes nothing on any, under these overrides.
 void expect_non_finite_step_is_skipped(const std::string& overrides);
 
@@ -55,6 +58,7 @@ struct Tolerance {
   double update = 1e-3;
 };
 
+inline constexpr Tolerance exactly{0, 0, 0};
 inline constexpr Tolerance bf16_tolerance{3e-3, 3e-2, 0.15};
 
 /// Compares every step's losses and norm, and the final weights if `expected` has any.

@@ -10,6 +10,7 @@
 
 #include "braid/core/dtype.h"
 #include "braid/core/range.h"
+#include "braid/memory/offload.h"
 #include "braid/optim/rate_schedule.h"
 #include "braid/parallel/pipeline/schedule.h"
 #include "braid/parallel/recompute.h"
@@ -44,6 +45,7 @@ struct ModelConfig {
   std::optional<double> rope_theta;
   std::optional<double> norm_eps;
   double init_std = 0.02;
+  double dropout = 0;
 };
 
 /// Whether training starts from the weights of model.from.
@@ -64,9 +66,12 @@ struct ParallelConfig {
   int pipeline = 1;
   int zero = 0;
   std::optional<int> shard_size;
+  bool sequence = false;
   ScheduleKind schedule = ScheduleKind::one_f_one_b;
   std::optional<int> chunks;
   std::vector<int64_t> layers_per_stage;
+  Offload offload = Offload::none;
+  std::filesystem::path offload_dir;
   double timeout_s = 300;
 };
 
@@ -78,6 +83,7 @@ struct TrainConfig {
   std::optional<DType> precision;
   AttentionKind attention = AttentionKind::automatic;
   Recompute recompute = Recompute::none;
+  bool reproducible = false;
   std::optional<int> threads;
   uint64_t seed = 0;
   std::optional<int64_t> eval_every;

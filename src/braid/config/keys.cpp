@@ -42,6 +42,7 @@ std::vector<Key> keys_of(Config& config) {
       {"model.rope_theta", real(model.rope_theta, positive)},
       {"model.norm_eps", real(model.norm_eps, positive)},
       {"model.init_std", real(model.init_std, non_negative)},
+      {"model.dropout", real(model.dropout, below_one)},
 
       {"data.train", sources(data.train), "a file, a folder, a glob, a list of those, or synthetic"},
       {"data.validation", sources_or_fraction(data.validation, data.validation_fraction)},
@@ -54,6 +55,7 @@ std::vector<Key> keys_of(Config& config) {
       {"parallel.pipeline", whole(parallel.pipeline, 1, most_degree)},
       {"parallel.zero", whole(parallel.zero, 0, 3)},
       {"parallel.shard_size", whole(parallel.shard_size, 1, most_degree)},
+      {"parallel.sequence", flag(parallel.sequence)},
       {"parallel.schedule", choice<ScheduleKind>(parallel.schedule, {{"gpipe", gpipe},
                                                                      {"1f1b", one_f_one_b},
                                                                      {"interleaved", interleaved},
@@ -61,6 +63,9 @@ std::vector<Key> keys_of(Config& config) {
                                                                      {"zbv", zbv}})},
       {"parallel.chunks", whole(parallel.chunks, 1, 1024)},
       {"parallel.layers_per_stage", whole_list(parallel.layers_per_stage, most_width)},
+      {"parallel.offload",
+       choice<Offload>(parallel.offload, {{"none", Offload::none}, {"host", Offload::host}, {"disk", Offload::disk}})},
+      {"parallel.offload_dir", path(parallel.offload_dir)},
       {"parallel.timeout_s", real(parallel.timeout_s, {.with_zero = false, .below = 1e6})},
 
       {"train.steps", count(train.steps, most_count), "the number of optimizer steps"},
@@ -73,6 +78,7 @@ std::vector<Key> keys_of(Config& config) {
       {"train.recompute",
        choice<Recompute>(train.recompute,
                          {{"none", Recompute::none}, {"selective", Recompute::selective}, {"full", Recompute::full}})},
+      {"train.reproducible", flag(train.reproducible)},
       {"train.threads", whole(train.threads, 1, 4096)},
       {"train.seed", whole(train.seed, 0, std::numeric_limits<uint64_t>::max())},
       {"train.eval_every", whole(train.eval_every, 1, most_count)},

@@ -18,6 +18,7 @@ struct MemoryUsage {
   int64_t peak_bytes = 0;                                ///< The most that was allocated at once.
   std::array<int64_t, category_names.size()> at_peak{};  ///< That figure by Category.
   int64_t extent_bytes = 0;                              ///< The capacity that this needed, gaps included.
+  int64_t offloaded_bytes = 0;                           ///< Outside the device, and not part of the figures above.
 };
 
 /// A tensor that shares ownership of its block in an Arena.
@@ -25,6 +26,9 @@ class Buffer : public Tensor {
  public:
   Buffer() = default;
   Buffer(Tensor view, std::shared_ptr<void> block) : Tensor(view), block_(std::move(block)) {}
+
+  /// Another view into the same block, which keeps all of it.
+  Buffer view(Tensor part) const { return {part, block_}; }
 
  private:
   std::shared_ptr<void> block_;

@@ -37,6 +37,19 @@ File File::create(const std::filesystem::path& path) {
   return {path, descriptor};
 }
 
+File File::scratch(const std::filesystem::path& folder, int64_t bytes) {
+  std::error_code shown_below;
+  std::filesystem::create_directories(folder, shown_below);
+  std::string name = folder / "scratch-XXXXXX";
+  const int descriptor = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor < 0) fail_with_errno<ConfigError>(folder, "create a file");
+  File file(name, descriptor);
+  unlink(name.c_str());
+  while ((errno = posix_fallocate(descriptor, 0, std::max<int64_t>(bytes, 1))) == EINTR) continue;
+  if (errno != 0) fail_with_errno<ConfigError>(folder, "reserve the space");
+  return file;
+}
+
 File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
 
 File& File::operator=(File&& other) noexcept {
@@ -72,9 +85,19 @@ std::string File::read_all() const {
   return content;
 }
 
+void File::write(int64_t offset, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_with_errno<Error>(path_, "write");
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
 void File::append(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_with_errno<Error>(path_, "write");
     bytes = bytes.subspan(count);

@@ -17,6 +17,8 @@ class File {
   static File open(const std::filesystem::path& path);
   /// Creates a file that must not exist yet, so nothing is ever overwritten.
   static File create(const std::filesystem::path& path);
+  /// Creates `folder` if need be, and in it `bytes` of zeros without a name. Throws a ConfigError if that fails.
+  static File scratch(const std::filesystem::path& folder, int64_t bytes);
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -28,6 +30,7 @@ class File {
   void read(int64_t offset, std::span<std::byte> bytes) const;
   std::string read_all() const;
 
+  void write(int64_t offset, std::span<const std::byte> bytes);
   void append(std::span<const std::byte> bytes);
   void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
   /// Returns once the contents are on disk.

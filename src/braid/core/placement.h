@@ -38,11 +38,19 @@ struct Box {
 
 inline Box whole(const GlobalTensor& tensor) { return {{0, tensor.rows}, {0, tensor.columns}}; }
 
+/// How the ranks of a tensor group hold a tensor. All of its pieces say the same, and have all columns unless `one`.
+enum class Holders : std::uint8_t {
+  one,      ///< No two of their boxes overlap.
+  copies,   ///< Each holder of a box computes all of its gradient.
+  partial,  ///< Each computes a term of it.
+};
+
 /// A part of the model that this rank holds.
 struct Piece {
   GlobalTensor tensor;
   Box box;
   bool owner = true;  ///< Exactly one of a box's holders owns it: counts it in norms, and saves it.
+  Holders holders = Holders::one;
 };
 
 /// The boxes, at most three and in storage order, that make up a run of the elements of `box`.

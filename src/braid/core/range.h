@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 namespace braid {
 
@@ -34,6 +35,15 @@ struct Range {
 constexpr Range split(int64_t count, int64_t parts, int64_t index) {
   const auto start = [&](int64_t part) { return part * (count / parts) + std::min(part, count % parts); };
   return {start(index), start(index + 1)};
+}
+
+/// `range` cut into runs of `length`, of which the last may be shorter.
+inline std::vector<Range> runs_of(Range range, int64_t length) {
+  std::vector<Range> runs;
+  for (int64_t begin = range.begin; begin < range.end; begin += length) {
+    runs.push_back({begin, std::min(begin + length, range.end)});
+  }
+  return runs;
 }
 
 }  // namespace braid

@@ -34,10 +34,12 @@ int default_threads(const World& world) {
 
 std::unique_ptr<Device> open_device(const Config& config, const World& world) {
   if (config.train.device == DeviceKind::cuda) {
-    return gpu::make_device({.index = world.local_rank() % count_devices(config),
-                             .deterministic = config.train.attention == AttentionKind::tiled});
+    return gpu::make_device(
+        {.index = world.local_rank() % count_devices(config),
+         .deterministic = config.train.reproducible || config.train.attention == AttentionKind::tiled});
   }
-  return cpu::make_device({.threads = config.train.threads.value_or(default_threads(world))});
+  return cpu::make_device(
+      {.threads = config.train.threads.value_or(default_threads(world)), .deterministic = config.train.reproducible});
 }
 
 std::unique_ptr<Transport> open_transport(Device& device, const World& world) {

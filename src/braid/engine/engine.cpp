@@ -54,7 +54,7 @@ class Engine::State {
     const TrainConfig& train = job.config.train;
     StepMetrics metrics{.step = steps + 1, .lr = job.rates().at(steps + 1)};
     const auto start = std::chrono::steady_clock::now();
-    const auto [loss, norm] = rank.trainer().step(dataset, batch, metrics.lr, updates + 1);
+    const auto [loss, norm] = rank.trainer().step(dataset, batch, {steps + 1, updates + 1, metrics.lr});
     metrics.step_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     metrics.tokens_per_s = static_cast<double>(train.global_batch * job.config.data.seq_len) / metrics.step_s;
     metrics.loss = loss;
@@ -87,7 +87,7 @@ class Engine::State {
     require<ConfigError>(!output.empty(), "there is nowhere to save to: set output");
     if (checkpoints.contains(steps)) return checkpoints[steps];
 
-    const auto entries = rank.io().owned_entries(rank.trainer().rule());
+    const auto entries = rank.io().owned_entries();
     const auto receipts = world.all_gather(write_shard(output, steps, world.rank(), entries));
     std::string committed;
     if (world.rank() == 0) {
@@ -164,7 +164,7 @@ std::vector<WeightShard> Engine::local_weights() const {
   for (const Unit& unit : state_->rank.trainer().units()) {
     for (const auto& [piece, box, range] : unit.layout().fragments) {
       shards.push_back({piece->tensor.name, box, std::vector<float>(box.count())});
-      state_->rank.io().download(unit.master().slice(range), shards.back().values);
+      state_->rank.io().download(unit.master(), range, shards.back().values);
     }
   }
   return shards;

@@ -37,7 +37,8 @@ std::vector<MicroBatch> Feeder::load(const Dataset& dataset, Range samples) {
         std::ranges::fill(host_sample(targets, i), masked_target);
       }
     }
-    batches.push_back({shape_.micro_batch, shape_.length, device_row(inputs), device_row(targets), device_row(0)});
+    batches.push_back({shape_.micro_batch, shape_.length, device_row(inputs), device_row(targets), device_row(0),
+                       first - samples.begin});
   }
   stream_.upload(on_device, pinned_.get());
   return batches;

@@ -7,6 +7,19 @@
 #include "braid/telemetry/run_folder.h"
 
 namespace braid {
+namespace {
+
+ModelRecipe recipe_of(const Job& job, int tensor_rank) {
+  const Config& config = job.config;
+  return {.shape = job.shape,
+          .sequence = config.data.seq_len,
+          .init_deviation = static_cast<float>(config.model.init_std),
+          .split = {tensor_rank, config.parallel.tensor, config.parallel.sequence},
+          .dropout_rate = static_cast<float>(config.model.dropout),
+          .seed = config.train.seed};
+}
+
+}  // namespace
 
 Job::Job(Config requested, std::optional<int> ranks) : config(std::move(requested)) {
   validate(config);
@@ -14,6 +27,8 @@ Job::Job(Config requested, std::optional<int> ranks) : config(std::move(requeste
   shape = resolve_shape(config, stored ? std::optional(stored->shape()) : std::nullopt);
   resolve_device(config);
   config.parallel.data = resolve_layout(config, shape, ranks);
+  if (config.parallel.offload == Offload::disk)
+    require_writable(offload_folder(), config.locate("parallel.offload_dir"));
 
   tensors = model(0).tensors();
   if (loads_weights(config.model)) stored->require_weights(tensors);
@@ -41,10 +56,7 @@ Mesh Job::mesh(int rank) const {
       rank};
 }
 
-Model Job::model(int tensor_rank) const {
-  return make_model(
-      {shape, config.data.seq_len, static_cast<float>(config.model.init_std), {tensor_rank, config.parallel.tensor}});
-}
+Model Job::model(int tensor_rank) const { return make_model(recipe_of(*this, tensor_rank)); }
 
 Partition Job::partition(const Model& model, int stage) const {
   std::vector<int64_t> sizes = config.parallel.layers_per_stage;
@@ -56,7 +68,7 @@ Partition Job::partition(const Model& model, int stage) const {
 }
 
 AttentionShape Job::attention() const {
-  AttentionShape local = ModelRecipe{.shape = shape, .split = {0, config.parallel.tensor}}.local_heads();
+  AttentionShape local = recipe_of(*this, 0).attention_shapes().front();
   local.batch = config.train.micro_batch;
   local.sequence = config.data.seq_len;
   return local;
@@ -70,6 +82,13 @@ RateSchedule Job::rates() const {
           .steps = config.train.steps,
           .warmup_steps = optimizer.warmup_steps,
           .decay_steps = optimizer.decay_steps.value_or(ceil_div(config.train.steps, 10))};
+}
+
+std::filesystem::path Job::offload_folder() const {
+  if (!config.parallel.offload_dir.empty()) return config.parallel.offload_dir;
+  require<ConfigError>(!config.output.empty(), "{} is disk, but there is no folder for it. Set parallel.offload_dir.",
+                       config.locate("parallel.offload"));
+  return config.output / "offload";
 }
 
 void Job::require_fresh_output() const {

@@ -24,16 +24,19 @@ struct Job {
   /// The replicas whose units communicate during a step: a shard group, or all of them where nothing is sharded.
   int shard_size() const;
   ZeroPolicy zero() const {
-    return ZeroPolicy::of(config.parallel.zero, config.parallel.shard_size.value_or(replicas()));
+    return ZeroPolicy::of(config.parallel.zero, config.parallel.shard_size.value_or(replicas()),
+                          config.parallel.offload != Offload::none);
   }
   Mesh mesh(int rank) const;
   /// The parts that this rank of a tensor group has of all modules.
   Model model(int tensor_rank) const;
   Partition partition(const Model& model, int stage) const;
-  /// What one rank computes for a micro-batch.
+  PassOptions pass_options() const { return {precision(), config.train.recompute, config.parallel.sequence}; }
+  /// The first call of attention that the first rank makes for a micro-batch.
   AttentionShape attention() const;
   DType precision() const { return config.train.precision.value_or(DType::f32); }
   RateSchedule rates() const;
+  std::filesystem::path offload_folder() const;
 
   /// Throws unless a run can write to `output` without replacing anything.
   void require_fresh_output() const;

@@ -11,20 +11,13 @@ namespace {
 constexpr int64_t most_ranks = int64_t{1} << 20;
 
 void check_tensor_degree(const Config& config, const ModelShape& shape) {
-  const int64_t most = std::min(shape.ffn, shape.vocab);
-  const auto works = [&](int64_t degree) { return shape.kv_heads % degree == 0 && degree <= most; };
-  if (works(config.parallel.tensor)) return;
-
-  std::string degrees = "1";
-  for (int64_t degree = 2; degree <= shape.kv_heads; ++degree) {
-    if (works(degree)) degrees += fmt::format(", {}", degree);
+  for (const auto& [count, what] :
+       {std::pair{shape.heads, "query heads"}, {shape.ffn, "feed-forward channels"}, {shape.vocab, "token ids"}}) {
+    require<ConfigError>(config.parallel.tensor <= count,
+                         "{} is {}, but the model has only {} {}, and each rank needs one. Use at most {}.",
+                         config.locate("parallel.tensor"), config.parallel.tensor, count, what,
+                         std::min({shape.heads, shape.ffn, shape.vocab}));
   }
-  const std::string obstacle =
-      config.parallel.tensor > most
-          ? fmt::format("exceeds the model's ffn ({}) or vocab ({})", shape.ffn, shape.vocab)
-          : fmt::format("does not divide the model's {} heads and {} KV heads", shape.heads, shape.kv_heads);
-  fail<ConfigError>("{} is {}, which {}. Use one of: {}.", config.locate("parallel.tensor"), config.parallel.tensor,
-                    obstacle, degrees);
 }
 
 void check_layers_per_stage(const Config& config, const ModelShape& shape, const Pipeline& pipeline) {

@@ -4,6 +4,7 @@
 #include "braid/core/text.h"
 #include "braid/doctor/self_check.h"
 #include "braid/engine/backend.h"
+#include "braid/engine/rehearsal.h"
 
 namespace braid {
 namespace {
@@ -28,9 +29,23 @@ Arena reserve(Device& device, const MemoryUsage& planned, int rank) {
     return {device, planned.extent_bytes};
   } catch (const DeviceError& error) {
     fail<DeviceError>(
-        "rank {} needs {} ({}): {}. Activations shrink with train.micro_batch, and the rest with a higher "
-        "parallel.zero, parallel.tensor or parallel.pipeline.",
+        "rank {} needs {} ({}): {}. Activations shrink with train.recompute, parallel.sequence or a smaller "
+        "train.micro_batch. The rest shrinks with parallel.offload, or a higher parallel.zero, parallel.tensor or "
+        "parallel.pipeline.",
         rank, format_bytes(planned.extent_bytes), describe(planned), error.what());
+  }
+}
+
+std::unique_ptr<Storage> open_storage(const Job& job, Device& device, int64_t bytes, int rank) {
+  const Offload offload = job.config.parallel.offload;
+  if (offload == Offload::none) return nullptr;
+  try {
+    return offload == Offload::host ? make_host_storage(device, bytes)
+                                    : make_disk_storage(device, bytes, job.offload_folder());
+  } catch (const Error& error) {
+    fail<ConfigError>("{}: rank {} has {} to offload: {}. {}", job.config.locate("parallel.offload"), rank,
+                      format_bytes(bytes), error.what(),
+                      offload == Offload::host ? "Offload to disk instead." : "Set another parallel.offload_dir.");
   }
 }
 
@@ -45,11 +60,12 @@ WeightSource starting_weights(const Job& job) {
 
 Rank::Rank(const Job& job, const World& world, const EngineOptions& options)
     : device_(checked_device(job, world, options)),
-      planned_(Trainer::rehearse(job, world.rank(), device_->traits())),
+      planned_(Rehearsal(job, world.rank(), device_->traits()).plan_memory()),
       arena_(reserve(*device_, planned_, world.rank())),
+      storage_(open_storage(job, *device_, planned_.offloaded_bytes, world.rank())),
       transport_(checked_transport(*device_, world, options)),
-      trainer_(job, world.rank(), *device_, arena_, *transport_),
-      io_(*device_, trainer_.units()) {
+      trainer_(job, world.rank(), *device_, arena_, *transport_, storage_.get()),
+      io_(*device_, trainer_) {
   io_.load_weights(starting_weights(job));
 }
 

@@ -17,7 +17,7 @@ class Rank {
 
   Device& device() { return *device_; }
   const MemoryUsage& planned_memory() const { return planned_; }
-  const MemoryUsage& used_memory() const { return arena_.usage(); }
+  MemoryUsage used_memory() const { return trainer_.memory_usage(); }
   const Transport& transport() const { return *transport_; }
   /// Without what the check at the start sent.
   int64_t bytes_sent() const { return transport_->bytes_sent() - sent_in_checks_; }
@@ -28,6 +28,7 @@ class Rank {
   std::unique_ptr<Device> device_;
   MemoryUsage planned_;
   Arena arena_;
+  std::unique_ptr<Storage> storage_;      // null without offload
   std::unique_ptr<Transport> transport_;  // after a failure, stops transfers before the arena goes
   int64_t sent_in_checks_ = transport_->bytes_sent();
   Trainer trainer_;

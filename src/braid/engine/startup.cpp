@@ -39,9 +39,11 @@ std::string describe_rank(const Mesh& mesh, const Partition& partition, const De
     if (layers.size() > 1) holds += fmt::format("layers {}-{}, ", layers.begin, layers.end - 1);
     if (modules.contains(partition.head())) holds += "head, ";
   }
-  return fmt::format("rank {} (data {}, tensor {}, pipeline {}): {}; {}{}", mesh.rank(), mesh.index(axis::data),
+  const std::string offloaded =
+      memory.offloaded_bytes > 0 ? fmt::format(", and {} offloaded", format_bytes(memory.offloaded_bytes)) : "";
+  return fmt::format("rank {} (data {}, tensor {}, pipeline {}): {}; {}{}{}", mesh.rank(), mesh.index(axis::data),
                      mesh.index(axis::tensor), mesh.index(axis::pipeline), device.description(), holds,
-                     format_bytes(memory.peak_bytes));
+                     format_bytes(memory.peak_bytes), offloaded);
 }
 
 std::vector<std::string> describe_job(const Job& job) {
@@ -60,6 +62,8 @@ std::vector<std::string> describe_job(const Job& job) {
                   config.data.seq_len, config.train.micro_batch),
   };
   if (job.shard_size() < job.replicas()) lines[1] += fmt::format(", sharded within groups of {}", job.shard_size());
+  if (config.parallel.sequence && config.parallel.tensor > 1) lines[1] += ", sequence parallel";
+  if (config.train.reproducible) lines[1] += ", reproducible";
   if (slots > config.train.global_batch) {
     lines.back() += fmt::format(", filled up to {} with masked ones", slots);
   }

@@ -28,37 +28,34 @@ WeightSource random_weights(uint64_t seed, int threads) {
   };
 }
 
-StateIo::StateIo(Device& device, std::deque<Unit>& units)
-    : stream_(device.compute()), units_(units), pinned_(device.allocate_pinned(staging_count * sizeof(float))) {}
+StateIo::StateIo(Device& device, Trainer& trainer)
+    : trainer_(trainer), pinned_(device.allocate_pinned(staging_count * sizeof(float))) {}
 
 void StateIo::load_weights(const WeightSource& source) {
-  for (Unit& unit : units_) {
+  for (Unit& unit : trainer_.units()) {
     for (const auto& [piece, box, range] : unit.layout().fragments) {
       int64_t offset = range.begin;
-      for (int64_t first = 0; first < box.count(); first += staging_count) {
-        for (const Box& part : boxes_of_run(box, {first, std::min(first + staging_count, box.count())})) {
+      for (const Range run : runs_of({0, box.count()}, staging_count)) {
+        for (const Box& part : boxes_of_run(box, run)) {
           source(piece->tensor, part, staging(part.count()));
-          stream_.upload(unit.master().slice({offset, offset + part.count()}), pinned_.get());
-          stream_.synchronize();
+          trainer_.depot().write(unit.master(), {offset, offset + part.count()}, pinned_.get());
           offset += part.count();
         }
       }
     }
   }
-  for (Unit& unit : units_) unit.publish_master();
-  for (Unit& unit : units_) unit.await_weights();
-  stream_.synchronize();
+  trainer_.publish_weights();
 }
 
-std::vector<ShardEntry> StateIo::owned_entries(const UpdateRule& rule) {
-  const std::vector<std::string> names = rule.state_names();
+std::vector<ShardEntry> StateIo::owned_entries() {
+  const std::vector<std::string> names = trainer_.rule().state_names();
   std::vector<ShardEntry> entries;
-  for (const Unit& unit : units_) {
+  for (const Unit& unit : trainer_.units()) {
     for (const FlatLayout::Fragment& fragment : unit.layout().fragments) {
       if (!unit.responsible() || !fragment.piece->owner) continue;
-      const auto add = [&](std::string state, Tensor shard) {
-        const auto fetch = [this, values = shard.slice(fragment.range)](Range run, std::span<float> to) {
-          download(values.slice(run), to);
+      const auto add = [&](std::string state, const Shard& shard) {
+        const auto fetch = [this, &shard, first = fragment.range.begin](Range run, std::span<float> to) {
+          download(shard, run.shifted(first), to);
         };
         entries.push_back({std::move(state), fragment.piece->tensor.name, fragment.box, fetch});
       };
@@ -69,12 +66,10 @@ std::vector<ShardEntry> StateIo::owned_entries(const UpdateRule& rule) {
   return entries;
 }
 
-void StateIo::download(Tensor from, std::span<float> to) {
-  for (int64_t first = 0; first < from.count(); first += staging_count) {
-    const Range run{first, std::min(first + staging_count, from.count())};
-    stream_.download(pinned_.get(), from.slice(run));
-    stream_.synchronize();
-    std::ranges::copy(staging(run.size()), to.begin() + first);
+void StateIo::download(const Shard& from, Range run, std::span<float> to) {
+  for (const Range part : runs_of(run, staging_count)) {
+    trainer_.depot().read(from, part, pinned_.get());
+    std::ranges::copy(staging(part.size()), to.begin() + (part.begin - run.begin));
   }
 }
 

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <span>
 
 #include "braid/checkpoint/checkpoint.h"
-#include "braid/memory/unit.h"
+#include "braid/engine/trainer.h"
 
 namespace braid {
 
@@ -19,20 +18,19 @@ WeightSource random_weights(uint64_t seed, int threads);
 /// need no more memory than training.
 class StateIo {
  public:
-  StateIo(Device& device, std::deque<Unit>& units);
+  StateIo(Device& device, Trainer& trainer);
 
   /// Collective over the replicas. Asks `source` only for this rank's shards.
   void load_weights(const WeightSource& source);
   /// The weights and optimizer state that this rank owns. Fetching from the entries needs this object.
-  std::vector<ShardEntry> owned_entries(const UpdateRule& rule);
-  /// Copies contiguous fp32 values to the host.
-  void download(Tensor from, std::span<float> to);
+  std::vector<ShardEntry> owned_entries();
+  /// Copies a run of an fp32 shard to the host.
+  void download(const Shard& from, Range run, std::span<float> to);
 
  private:
   std::span<float> staging(int64_t count) const { return {reinterpret_cast<float*>(pinned_.get()), size_t(count)}; }
 
-  Stream& stream_;
-  std::deque<Unit>& units_;
+  Trainer& trainer_;
   Memory pinned_;
 };
 

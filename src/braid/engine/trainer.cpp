@@ -1,11 +1,10 @@
 #include "braid/engine/trainer.h"
 
 #include <cmath>
-#include <cstring>
 
-#include "braid/comm/local/transport.h"
 #include "braid/engine/layout.h"
-#include "braid/kernels/meta/device.h"
+#include "braid/kernels/fixed_point.h"
+#include "braid/parallel/gradient_sums.h"
 #include "braid/parallel/pipeline/lowering.h"
 
 namespace braid {
@@ -23,117 +22,97 @@ double count_targets(const Dataset& dataset, Range samples) {
   return static_cast<double>(std::max<int64_t>(count, 1));
 }
 
-/// Stands in for a dataset in a rehearsal.
-class Unread final : public Dataset {
- public:
-  explicit Unread(int64_t size) : size_(size) {}
-  int64_t size() const override { return size_; }
-  void read(int64_t /*sample*/, std::span<int32_t> /*inputs*/, std::span<int32_t> /*targets*/) const override {}
-  int64_t target_count(int64_t /*sample*/) const override { return 0; }
-
- private:
-  int64_t size_;
-};
-
 /// The samples that evaluation takes at a time: enough to keep the pipeline busy, and no more, since early stages run
-/// ahead without backward passes to hold them, and what they send piles up.
-int64_t evaluation_round(const Job& job) {
+/// ahead without backward passes to hold them, and what they send piles up. It is whole micro-batches, so that
+/// those are the same in every layout.
+int64_t evaluation_round_of(const Job& job) {
   const int64_t filling = job.config.train.micro_batch * job.replicas() * 4 * job.config.parallel.pipeline;
-  return std::min(filling, job.config.train.global_batch);
+  return std::min(filling, round_up(job.config.train.global_batch, job.config.train.micro_batch));
 }
 
 }  // namespace
 
-MemoryUsage Trainer::rehearse(const Job& job, int rank, DeviceTraits traits) {
-  const auto device = meta::make_device(traits);
-  Arena arena(*device, meta::unlimited_bytes);
-  const auto transport = make_meta_transport(rank);
-  Trainer trainer(job, rank, *device, arena, *transport);
-  trainer.step(Unread(0), {0, job.config.train.global_batch}, 0, 1);
-  if (job.data.validation) {
-    // One full round and the remainder cover every program that evaluation runs.
-    const int64_t size = job.data.validation->size();
-    const int64_t round = evaluation_round(job);
-    trainer.evaluate(Unread(std::min(size, round + size % round)));
-  }
-  return arena.usage();
-}
-
-Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transport& transport)
+Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transport& transport, Storage* storage)
     : config_(job.config),
       device_(device),
       arena_(arena),
-      dtype_(job.precision()),
+      options_(job.pass_options()),
       mesh_(job.mesh(rank)),
       pipeline_(pipeline_of(config_.parallel)),
       zero_(job.zero()),
       batch_{config_.train.micro_batch, config_.data.seq_len, mesh_.size(axis::data)},
-      evaluation_round_(evaluation_round(job)),
+      evaluation_round_(evaluation_round_of(job)),
       model_(job.model(mesh_.index(axis::tensor))),
       partition_(job.partition(model_, mesh_.index(axis::pipeline))),
       groups_(mesh_, partition_.tied_stages, job.shard_size(), device, transport),
       rule_(make_rule(config_.optimizer)),
+      totals_(device, arena, groups_.world, batch_.micro_batches(config_.train.global_batch), batch_.replicas,
+              config_.train.reproducible),
+      depot_(device, arena, storage),
       feeder_(device, arena, batch_, mesh_.index(axis::data), config_.train.global_batch),
-      program_(lower(pipeline_.training(batch_.micro_batches(config_.train.global_batch)), partition_, zero_)),
-      totals_(arena.allocate(Category::buffers, DType::f64, 1, 2)),
-      pinned_totals_(device.allocate_pinned(sizeof(Totals))) {
-  const UnitContext context{device.operators(), arena, groups_.data, *rule_, zero_, dtype_};
+      program_(lower(pipeline_.training(batch_.micro_batches(config_.train.global_batch)), partition_, zero_)) {
+  const UnitContext context{device.operators(), arena,        depot_, groups_.data, *rule_, zero_,
+                            options_.dtype,     fixed_point()};
   for (const Partition::UnitPlan& plan : partition_.units) {
     units_.emplace_back(context, plan.parameters, plan.copy || groups_.shard_groups.rank() > 0);
   }
   for (const int index : partition_.own_modules) model_.module(index).prepare(device, arena);
 }
 
-Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, double rate, int64_t update) {
-  const double targets = count_targets(dataset, samples);
-  device_.operators().zero(totals_);
-  execute(program_, stage(), feeder_.load(dataset, samples), {loss_total(), true, static_cast<float>(1 / targets)});
-
-  sum_copies();
-  for (Unit& unit : units_) unit.add_squared_norm(squared_norm());
-  groups_.world.await(groups_.world.all_reduce(totals_));
-
-  // The device clips, or skips, by the norm that it holds, so the host need not wait for it.
-  const Update settings{.squared_norm = squared_norm(),
-                        .clip_norm = static_cast<float>(config_.optimizer.clip_norm),
-                        .rate = static_cast<float>(rate),
-                        .weight_decay = static_cast<float>(config_.optimizer.weight_decay)};
-  for (Unit& unit : units_) unit.update(settings, update);
-  for (Unit& unit : units_) unit.await_weights();
-
-  const Totals totals = read_totals();
-  return {totals.loss / targets, std::sqrt(totals.squared_norm)};
+// The limit counts the contributions that are not all zeros, which neither the data nor the pipeline degree changes.
+std::optional<FixedPoint> Trainer::fixed_point() const {
+  if (!config_.train.reproducible) return std::nullopt;
+  const int64_t contributions =
+      ceil_div(config_.train.global_batch, batch_.micro_batch) * mesh_.size(axis::tensor) * partition_.most_uses;
+  return FixedPoint{largest_fixed_limit / static_cast<float>(contributions), totals_.faults()};
 }
 
-// A unit has a copy in each shard group, and a tied one on several stages. They are sharded alike, so they add their
-// gradients shard to shard, get the same bits, and stay equal.
-void Trainer::sum_copies() {
-  Event last;
-  for (const Unit& unit : units_) last = groups_.shard_groups.all_reduce(unit.gradient_shard());
-  groups_.shard_groups.await(last);
-  for (size_t i = 0; i < units_.size(); ++i) {
-    if (partition_.units[i].shared) groups_.tied.await(groups_.tied.all_reduce(units_[i].gradient_shard()));
-  }
+MemoryUsage Trainer::memory_usage() const {
+  MemoryUsage usage = arena_.usage();
+  usage.offloaded_bytes = depot_.offloaded_bytes();
+  return usage;
+}
+
+void Trainer::publish_weights() {
+  for (Unit& unit : units_) unit.publish_master();
+  for (Unit& unit : units_) unit.await_weights();
+  device_.compute().synchronize();
+}
+
+Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, const StepPlan& plan) {
+  const double targets = count_targets(dataset, samples);
+  totals_.clear();
+  execute(program_, stage(),
+          {feeder_.load(dataset, samples), totals_.losses(mesh_.index(axis::data)), plan.number,
+           static_cast<float>(1 / targets)});
+  complete_gradients(stage(), totals_.squares());
+  totals_.sum_over_ranks();
+
+  // The device clips, or skips, by the norm that it holds, so the host need not wait for it.
+  const Update settings{.squared_norm = totals_.squared_norm(),
+                        .clip_norm = static_cast<float>(config_.optimizer.clip_norm),
+                        .rate = static_cast<float>(plan.rate),
+                        .weight_decay = static_cast<float>(config_.optimizer.weight_decay)};
+  for (Unit& unit : units_) unit.update(settings, plan.update);
+  for (Unit& unit : units_) unit.await_weights();
+  depot_.await_returns();
+
+  double loss = 0;
+  const double squared_norm = totals_.read(loss);
+  return {loss / targets, std::sqrt(squared_norm)};
 }
 
 double Trainer::evaluate(const Dataset& dataset) {
-  device_.operators().zero(totals_);
+  double loss = 0;
   for (int64_t first = 0; first < dataset.size(); first += evaluation_round_) {
     const auto batches = feeder_.load(dataset, {first, std::min(first + evaluation_round_, dataset.size())});
     const Schedule schedule = pipeline_.evaluation(static_cast<int>(batches.size()));
-    execute(lower(schedule, partition_, zero_), stage(), batches, {.total = loss_total(), .gradients = false});
-    device_.compute().synchronize();
+    totals_.clear();
+    execute(lower(schedule, partition_, zero_), stage(), {batches, totals_.losses(mesh_.index(axis::data))});
+    totals_.sum_over_ranks();
+    totals_.read(loss);
   }
-  groups_.world.await(groups_.world.all_reduce(totals_));
-  return read_totals().loss / count_targets(dataset, {0, dataset.size()});
-}
-
-Trainer::Totals Trainer::read_totals() {
-  device_.compute().download(pinned_totals_.get(), totals_);
-  device_.compute().synchronize();
-  Totals totals{};
-  std::memcpy(&totals, pinned_totals_.get(), sizeof totals);
-  return totals;
+  return loss / count_targets(dataset, {0, dataset.size()});
 }
 
 }  // namespace braid

@@ -4,6 +4,7 @@
 
 #include "braid/engine/feeder.h"
 #include "braid/engine/job.h"
+#include "braid/engine/totals.h"
 #include "braid/parallel/pipeline/executor.h"
 
 namespace braid {
@@ -12,42 +13,45 @@ namespace braid {
 /// so the same code rehearses on the meta device and then runs on the real one.
 class Trainer {
  public:
+  struct StepPlan {
+    int64_t number = 1;
+    int64_t update = 1;  ///< Counts only the steps that were not skipped.
+    double rate = 0;
+  };
+
   struct StepResult {
     double loss;
     double gradient_norm;  ///< If it is not finite, every rank has skipped the update.
   };
 
-  /// The memory that a Trainer will use on a device with these traits, found by running one on the meta device.
-  static MemoryUsage rehearse(const Job& job, int rank, DeviceTraits traits);
+  /// Collective. The weights start at zero. All arguments must outlive the trainer, and `storage` is null unless the
+  /// job offloads.
+  Trainer(const Job& job, int rank, Device& device, Arena& arena, Transport& transport, Storage* storage);
 
-  /// Collective. The weights start at zero. All arguments must outlive the trainer.
-  Trainer(const Job& job, int rank, Device& device, Arena& arena, Transport& transport);
+  /// Collective, and synchronises. Hands on weights that were written to the units' masters.
+  void publish_weights();
 
-  /// Collective, and synchronises once. `samples` are a global batch, and `update` numbers the update from 1.
-  StepResult step(const Dataset& dataset, Range samples, double rate, int64_t update);
+  /// Collective, and synchronises once. `samples` are a global batch.
+  StepResult step(const Dataset& dataset, Range samples, const StepPlan& plan);
   /// Collective. The mean loss over all unmasked tokens, each counted once.
   double evaluate(const Dataset& dataset);
+  /// The samples that it takes at a time.
+  int64_t evaluation_round() const { return evaluation_round_; }
 
   std::deque<Unit>& units() { return units_; }
+  Depot& depot() { return depot_; }
+  MemoryUsage memory_usage() const;
   const Partition& partition() const { return partition_; }
   const UpdateRule& rule() const { return *rule_; }
 
  private:
-  struct Totals {
-    double loss;
-    double squared_norm;
-  };
-
-  Stage stage() { return {device_, arena_, groups_, model_, partition_, units_, dtype_, config_.train.recompute}; }
-  Tensor loss_total() const { return totals_.slice({0, 1}); }
-  Tensor squared_norm() const { return totals_.slice({1, 2}); }
-  void sum_copies();
-  Totals read_totals();
+  Stage stage() { return {device_, arena_, depot_, groups_, model_, partition_, units_, options_}; }
+  std::optional<FixedPoint> fixed_point() const;
 
   const Config& config_;
   Device& device_;
   Arena& arena_;
-  DType dtype_;
+  PassOptions options_;
   Mesh mesh_;
   Pipeline pipeline_;
   ZeroPolicy zero_;
@@ -57,11 +61,11 @@ class Trainer {
   Partition partition_;
   ProcessGroups groups_;
   std::unique_ptr<UpdateRule> rule_;
+  Totals totals_;
+  Depot depot_;
   std::deque<Unit> units_;
   Feeder feeder_;
   Program program_;
-  Buffer totals_;  // a Totals
-  Memory pinned_totals_;
 };
 
 }  // namespace braid

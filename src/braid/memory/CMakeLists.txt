@@ -1,1 +1,2 @@
-braid_layer(memory SOURCES flat_layout.cpp parameter.cpp unit.cpp USES channel optim)
+braid_layer(memory SOURCES depot.cpp flat_layout.cpp parameter.cpp storage.cpp unit.cpp unit_gradient.cpp
+  USES channel optim)

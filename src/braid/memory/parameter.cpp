@@ -14,6 +14,8 @@ Parameter::Parameter(std::vector<Piece> pieces) : pieces_(std::move(pieces)) {
             "a piece of {} is empty or outside it", piece.tensor.name);
     require(piece.box.columns.size() == columns_ && piece.tensor.vector == vector(), "{} does not stack on {}",
             piece.tensor.name, pieces_.front().tensor.name);
+    require(piece.holders == Holders::one || columns_ == piece.tensor.columns,
+            "{} has several holders, so it can be split only by rows", piece.tensor.name);
     rows_ += piece.box.rows.size();
   }
   if (vector()) std::swap(rows_, columns_);
@@ -33,8 +35,9 @@ Tensor Parameter::value() const {
 }
 
 Parameter::Gradient Parameter::gradient() {
-  require(!gradient_.empty(), "the gradient of {} is written outside a backward pass", pieces_.front().tensor.name);
-  return {gradient_, std::exchange(written_, true) ? Write::add : Write::assign};
+  require(!gradient_.tensor.empty(), "the gradient of {} is written outside a backward pass",
+          pieces_.front().tensor.name);
+  return {gradient_.tensor, std::exchange(gradient_.write, Write::add)};
 }
 
 Tensor Parameter::cleared_gradient(Operators& operators) {

@@ -37,13 +37,18 @@ class Parameter {
 
  private:
   friend class Unit;
+  friend class UnitGradient;
+
+  /// Both take a flat tensor, or none to end the loan. `write` is for the first contribution.
+  void lend_value(Tensor flat) { value_ = shaped(flat); }
+  void lend_gradient(Tensor flat, Write write) { gradient_ = {shaped(flat), write}; }
+  Tensor shaped(Tensor flat) const { return flat.empty() ? Tensor{} : flat.reshape(rows_, columns_); }
 
   std::vector<Piece> pieces_;
   int64_t rows_ = 0;
   int64_t columns_ = 0;
   Tensor value_;
-  Tensor gradient_;
-  bool written_ = false;
+  Gradient gradient_{};
 };
 
 }  // namespace braid

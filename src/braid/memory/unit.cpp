@@ -9,108 +9,99 @@ Unit::Unit(const UnitContext& context, std::vector<Parameter*> parameters, bool 
       parameters_(std::move(parameters)),
       layout_(parameters_, context.zero.shards_optimizer ? context.replicas.size() : 1,
               context.zero.shards_optimizer ? context.replicas.rank() : 0),
-      responsible_(!copy && (context.zero.shards_optimizer || context.replicas.rank() == 0)) {
-  const Range shard = layout_.shard;
-  const auto keep = [&](bool sharded, Category category, DType dtype, Buffer& whole) -> Buffer {
-    if (sharded) return allocate(category, dtype, shard.size());
-    whole = allocate(category, dtype, layout_.size);
-    return {whole.slice(shard), nullptr};
-  };
-  weight_shard_ = keep(context.zero.shards_weights, Category::parameters, context.compute_type, weights_);
-  gradient_shard_ = keep(context.zero.shards_gradients, Category::gradients, DType::f32, gradient_);
-  master_ =
-      context.compute_type == DType::f32 ? weight_shard_ : allocate(Category::optimizer, DType::f32, shard.size());
-  context.operators.zero(master_);
+      responsible_(!copy && (context.zero.shards_optimizer || context.replicas.rank() == 0)),
+      gradient_(context_, parameters_, layout_) {
+  const int64_t count = layout_.shard.size();
+  if (context.zero.shards_weights) {
+    weight_shard_ = context.arena.allocate(Category::parameters, context.compute_type, 1, count);
+  } else {
+    weights_ = context.arena.allocate(Category::parameters, context.compute_type, 1, layout_.size);
+    weight_shard_ = weights_.view(weights_.slice(layout_.shard));
+  }
+  context.operators.zero(weight_shard_);
+  const auto make_state = [&] { return context.depot.allocate(Category::optimizer, DType::f32, count); };
+  master_ = context.compute_type == DType::f32 ? Shard{weight_shard_} : make_state();
   state_.resize(context.rule.state_names().size());
-  for (Buffer& values : state_) {
-    values = allocate(Category::optimizer, DType::f32, shard.size());
-    context.operators.zero(values);
-  }
-}
-
-Buffer Unit::allocate(Category category, DType dtype, int64_t count) const {
-  return context_.arena.allocate(category, dtype, 1, count);
-}
-
-void Unit::point_parameters(Tensor Parameter::* view, Tensor flat) {
-  for (size_t i = 0; i < parameters_.size(); ++i) {
-    Parameter& parameter = *parameters_[i];
-    parameter.*view =
-        flat.empty() ? Tensor{} : flat.slice(layout_.ranges[i]).reshape(parameter.rows(), parameter.columns());
-  }
+  std::ranges::generate(state_, make_state);
 }
 
 void Unit::gather() {
-  weights_ = allocate(Category::buffers, context_.compute_type, layout_.size);
+  weights_ = context_.arena.allocate(Category::buffers, context_.compute_type, 1, layout_.size);
   weights_ready_ = context_.replicas.all_gather(weights_, weight_shard_);
 }
 
 void Unit::release() {
   await_weights();
   weights_ = {};
-  point_parameters(&Parameter::value_, {});
+  for (Parameter* parameter : parameters_) parameter->lend_value({});
 }
 
 void Unit::await_weights() { context_.replicas.await(std::exchange(weights_ready_, nullptr)); }
 
 void Unit::lend_weights() {
   await_weights();
-  point_parameters(&Parameter::value_, weights_);
+  for (size_t i = 0; i < parameters_.size(); ++i) parameters_[i]->lend_value(weights_.slice(layout_.ranges[i]));
 }
 
-void Unit::lend_gradient() {
-  if (std::exchange(gradient_lent_, true)) return;
-  if (context_.zero.shards_gradients) gradient_ = allocate(Category::buffers, DType::f32, layout_.size);
-  point_parameters(&Parameter::gradient_, gradient_);
-  for (Parameter* parameter : parameters_) parameter->written_ = false;
-}
-
-void Unit::reduce() {
-  lend_gradient();
-  for (Parameter* parameter : parameters_) parameter->cleared_gradient(context_.operators);  // if none was written
-  point_parameters(&Parameter::gradient_, {});
-  gradient_lent_ = false;
-
-  Channel& replicas = context_.replicas;
-  reductions_.push_back({gradient_, context_.zero.shards_optimizer ? replicas.reduce_scatter(gradient_)
-                                                                   : replicas.all_reduce(gradient_)});
-  if (context_.zero.shards_gradients) gradient_ = {};
-}
-
-void Unit::collect() {
-  const Reduction& oldest = reductions_.front();
-  context_.replicas.await(oldest.done);
-  if (context_.zero.shards_gradients) {
-    context_.operators.convert(gradient_shard_, oldest.gradient.slice(layout_.shard),
-                               std::exchange(next_collect_, Write::add));
-  }
-  reductions_.pop_front();
-}
-
-void Unit::add_squared_norm(Tensor total) {
-  for (const FlatLayout::Segment& segment : layout_.segments) {
-    if (responsible_ && segment.owner) context_.operators.add_squares(total, gradient_shard_.slice(segment.range));
-  }
+// Three pieces are on the device at once: one arriving, one in use and one leaving. That is less than the shard.
+std::vector<Range> Unit::pieces() const {
+  constexpr int64_t largest = int64_t{1} << 20;
+  const Range all{0, layout_.shard.size()};
+  if (context_.depot.offloaded_bytes() == 0 && !context_.fixed_point) return {all};
+  return runs_of(all, std::min(largest, round_up(ceil_div(all.size(), 4), FlatLayout::alignment)));
 }
 
 void Unit::update(const Update& settings, int64_t number) {
-  for (const FlatLayout::Segment& segment : layout_.segments) {
-    Update update = settings;
-    update.weights = master_.slice(segment.range);
-    update.gradient = gradient_shard_.slice(segment.range);
-    if (weight_shard_.dtype != DType::f32) update.rounded = weight_shard_.slice(segment.range);
-    if (!segment.decays) update.weight_decay = 0;
-    std::vector<Tensor> state;
-    state.reserve(state_.size());
-    for (const Buffer& values : state_) state.push_back(values.slice(segment.range));
-    context_.rule.apply(context_.operators, update, state, number);
+  const std::vector<Range> all = pieces();
+  std::vector<Loan> next = borrow_for_update(all.front());
+  for (size_t i = 0; i < all.size(); ++i) {
+    std::vector<Loan> loans = std::exchange(next, {});
+    if (i + 1 < all.size()) next = borrow_for_update(all[i + 1]);
+    update_piece(all[i], loans, settings, number);
+    context_.depot.await_returns();
+    for (Loan& loan : loans) context_.depot.give_back(std::move(loan));
   }
-  next_collect_ = Write::assign;
+  gradient_.forget();
   share_weights();
 }
 
+// The gradient, the master weights, and then the rule's state.
+std::vector<Loan> Unit::borrow_for_update(Range piece) {
+  Depot& depot = context_.depot;
+  std::vector loans{depot.borrow(gradient_.shard(), piece, Loan::Use::read),
+                    depot.borrow(master_, piece, Loan::Use::modify)};
+  for (const Shard& values : state_) loans.push_back(depot.borrow(values, piece, Loan::Use::modify));
+  return loans;
+}
+
+void Unit::update_piece(Range piece, std::span<Loan> loans, const Update& settings, int64_t number) {
+  for (Loan& loan : loans) context_.depot.await(loan);
+  Buffer gradient = loans[0].values;
+  if (context_.fixed_point) {
+    gradient = context_.arena.allocate(Category::buffers, DType::f32, 1, piece.size());
+    context_.operators.from_fixed(gradient, loans[0].values);
+  }
+  for (const FlatLayout::Segment& segment : layout_.segments) {
+    const Range run = segment.range.intersect(piece).shifted(-piece.begin);
+    if (run.empty()) continue;
+    Update update = settings;
+    update.gradient = gradient.slice(run);
+    update.weights = loans[1].values.slice(run);
+    if (weight_shard_.dtype != DType::f32) update.rounded = weight_shard_.slice(piece).slice(run);
+    if (!segment.decays) update.weight_decay = 0;
+    std::vector<Tensor> state;
+    for (const Loan& loan : loans.subspan(2)) state.push_back(loan.values.slice(run));
+    context_.rule.apply(context_.operators, update, state, number);
+  }
+}
+
 void Unit::publish_master() {
-  if (weight_shard_.dtype != DType::f32) context_.operators.convert(weight_shard_, master_, Write::assign);
+  if (weight_shard_.dtype != DType::f32) {
+    for (const Range piece : pieces()) {
+      Loan loan = context_.depot.borrow(master_, piece, Loan::Use::read);
+      context_.operators.convert(weight_shard_.slice(piece), context_.depot.await(loan), Write::assign);
+    }
+  }
   share_weights();
 }
 

@@ -8,9 +8,11 @@ struct ZeroPolicy {
   bool shards_gradients = false;
   bool shards_weights = false;
 
-  /// One replica's shard is the whole, so it keeps everything in place rather than copying to itself.
-  static constexpr ZeroPolicy of(int stage, int replicas) {
-    return replicas > 1 ? ZeroPolicy{stage >= 1, stage >= 2, stage >= 3} : ZeroPolicy{};
+  /// One replica's shard is the whole, so it keeps everything in place rather than copying to itself. But only
+  /// a gradient shard that stands apart can be offloaded.
+  static constexpr ZeroPolicy of(int stage, int replicas, bool offloads = false) {
+    if (replicas > 1) return {stage >= 1, stage >= 2, stage >= 3};
+    return offloads && stage >= 2 ? ZeroPolicy{true, true, false} : ZeroPolicy{};
   }
 };
 

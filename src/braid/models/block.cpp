@@ -5,16 +5,33 @@
 namespace braid {
 namespace {
 
-AttentionShape shape_of(const SelfAttention& attention, const Pass& pass) {
-  AttentionShape shape = attention.heads;
-  shape.batch = pass.batch.sequences;
-  shape.sequence = pass.batch.length;
-  return shape;
+/// One run's place among this rank's heads.
+struct Run {
+  AttentionShape shape;
+  Range fused;  // columns of the projection
+  Range heads;
+
+  Tensor mixed(Tensor all) const { return all.slice_columns(heads.scaled(shape.head_size)); }
+  AttentionTensors cut(const AttentionTensors& all) const {
+    return {all.qkv.slice_columns(fused), mixed(all.output), all.log_sum_exp.slice_rows(heads.scaled(shape.batch))};
+  }
+};
+
+std::vector<Run> place_runs(const SelfAttention& attention, const Pass& pass) {
+  std::vector<Run> runs;
+  Run last{};
+  for (const AttentionShape& shape : attention.runs) {
+    last = {{pass.batch.sequences, pass.batch.length, shape.heads, shape.kv_heads, shape.head_size},
+            Range{0, shape.values().end}.shifted(last.fused.end),
+            Range{0, shape.heads}.shifted(last.heads.end)};
+    runs.push_back(last);
+  }
+  return runs;
 }
 
-void rotate(const SelfAttention& attention, const Pass& pass, Tensor qkv, bool inverse) {
+void rotate(const SelfAttention& attention, const Pass& pass, const AttentionShape& shape, Tensor qkv, bool inverse) {
   if (!attention.rotary) return;
-  const Tensor queries_and_keys = qkv.slice_columns({0, attention.heads.keys().end});
+  const Tensor queries_and_keys = qkv.slice_columns({0, shape.keys().end});
   pass.operators().rotate(queries_and_keys, pass.batch.positions, attention.rotary->values(), inverse);
 }
 
@@ -35,7 +52,7 @@ Buffer undo_projection_and_norm(Norm& norm, ColumnLinear& linear, const Pass& pa
 }
 
 Buffer activate(const FeedForward& feed_forward, const Pass& pass, Tensor raised) {
-  Buffer activated = pass.allocate(feed_forward.down.inputs());
+  Buffer activated = pass.allocate_inner(feed_forward.down.inputs());
   if (feed_forward.activation == FeedForward::Activation::swiglu) {
     pass.operators().swiglu(activated, raised);
   } else {
@@ -47,12 +64,16 @@ Buffer activate(const FeedForward& feed_forward, const Pass& pass, Tensor raised
 }  // namespace
 
 Buffer SelfAttention::forward(const Pass& pass, const Buffer& x, Saved& saved) const {
-  const AttentionShape shape = shape_of(*this, pass);
+  const std::vector<Run> placed = place_runs(*this, pass);
   const Buffer projected = normalise_and_project(norm, qkv, pass, x, saved);
-  rotate(*this, pass, projected, /*inverse=*/false);
-  const Buffer mixed = pass.allocate(output.inputs());
-  const Buffer log_sum_exp = pass.allocate(DType::f32, shape.batch * shape.heads, shape.sequence);
-  pass.operators().attention({projected, mixed, log_sum_exp}, shape);
+  const Buffer mixed = pass.allocate_inner(output.inputs());
+  const Buffer log_sum_exp =
+      pass.allocate(DType::f32, pass.batch.sequences * placed.back().heads.end, pass.batch.length);
+  for (const Run& run : placed) {
+    const AttentionTensors tensors = run.cut({projected, mixed, log_sum_exp});
+    rotate(*this, pass, run.shape, tensors.qkv, /*inverse=*/false);
+    pass.operators().attention(tensors, run.shape);
+  }
   for (const Buffer& buffer : {projected, mixed, log_sum_exp}) saved.push(buffer);
   return output.forward(pass, mixed, x);
 }
@@ -62,9 +83,12 @@ Buffer SelfAttention::backward(const Pass& pass, const Buffer& dy, Saved& saved)
   const Buffer mixed = saved.pop();
   const Buffer projected = saved.pop();
   const Buffer dmixed = output.backward(pass, dy, mixed);
-  const Buffer dprojected = pass.allocate(projected.columns);
-  pass.operators().attention_gradient(dprojected, dmixed, {projected, mixed, log_sum_exp}, shape_of(*this, pass));
-  rotate(*this, pass, dprojected, /*inverse=*/true);
+  const Buffer dprojected = pass.allocate_inner(projected.columns);
+  for (const Run& run : place_runs(*this, pass)) {
+    const Tensor dqkv = dprojected.slice_columns(run.fused);
+    pass.operators().attention_gradient(dqkv, run.mixed(dmixed), run.cut({projected, mixed, log_sum_exp}), run.shape);
+    rotate(*this, pass, run.shape, dqkv, /*inverse=*/true);
+  }
   return undo_projection_and_norm(norm, qkv, pass, dprojected, dy, saved);
 }
 
@@ -82,7 +106,7 @@ Buffer FeedForward::backward(const Pass& pass, const Buffer& dy, Saved& saved) {
   if (activated.empty()) activated = activate(*this, pass, raised);
   const Buffer dactivated = down.backward(pass, dy, activated);
   activated = {};
-  const Buffer draised = pass.allocate(raised.columns);
+  const Buffer draised = pass.allocate_inner(raised.columns);
   if (activation == Activation::swiglu) {
     pass.operators().swiglu_gradient(draised, dactivated, raised);
   } else {

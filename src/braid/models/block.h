@@ -12,7 +12,7 @@ struct SelfAttention {
   Norm norm;
   ColumnLinear qkv;
   RowLinear output;
-  AttentionShape heads;                 ///< Its batch and sequence come from each pass.
+  std::vector<AttentionShape> runs;     ///< Side by side in the projection. Batch and sequence come from each pass.
   std::shared_ptr<RotaryTable> rotary;  ///< Null with learned positions.
 
   Buffer forward(const Pass& pass, const Buffer& x, Saved& saved) const;

@@ -8,12 +8,11 @@
 namespace braid {
 namespace {
 
-Parameter hidden_vector(const ModelRecipe& recipe, const std::string& name, float value) {
-  return Parameter(recipe.split.replicated(ModelRecipe::vector(name, recipe.shape.hidden, value)));
-}
-
 Norm layer_norm(const ModelRecipe& recipe, const std::string& name) {
-  return {recipe.shape.norm_eps, hidden_vector(recipe, name + ".weight", 1), hidden_vector(recipe, name + ".bias", 0)};
+  const auto vector = [&](const char* kind, float value) {
+    return Parameter(recipe.split.tokenwise(ModelRecipe::vector(name + kind, recipe.shape.hidden, value)));
+  };
+  return {recipe.shape.norm_eps, vector(".weight", 1), vector(".bias", 0)};
 }
 
 GlobalTensor conv1d_weight(const ModelRecipe& recipe, const std::string& name, int64_t outputs, int64_t inputs) {
@@ -39,7 +38,9 @@ ColumnLinear spread(const ModelRecipe& recipe, const std::string& name, int sect
 RowLinear combine(const ModelRecipe& recipe, const std::string& name, int64_t width, Range share) {
   GlobalTensor weight = conv1d_weight(recipe, name, recipe.shape.hidden, width);
   weight.init.deviation /= std::sqrt(static_cast<float>(2 * recipe.shape.layers));
-  return RowLinear(Parameter(TensorSplit::columns(weight, share)), hidden_vector(recipe, name + ".bias", 0));
+  const GlobalTensor bias = ModelRecipe::vector(name + ".bias", recipe.shape.hidden, 0);
+  return {Parameter(TensorSplit::columns(weight, share)), Parameter(recipe.split.replicated(bias)),
+          recipe.dropout(name)};
 }
 
 std::unique_ptr<Block> block(const ModelRecipe& recipe, const std::string& name) {
@@ -50,7 +51,7 @@ std::unique_ptr<Block> block(const ModelRecipe& recipe, const std::string& name)
       .norm = layer_norm(recipe, name + ".ln_1"),
       .qkv = spread(recipe, name + ".attn.c_attn", 3, shape.hidden, heads),
       .output = combine(recipe, name + ".attn.c_proj", shape.hidden, heads),
-      .heads = recipe.local_heads(),
+      .runs = recipe.attention_shapes(),
   };
   FeedForward feed_forward{
       .norm = layer_norm(recipe, name + ".ln_2"),
@@ -69,7 +70,8 @@ Model make_gpt2(const ModelRecipe& recipe) {
   const GlobalTensor positions = recipe.matrix("transformer.wpe.weight", shape.positions, shape.hidden);
 
   Model model;
-  model.layers.push_back(std::make_unique<Embedding>(tokens, Parameter(recipe.split.replicated(positions))));
+  model.layers.push_back(std::make_unique<Embedding>(tokens, Parameter(recipe.split.replicated(positions)),
+                                                     recipe.dropout("transformer.wte")));
   for (int64_t i = 0; i < shape.layers; ++i)
     model.layers.push_back(block(recipe, "transformer.h." + std::to_string(i)));
   model.head = std::make_unique<OutputHead>(layer_norm(recipe, "transformer.ln_f"),

@@ -8,37 +8,51 @@ namespace {
 
 Norm rms_norm(const ModelRecipe& recipe, const std::string& name) {
   const GlobalTensor gain = ModelRecipe::vector(name + ".weight", recipe.shape.hidden, 1);
-  return {recipe.shape.norm_eps, Parameter(recipe.split.replicated(gain))};
+  return {recipe.shape.norm_eps, Parameter(recipe.split.tokenwise(gain))};
 }
 
-/// This rank's part of a projection from the hidden state to `count` heads or channels of `width` values each.
-Piece spread(const ModelRecipe& recipe, const std::string& name, int64_t count, int64_t width) {
-  return TensorSplit::rows(recipe.matrix(name + ".weight", count * width, recipe.shape.hidden),
-                           recipe.split.share(count).scaled(width));
+/// This rank's `share` of a projection from the hidden state to `width` values.
+Piece spread(const ModelRecipe& recipe, const std::string& name, int64_t width, Range share) {
+  return TensorSplit::rows(recipe.matrix(name + ".weight", width, recipe.shape.hidden), share);
 }
 
 /// The projection back.
-RowLinear combine(const ModelRecipe& recipe, const std::string& name, int64_t count, int64_t width) {
-  return RowLinear(Parameter(TensorSplit::columns(recipe.matrix(name + ".weight", recipe.shape.hidden, count * width),
-                                                  recipe.split.share(count).scaled(width))));
+RowLinear combine(const ModelRecipe& recipe, const std::string& name, int64_t width, Range share) {
+  const GlobalTensor weight = recipe.matrix(name + ".weight", recipe.shape.hidden, width);
+  return {Parameter(TensorSplit::columns(weight, share)), std::nullopt, recipe.dropout(name)};
+}
+
+ColumnLinear queries_keys_values(const ModelRecipe& recipe, const std::string& name) {
+  const ModelShape& shape = recipe.shape;
+  std::vector<Piece> pieces;
+  for (const HeadRun& run : recipe.head_runs()) {
+    pieces.push_back(
+        spread(recipe, name + ".q_proj", shape.heads * shape.head_size, run.queries.scaled(shape.head_size)));
+    for (const char* kind : {".k_proj", ".v_proj"}) {
+      const Piece piece =
+          spread(recipe, name + kind, shape.kv_heads * shape.head_size, run.keys.scaled(shape.head_size));
+      pieces.push_back({piece.tensor, piece.box, run.owner, run.holders});
+    }
+  }
+  return ColumnLinear(Parameter(std::move(pieces)));
 }
 
 std::unique_ptr<Block> block(const ModelRecipe& recipe, const std::string& name, std::shared_ptr<RotaryTable> rotary) {
   const ModelShape& shape = recipe.shape;
+  const Range heads = recipe.split.share(shape.heads).scaled(shape.head_size);
+  const Range channels = recipe.split.share(shape.ffn);
   SelfAttention attention{
       .norm = rms_norm(recipe, name + ".input_layernorm"),
-      .qkv = ColumnLinear(Parameter({spread(recipe, name + ".self_attn.q_proj", shape.heads, shape.head_size),
-                                     spread(recipe, name + ".self_attn.k_proj", shape.kv_heads, shape.head_size),
-                                     spread(recipe, name + ".self_attn.v_proj", shape.kv_heads, shape.head_size)})),
-      .output = combine(recipe, name + ".self_attn.o_proj", shape.heads, shape.head_size),
-      .heads = recipe.local_heads(),
+      .qkv = queries_keys_values(recipe, name + ".self_attn"),
+      .output = combine(recipe, name + ".self_attn.o_proj", shape.heads * shape.head_size, heads),
+      .runs = recipe.attention_shapes(),
       .rotary = std::move(rotary),
   };
   FeedForward feed_forward{
       .norm = rms_norm(recipe, name + ".post_attention_layernorm"),
-      .up = ColumnLinear(Parameter({spread(recipe, name + ".mlp.gate_proj", shape.ffn, 1),
-                                    spread(recipe, name + ".mlp.up_proj", shape.ffn, 1)})),
-      .down = combine(recipe, name + ".mlp.down_proj", shape.ffn, 1),
+      .up = ColumnLinear(Parameter({spread(recipe, name + ".mlp.gate_proj", shape.ffn, channels),
+                                    spread(recipe, name + ".mlp.up_proj", shape.ffn, channels)})),
+      .down = combine(recipe, name + ".mlp.down_proj", shape.ffn, channels),
       .activation = FeedForward::Activation::swiglu,
   };
   return std::make_unique<Block>(std::move(attention), std::move(feed_forward), recipe.context());
@@ -52,7 +66,7 @@ Model make_llama(const ModelRecipe& recipe) {
   const auto rotary = std::make_shared<RotaryTable>(recipe.sequence, shape.head_size, shape.rope_theta);
 
   Model model;
-  model.layers.push_back(std::make_unique<Embedding>(tokens));
+  model.layers.push_back(std::make_unique<Embedding>(tokens, std::nullopt, recipe.dropout("model.embed_tokens")));
   for (int64_t i = 0; i < shape.layers; ++i) {
     model.layers.push_back(block(recipe, "model.layers." + std::to_string(i), rotary));
   }

@@ -2,7 +2,8 @@
 
 #include "braid/config/model_shape.h"
 #include "braid/parallel/layer.h"
-#include "braid/parallel/tensor/split.h"
+#include "braid/parallel/tensor/dropout.h"
+#include "braid/parallel/tensor/heads.h"
 
 namespace braid {
 
@@ -12,11 +13,20 @@ struct ModelRecipe {
   int64_t sequence = 0;
   float init_deviation = 0;
   TensorSplit split;
+  float dropout_rate = 0;
+  uint64_t seed = 0;
 
-  /// This rank's heads. The tensor degree divides both counts.
-  AttentionShape local_heads() const {
-    return {.heads = shape.heads / split.size, .kv_heads = shape.kv_heads / split.size, .head_size = shape.head_size};
+  std::vector<HeadRun> head_runs() const { return split_heads(shape.heads, shape.kv_heads, split); }
+  /// One for each run, without a batch or a sequence.
+  std::vector<AttentionShape> attention_shapes() const {
+    std::vector<AttentionShape> shapes;
+    for (const HeadRun& run : head_runs()) {
+      shapes.push_back({.heads = run.queries.size(), .kv_heads = run.keys.size(), .head_size = shape.head_size});
+    }
+    return shapes;
   }
+  /// The dropout after the module of this name.
+  DropoutSite dropout(const std::string& name) const { return {dropout_rate, {seed, name + ".dropout"}}; }
   int64_t context() const { return sequence * shape.heads * shape.head_size; }
 
   GlobalTensor matrix(std::string name, int64_t rows, int64_t columns) const {

@@ -22,7 +22,7 @@ class Module {
   virtual void prepare(Device& /*device*/, Arena& /*arena*/) {}
 };
 
-/// Maps activations, [tokens, width], to activations. A layer keeps no state between calls, since several
+/// Maps activations, [Pass::own_rows(), width], to activations. A layer keeps no state between calls, since several
 /// micro-batches are in flight, and never changes its arguments.
 class Layer : public Module {
  public:

@@ -56,6 +56,12 @@ Group Mesh::across_runs(std::string name, std::string_view axis, int length) con
   return subgroup(std::move(name), axis, sequence(size(axis) / length, index(axis) % length, length));
 }
 
+Group Mesh::slice(std::string name, std::string_view axis) const {
+  Group group{.name = std::move(name), .members = sequence(size()), .collectives_only = true};
+  std::erase_if(group.members, [&](int rank) { return Mesh(axes_, rank).index(axis) != index(axis); });
+  return group;
+}
+
 Group Mesh::everyone() const { return {.name = "world", .members = sequence(size()), .collectives_only = true}; }
 
 }  // namespace braid

@@ -41,6 +41,8 @@ class Mesh {
   /// With the axis cut into runs of `length`: this rank's run, and the ranks at its place in every run.
   Group within_run(std::string name, std::string_view axis, int length) const;
   Group across_runs(std::string name, std::string_view axis, int length) const;
+  /// The ranks that differ from this one along any axis but `axis`.
+  Group slice(std::string name, std::string_view axis) const;
   Group everyone() const;
 
  private:

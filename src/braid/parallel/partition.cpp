@@ -46,7 +46,7 @@ ChunkCost cost_of(Range chunk, std::span<const int64_t> module_costs) {
   return {each, each + (layers == chunk ? 0 : 3 * module_costs.back()), each};
 }
 
-std::vector<Range> runs_of(std::span<const int64_t> sizes) {
+std::vector<Range> runs_with(std::span<const int64_t> sizes) {
   std::vector<Range> runs(sizes.size());
   for (size_t i = 0; i < sizes.size(); ++i) runs[i] = Range{0, sizes[i]}.shifted(i == 0 ? 0 : runs[i - 1].end);
   return runs;
@@ -58,7 +58,7 @@ Partition::Partition(const Model& model, const Pipeline& pipeline, int stage, st
     : stage(stage), modules(model.size()) {
   std::vector<int64_t> module_costs(model.size());
   for (int index = 0; index < model.size(); ++index) module_costs[index] = model.module(index).cost();
-  chunks = chunk_sizes.empty() ? balance(module_costs, pipeline.chunks()) : runs_of(chunk_sizes);
+  chunks = chunk_sizes.empty() ? balance(module_costs, pipeline.chunks()) : runs_with(chunk_sizes);
   require(std::ssize(chunks) == pipeline.chunks() && chunks.back().end == model.size() &&
               std::ranges::none_of(chunks, &Range::empty),
           "the sizes do not cut {} modules into {} chunks", model.size(), pipeline.chunks());
@@ -70,6 +70,7 @@ Partition::Partition(const Model& model, const Pipeline& pipeline, int stage, st
   }
   const auto users = find_users(model, stage_of_module);
   tied_stages = find_tied_stages(users);
+  for (const auto& [parameter, user] : users) most_uses = std::max(most_uses, user.modules);
 
   std::map<const Parameter*, int> tied_units;
   for (int index = 0; index < model.size(); ++index) {

@@ -30,6 +30,7 @@ struct Partition {
   std::vector<int> own_modules;  ///< The stage's, in order.
   std::vector<ModuleUse> modules;
   std::vector<UnitPlan> units;
+  int most_uses = 1;             ///< Of any parameter of the model, by modules.
   std::vector<int> tied_stages;  ///< The holders of shared units.
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "braid/comm/channel.h"
@@ -17,6 +18,7 @@ struct MicroBatch {
   Tensor inputs;
   Tensor targets;  ///< Negative where masked.
   Tensor positions;
+  int64_t first_sample = 0;  ///< In the global batch.
 
   int64_t tokens() const { return sequences * length; }
 };
@@ -24,26 +26,42 @@ struct MicroBatch {
 /// Computes a weight gradient, and keeps alive the buffers that it reads.
 using WeightGradient = std::function<void(Operators&)>;
 
+struct PassOptions {
+  DType dtype = DType::f32;  ///< Of activations and weights.
+  Recompute recompute = Recompute::none;
+  bool splits_tokens =
+      false;  ///< Sequence parallelism: between layers, a tensor rank has only its share of the tokens.
+};
+
 /// What a layer works with during one micro-batch's forward or backward pass.
 struct Pass {
   Device& device;
   Arena& arena;
   Channel& tensor_group;
-  DType dtype;  ///< Of activations and weights.
+  PassOptions options;
   MicroBatch batch;
-  Recompute recompute = Recompute::none;
+  std::optional<int64_t> training_step;             ///< Empty in evaluation.
   std::vector<WeightGradient>* deferred = nullptr;  ///< Set by a caller that runs weight gradients later.
 
   Operators& operators() const { return device.operators(); }
 
-  /// An activation: a row for each token.
-  Buffer allocate(int64_t width) const { return allocate(dtype, batch.tokens(), width); }
+  /// Between layers, this rank has own_rows() tokens from first_token() on. Those past the batch's end are padding.
+  int token_parts() const { return options.splits_tokens ? tensor_group.size() : 1; }
+  int64_t own_rows() const { return ceil_div(batch.tokens(), token_parts()); }
+  int64_t first_token() const { return options.splits_tokens ? tensor_group.rank() * own_rows() : 0; }
+
+  /// An activation between layers.
+  Buffer allocate(int64_t width) const { return allocate(options.dtype, own_rows(), width); }
+  /// One inside a tensor-parallel pair, which has all tokens and this rank's channels.
+  Buffer allocate_inner(int64_t width) const { return allocate(options.dtype, batch.tokens(), width); }
   Buffer allocate(DType type, int64_t rows, int64_t columns) const {
     return arena.allocate(Category::activations, type, rows, columns);
   }
 
   /// What to save of a buffer that is cheap to compute again: nothing under selective recomputation.
-  Buffer unless_recomputed(const Buffer& buffer) const { return recompute == Recompute::selective ? Buffer{} : buffer; }
+  Buffer unless_recomputed(const Buffer& buffer) const {
+    return options.recompute == Recompute::selective ? Buffer{} : buffer;
+  }
 
   /// Runs the work now or defers it, so the layer must not change what it reads afterward.
   void weight_gradient(WeightGradient work) const {

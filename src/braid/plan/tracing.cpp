@@ -2,21 +2,16 @@
 
 #include <utility>
 
-#include "braid/comm/local/transport.h"
-#include "braid/engine/trainer.h"
-#include "braid/kernels/meta/device.h"
+#include "braid/engine/rehearsal.h"
 
 namespace braid {
 namespace {
 
 meta::Trace trace_rank(const Job& job, int rank, DeviceTraits traits) {
   meta::Trace trace;
-  const auto device = meta::make_device(traits, &trace);
-  Arena arena(*device, meta::unlimited_bytes);
-  const auto transport = make_meta_transport(rank);
-  Trainer trainer(job, rank, *device, arena, *transport);
+  Rehearsal rehearsal(job, rank, traits, &trace);
   trace.records.clear();
-  trainer.step(*job.data.train, {0, job.config.train.global_batch}, 0, 1);
+  rehearsal.step();
   return std::exchange(trace, {});  // before the trainer's destructor adds to it
 }
 

@@ -48,7 +48,8 @@ std::string RunFolder::summarise(const RankUsage& usage) {
   Json rank{{"rank", usage.rank},
             {"peak_bytes", usage.memory.peak_bytes},
             {"peak_rss_bytes", usage.peak_rss_bytes},
-            {"bytes_sent", usage.bytes_sent}};
+            {"bytes_sent", usage.bytes_sent},
+            {"offloaded_bytes", usage.memory.offloaded_bytes}};
   for (size_t i = 0; i < category_names.size(); ++i) {
     rank["bytes"][std::string(category_names[i])] = usage.memory.at_peak[i];
   }

@@ -57,17 +57,14 @@ class Flow {
 
 class Executor {
  public:
-  Executor(const Stage& stage, std::span<const MicroBatch> batches, const LossRequest& loss)
-      : stage_(stage),
-        batches_(batches),
-        loss_(loss),
-        activations_(stage.groups.activations),
-        gradients_(stage.groups.gradients) {}
+  Executor(const Stage& stage, const Workload& work)
+      : stage_(stage), work_(work), activations_(stage.groups.activations), gradients_(stage.groups.gradients) {}
 
   void run(const Program& program) {
     for (const Action& action : program) run(action);
     activations_.finish_sends(0);
     gradients_.finish_sends(0);
+    stage_.depot.await_returns();
   }
 
  private:
@@ -95,20 +92,20 @@ class Executor {
       case Kind::release:
         return stage_.units[action.unit].release();
       case Kind::reduce:
-        return stage_.units[action.unit].reduce();
+        return reduce(stage_.units[action.unit].gradient());
       case Kind::collect:
-        return stage_.units[action.unit].collect();
+        return collect();
     }
   }
 
   void forward(const Action& action) {
     const Flow::Address here{action.module, action.micro_batch};
-    lend(action.module, /*weights=*/true, /*gradient=*/false);
+    lend_weights(action);
     Layer& layer = *stage_.model.layers[action.module];
     const Buffer input = activations_.take(here);
     Saved saved;
     activations_.put({action.module + 1, action.micro_batch}, layer.forward(pass(action), input, saved));
-    if (!loss_.gradients) return;
+    if (!training()) return;
     if (repeats_forward(layer)) {
       saved_[here].push(input);
     } else {
@@ -118,7 +115,7 @@ class Executor {
 
   // A layer whose backward pass gets no weights cannot, and has little to save anyway.
   bool repeats_forward(const Layer& layer) const {
-    return stage_.recompute == Recompute::full && layer.backward_reads_weights();
+    return stage_.options.recompute == Recompute::full && layer.backward_reads_weights();
   }
 
   void backward(const Action& action) {
@@ -126,41 +123,65 @@ class Executor {
     Layer& layer = *stage_.model.layers[action.module];
     Pass backward_pass = pass(action);
     if (action.kind == Kind::input_gradient) backward_pass.deferred = &deferred_[here];
-    lend(action.module, layer.backward_reads_weights(), /*gradient=*/backward_pass.deferred == nullptr);
+    if (layer.backward_reads_weights()) lend_weights(action);
     Saved& saved = saved_.at(here);
     if (repeats_forward(layer)) layer.forward(pass(action), saved.pop(), saved);
-    pass_back(action, layer.backward(backward_pass, gradients_.take(here), saved));
+    contribute(action, /*writes=*/backward_pass.deferred == nullptr,
+               [&] { pass_back(action, layer.backward(backward_pass, gradients_.take(here), saved)); });
     saved_.erase(here);
   }
 
   void weight_gradient(const Action& action) {
     const Flow::Address here{action.module, action.micro_batch};
-    lend(action.module, /*weights=*/false, /*gradient=*/true);
-    for (const WeightGradient& work : deferred_.at(here)) work(stage_.device.operators());
+    contribute(action, /*writes=*/true, [&] {
+      for (const WeightGradient& work : deferred_.at(here)) work(stage_.device.operators());
+    });
     deferred_.erase(here);
   }
 
   void loss(const Action& action) {
-    lend(action.module, /*weights=*/true, loss_.gradients);
-    pass_back(action,
-              stage_.model.head->loss(pass(action), activations_.take({action.module, action.micro_batch}), loss_));
+    const LossRequest request{work_.losses.slice_rows({action.micro_batch, action.micro_batch + 1}), training(),
+                              work_.gradient_scale};
+    lend_weights(action);
+    const Buffer input = activations_.take({action.module, action.micro_batch});
+    contribute(action, training(), [&] { pass_back(action, stage_.model.head->loss(pass(action), input, request)); });
+  }
+
+  // Collects come in the order of their reductions. Only the next one's shard is fetched ahead, which bounds memory.
+  void reduce(UnitGradient& gradient) {
+    gradient.reduce();
+    reducing_.push_back(&gradient);
+    reducing_.front()->prefetch();
+  }
+
+  void collect() {
+    reducing_.front()->collect();
+    reducing_.pop_front();
+    if (!reducing_.empty()) reducing_.front()->prefetch();
   }
 
   void pass_back(const Action& action, Buffer gradient) {
-    if (action.module > 0 && loss_.gradients)
-      gradients_.put({action.module - 1, action.micro_batch}, std::move(gradient));
+    if (action.module > 0 && training()) gradients_.put({action.module - 1, action.micro_batch}, std::move(gradient));
   }
 
-  void lend(int module, bool weights, bool gradient) {
-    for (const int unit : stage_.partition.modules[module].units) {
-      if (weights) stage_.units[unit].lend_weights();
-      if (gradient) stage_.units[unit].lend_gradient();
-    }
+  void lend_weights(const Action& action) {
+    for (const int unit : stage_.partition.modules[action.module].units) stage_.units[unit].lend_weights();
   }
 
+  /// Runs `body`, with the module's gradients lent to it if it `writes` them.
+  template <class Body>
+  void contribute(const Action& action, bool writes, const Body& body) {
+    if (!writes) return body();
+    const std::vector<int>& units = stage_.partition.modules[action.module].units;
+    for (const int unit : units) stage_.units[unit].gradient().lend();
+    body();
+    for (const int unit : units) stage_.units[unit].gradient().take_back();
+  }
+
+  bool training() const { return work_.training_step.has_value(); }
   Pass pass(const Action& action) const {
-    return {stage_.device,   stage_.arena, stage_.groups.tensor, stage_.dtype, batches_[action.micro_batch],
-            stage_.recompute};
+    return {stage_.device,      stage_.arena, stage_.groups.tensor, stage_.options, work_.batches[action.micro_batch],
+            work_.training_step};
   }
   Buffer output_of(int layer, const Action& action) const {
     return pass(action).allocate(stage_.model.layers[layer]->output_width());
@@ -174,18 +195,16 @@ class Executor {
   }
 
   const Stage& stage_;
-  std::span<const MicroBatch> batches_;
-  const LossRequest& loss_;
+  const Workload& work_;
   Flow activations_;
   Flow gradients_;
   std::map<Flow::Address, Saved> saved_;
   std::map<Flow::Address, std::vector<WeightGradient>> deferred_;
+  std::deque<UnitGradient*> reducing_;
 };
 
 }  // namespace
 
-void execute(const Program& program, const Stage& stage, std::span<const MicroBatch> batches, const LossRequest& loss) {
-  Executor(stage, batches, loss).run(program);
-}
+void execute(const Program& program, const Stage& stage, const Workload& work) { Executor(stage, work).run(program); }
 
 }  // namespace braid

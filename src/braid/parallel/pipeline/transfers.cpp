@@ -73,12 +73,6 @@ std::map<Key, Timed> play(const Schedule& schedule, std::span<const ChunkCost> c
 
 }  // namespace
 
-int64_t duration(const Schedule& schedule, std::span<const ChunkCost> costs) {
-  int64_t end = 0;
-  for (const auto& [key, timed] : play(schedule, costs)) end = std::max(end, timed.end);
-  return end;
-}
-
 Schedule add_transfers(const Schedule& schedule, std::span<const ChunkCost> costs) {
   const std::map<Key, Timed> done = play(schedule, costs);
 

@@ -13,9 +13,6 @@ struct ChunkCost {
   int64_t weight_gradient = 1;
 };
 
-/// When the schedule ends, if transfers take no time.
-int64_t duration(const Schedule& schedule, std::span<const ChunkCost> costs);
-
 /// Adds the sends and receives to any schedule. Throws a Bug that shows the stuck actions if it cannot run.
 ///
 /// It plays the schedule through with the given costs, and sorts all actions and transfers of all stages by the time

@@ -1,5 +1,7 @@
 #include "braid/parallel/tensor/embedding.h"
 
+#include "braid/parallel/tensor/exchange.h"
+
 namespace braid {
 
 std::vector<Parameter*> Embedding::parameters() {
@@ -9,16 +11,20 @@ std::vector<Parameter*> Embedding::parameters() {
 }
 
 Buffer Embedding::forward(const Pass& pass, Buffer /*input*/, Saved& /*saved*/) {
-  Buffer y = pass.allocate(output_width());
-  // One rank has each token's row and the others give zeros, so this sum is exact.
-  pass.operators().embedding(y, pass.batch.inputs, tokens_->value(), first_id(), Write::assign);
-  pass.tensor_group.await(pass.tensor_group.all_reduce(y));
-  if (positions_) pass.operators().embedding(y, pass.batch.positions, positions_->value(), 0, Write::add);
-  return y;
+  // One rank has each token's row and the others give zeros, so the sum rounds as one rank's would.
+  const Buffer term = allocate_term(pass, output_width());
+  pass.operators().embedding(term, pass.batch.inputs, tokens_->value(), first_id(), Write::assign);
+  if (positions_ && pass.tensor_group.rank() == 0) {
+    pass.operators().embedding(term, pass.batch.positions, positions_->value(), 0, Write::add);
+  }
+  const Buffer sum = sum_terms(pass, term).await();
+  // A rank's own tokens leave the term, which would otherwise stay allocated in full.
+  return pass.token_parts() > 1 || dropout_.drops(pass) ? dropout_.forward(pass, sum, {}) : sum;
 }
 
 Buffer Embedding::backward(const Pass& pass, Buffer output_gradient, Saved& /*saved*/) {
-  pass.weight_gradient([this, batch = pass.batch, dy = std::move(output_gradient)](Operators& operators) {
+  const Buffer dy = gather_tokens(pass, dropout_.backward(pass, output_gradient)).await();
+  pass.weight_gradient([this, batch = pass.batch, dy](Operators& operators) {
     operators.embedding_gradient(tokens_->cleared_gradient(operators), batch.inputs, dy, first_id());
     if (positions_) operators.embedding_gradient(positions_->cleared_gradient(operators), batch.positions, dy, 0);
   });

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "braid/parallel/layer.h"
+#include "braid/parallel/tensor/dropout.h"
 
 namespace braid {
 
@@ -10,8 +11,8 @@ namespace braid {
 class Embedding final : public Layer {
  public:
   /// A tied head shares `tokens`.
-  explicit Embedding(std::shared_ptr<Parameter> tokens, std::optional<Parameter> positions = {})
-      : tokens_(std::move(tokens)), positions_(std::move(positions)) {}
+  Embedding(std::shared_ptr<Parameter> tokens, std::optional<Parameter> positions, DropoutSite dropout)
+      : tokens_(std::move(tokens)), positions_(std::move(positions)), dropout_(dropout) {}
 
   std::vector<Parameter*> parameters() override;
   int64_t cost() const override { return tokens_->columns(); }
@@ -26,6 +27,7 @@ class Embedding final : public Layer {
 
   std::shared_ptr<Parameter> tokens_;
   std::optional<Parameter> positions_;
+  DropoutSite dropout_;
 };
 
 }  // namespace braid

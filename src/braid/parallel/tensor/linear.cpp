@@ -1,5 +1,7 @@
 #include "braid/parallel/tensor/linear.h"
 
+#include "braid/parallel/tensor/exchange.h"
+
 namespace braid {
 
 void Linear::list_parameters(std::vector<Parameter*>& list) {
@@ -7,16 +9,12 @@ void Linear::list_parameters(std::vector<Parameter*>& list) {
   if (bias_) list.push_back(&*bias_);
 }
 
-Buffer Linear::project(const Pass& pass, Tensor x, bool with_bias, Tensor residual) const {
-  Buffer y = pass.allocate(outputs());
+void Linear::project(const Pass& pass, Tensor y, Tensor x, bool with_bias, Tensor residual) const {
   pass.operators().linear(y, x, weight_.value(), bias_ && with_bias ? bias_->value() : Tensor{}, residual);
-  return y;
 }
 
-Buffer Linear::input_gradient(const Pass& pass, Tensor dy) const {
-  Buffer dx = pass.allocate(inputs());
+void Linear::input_gradient(const Pass& pass, Tensor dx, Tensor dy) const {
   pass.operators().linear_input_gradient(dx, dy, weight_.value());
-  return dx;
 }
 
 void Linear::parameter_gradients(const Pass& pass, const Buffer& dy, const Buffer& x) {
@@ -29,27 +27,37 @@ void Linear::parameter_gradients(const Pass& pass, const Buffer& dy, const Buffe
   });
 }
 
-Buffer ColumnLinear::forward(const Pass& pass, Tensor x) const { return project(pass, x, /*with_bias=*/true, {}); }
-
-Buffer ColumnLinear::backward(const Pass& pass, const Buffer& dy, const Buffer& x) {
-  Buffer dx = input_gradient(pass, dy);
-  const Event summed = pass.tensor_group.all_reduce(dx);
-  parameter_gradients(pass, dy, x);  // hides the all-reduce
-  pass.tensor_group.await(summed);
-  return dx;
-}
-
-Buffer RowLinear::forward(const Pass& pass, Tensor x, Tensor residual) const {
-  // One rank folds bias and residual into its product, so they enter the sum once and cost no pass of their own.
-  const bool first = pass.tensor_group.rank() == 0;
-  Buffer y = project(pass, x, first, first ? residual : Tensor{});
-  pass.tensor_group.await(pass.tensor_group.all_reduce(y));
+Buffer ColumnLinear::forward(const Pass& pass, const Buffer& x) const {
+  Buffer y = pass.allocate_inner(outputs());
+  project(pass, y, gather_tokens(pass, x).await(), /*with_bias=*/true, {});
   return y;
 }
 
+// Each product hides a collective.
+Buffer ColumnLinear::backward(const Pass& pass, const Buffer& dy, const Buffer& x) {
+  Pending gathered = gather_tokens(pass, x);
+  const Buffer term = allocate_term(pass, inputs());
+  input_gradient(pass, term, dy);
+  Pending dx = sum_terms(pass, term);
+  parameter_gradients(pass, dy, gathered.await());
+  return dx.await();
+}
+
+Buffer RowLinear::forward(const Pass& pass, Tensor x, Tensor residual) const {
+  // One rank folds the bias into its product, and the residual if it can: they enter the sum once, at no cost.
+  const bool first = pass.tensor_group.rank() == 0;
+  const bool folds = pass.token_parts() == 1 && !dropout_.drops(pass);
+  const Buffer term = allocate_term(pass, outputs());
+  project(pass, term, x, first, first && folds ? residual : Tensor{});
+  const Buffer sum = sum_terms(pass, term).await();
+  return folds ? sum : dropout_.forward(pass, sum, residual);
+}
+
 Buffer RowLinear::backward(const Pass& pass, const Buffer& dy, const Buffer& x) {
-  Buffer dx = input_gradient(pass, dy);
-  parameter_gradients(pass, dy, x);
+  const Buffer dsum = gather_tokens(pass, dropout_.backward(pass, dy)).await();
+  Buffer dx = pass.allocate_inner(inputs());
+  input_gradient(pass, dx, dsum);
+  parameter_gradients(pass, dsum, x);
   return dx;
 }
 

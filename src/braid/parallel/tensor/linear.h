@@ -3,12 +3,12 @@
 #include <optional>
 
 #include "braid/memory/parameter.h"
-#include "braid/parallel/pass.h"
+#include "braid/parallel/tensor/dropout.h"
 
 namespace braid {
 
-// The two halves of a tensor-parallel pair (Shoeybi et al., 2019). Between them each rank works on its own channels,
-// and outside them all ranks hold the same bits, so replicated parameters get the same gradient everywhere.
+// The two halves of a tensor-parallel pair (Shoeybi et al., 2019). Between them each rank works on its own channels of
+// all tokens. Outside them all ranks hold the same bits, or each its own tokens (Korthikanti et al., 2022).
 
 /// A weight, [outputs, inputs], and perhaps a bias. The caller saves the input for backward(), or computes it again.
 class Linear {
@@ -22,8 +22,8 @@ class Linear {
   int64_t outputs() const { return weight_.rows(); }
 
  protected:
-  Buffer project(const Pass& pass, Tensor x, bool with_bias, Tensor residual) const;
-  Buffer input_gradient(const Pass& pass, Tensor dy) const;
+  void project(const Pass& pass, Tensor y, Tensor x, bool with_bias, Tensor residual) const;
+  void input_gradient(const Pass& pass, Tensor dx, Tensor dy) const;
   void parameter_gradients(const Pass& pass, const Buffer& dy, const Buffer& x);
 
  private:
@@ -31,22 +31,27 @@ class Linear {
   std::optional<Parameter> bias_;
 };
 
-/// Split by outputs: takes the whole input and gives this rank's channels.
+/// Split by outputs: takes all channels and gives this rank's channels.
 class ColumnLinear : public Linear {
  public:
   using Linear::Linear;
 
-  Buffer forward(const Pass& pass, Tensor x) const;
+  Buffer forward(const Pass& pass, const Buffer& x) const;
   Buffer backward(const Pass& pass, const Buffer& dy, const Buffer& x);
 };
 
-/// Split by inputs, with a replicated bias: takes this rank's channels and gives the whole output, plus `residual`.
+/// Split by inputs, with a replicated bias: takes this rank's channels and gives all, after dropout and plus
+/// `residual`.
 class RowLinear : public Linear {
  public:
-  using Linear::Linear;
+  RowLinear(Parameter weight, std::optional<Parameter> bias, DropoutSite dropout)
+      : Linear(std::move(weight), std::move(bias)), dropout_(dropout) {}
 
   Buffer forward(const Pass& pass, Tensor x, Tensor residual) const;
   Buffer backward(const Pass& pass, const Buffer& dy, const Buffer& x);
+
+ private:
+  DropoutSite dropout_;
 };
 
 }  // namespace braid

@@ -7,7 +7,7 @@
 
 namespace braid {
 
-/// Layer norm if it has a bias, else RMS norm. Replicated across the tensor group.
+/// Layer norm if it has a bias, else RMS norm. Its parameters are TensorSplit::tokenwise().
 class Norm {
  public:
   Norm(double epsilon, Parameter gain, std::optional<Parameter> bias = {})

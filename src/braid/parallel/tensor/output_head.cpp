@@ -1,5 +1,7 @@
 #include "braid/parallel/tensor/output_head.h"
 
+#include "braid/parallel/tensor/exchange.h"
+
 namespace braid {
 
 std::vector<Parameter*> OutputHead::parameters() {
@@ -11,13 +13,12 @@ std::vector<Parameter*> OutputHead::parameters() {
 
 Buffer OutputHead::loss(const Pass& pass, Buffer input, const LossRequest& request) {
   Saved saved;
-  const Buffer x = norm_.forward(pass, input, saved);
-  const Buffer dx = request.gradients ? pass.allocate(x.columns) : Buffer{};
+  const Buffer x = gather_tokens(pass, norm_.forward(pass, input, saved)).await();
+  const Buffer dx = request.gradients ? allocate_term(pass, x.columns) : Buffer{};
   const int64_t chunks = ceil_div(x.rows, pass.device.traits().logit_rows);
   for (int64_t chunk = 0; chunk < chunks; ++chunk) run_chunk(pass, split(x.rows, chunks, chunk), x, dx, request);
   if (!request.gradients) return {};
-  pass.tensor_group.await(pass.tensor_group.all_reduce(dx));
-  return norm_.backward(pass, dx, {}, saved);
+  return norm_.backward(pass, sum_terms(pass, dx).await(), {}, saved);
 }
 
 void OutputHead::run_chunk(const Pass& pass, Range tokens, Tensor x, Tensor dx, const LossRequest& request) {
@@ -27,7 +28,7 @@ void OutputHead::run_chunk(const Pass& pass, Range tokens, Tensor x, Tensor dx, 
   const int64_t count = tokens.size();
 
   constexpr int64_t row_alignment = 8;  // 16 bytes in bf16, which fast products need whatever the vocabulary
-  const Buffer storage = pass.allocate(pass.dtype, count, round_up(weight.rows, row_alignment));
+  const Buffer storage = pass.allocate(pass.options.dtype, count, round_up(weight.rows, row_alignment));
   const Logits logits{storage.slice_columns({0, weight.rows}), pass.batch.targets.slice(tokens),
                       weight_->pieces().front().box.rows.begin};
   operators.linear(logits.values, x.slice_rows(tokens), weight, {}, {});

@@ -1,0 +1,44 @@
+#include "braid/engine/rehearsal.h"
+
+#include "braid/comm/local/transport.h"
+#include "braid/kernels/meta/device.h"
+
+namespace braid {
+namespace {
+
+class Unread final : public Dataset {
+ public:
+  explicit Unread(int64_t size) : size_(size) {}
+  int64_t size() const override { return size_; }
+  void read(int64_t /*sample*/, std::span<int32_t> /*inputs*/, std::span<int32_t> /*targets*/) const override {}
+  int64_t target_count(int64_t /*sample*/) const override { return 0; }
+
+ private:
+  int64_t size_;
+};
+
+}  // namespace
+
+Rehearsal::Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace* trace)
+    : job_(job),
+      device_(meta::make_device(traits, trace)),
+      arena_(*device_, meta::unlimited_bytes),
+      transport_(make_meta_transport(rank)),
+      storage_(job.config.parallel.offload == Offload::none ? nullptr : make_meta_storage()),
+      trainer_(job, rank, *device_, arena_, *transport_, storage_.get()) {}
+
+void Rehearsal::step() { trainer_.step(Unread(0), {0, job_.config.train.global_batch}, {}); }
+
+MemoryUsage Rehearsal::plan_memory() {
+  trainer_.publish_weights();
+  step();
+  if (job_.data.validation) {
+    // One full round and the remainder cover every program that evaluation runs.
+    const int64_t size = job_.data.validation->size();
+    const int64_t round = trainer_.evaluation_round();
+    trainer_.evaluate(Unread(std::min(size, round + size % round)));
+  }
+  return trainer_.memory_usage();
+}
+
+}  // namespace braid

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "braid/engine/trainer.h"
+#include "braid/kernels/meta/trace.h"
+
+namespace braid {
+
+/// One rank's real Trainer on the meta device, which computes nothing and needs no other rank and no data.
+class Rehearsal {
+ public:
+  /// Stands for a device with these traits, and adds all that it does to `trace` if there is one.
+  Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace* trace = nullptr);
+
+  void step();
+  /// Goes through all that a run does, and returns the memory that the rank will use.
+  MemoryUsage plan_memory();
+
+ private:
+  const Job& job_;
+  std::unique_ptr<Device> device_;
+  Arena arena_;
+  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<Storage> storage_;
+  Trainer trainer_;
+};
+
+}  // namespace braid

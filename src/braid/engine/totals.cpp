@@ -1,0 +1,44 @@
+#include "braid/engine/totals.h"
+
+#include <numeric>
+
+#include "braid/kernels/fixed_point.h"
+#include "braid/kernels/operators.h"
+
+namespace braid {
+
+Totals::Totals(Device& device, Arena& arena, Channel& world, int micro_batches, int replicas, bool exact)
+    : device_(device),
+      world_(world),
+      replicas_(replicas),
+      reals_(arena.allocate(Category::buffers, DType::f64, 1, 1 + int64_t{micro_batches} * replicas)),
+      integers_(arena.allocate(Category::buffers, DType::i64, 1, exact ? 1 + exact_sum_words : 0)),
+      pinned_(device.allocate_pinned(reals_.bytes())) {}
+
+Tensor Totals::losses() const {
+  return reals_.slice({1, reals_.count()}).reshape((reals_.count() - 1) / replicas_, replicas_);
+}
+
+Tensor Totals::squares() const { return integers_.empty() ? squared_norm() : integers_.slice({1, integers_.count()}); }
+
+void Totals::clear() {
+  device_.operators().zero(reals_);
+  if (!integers_.empty()) device_.operators().zero(integers_);
+}
+
+void Totals::sum_over_ranks() {
+  world_.await(world_.all_reduce(reals_));
+  if (integers_.empty()) return;
+  world_.await(world_.all_reduce(integers_));
+  device_.operators().round_squares(squared_norm(), squares(), faults());
+}
+
+double Totals::read(double& loss) {
+  device_.compute().download(pinned_.get(), reals_);
+  device_.compute().synchronize();
+  const auto* values = reinterpret_cast<const double*>(pinned_.get());
+  loss = std::accumulate(values + 1, values + reals_.count(), loss);
+  return values[0];
+}
+
+}  // namespace braid

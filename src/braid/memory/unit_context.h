@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "braid/comm/channel.h"
+#include "braid/memory/depot.h"
+#include "braid/memory/zero_policy.h"
+#include "braid/optim/update_rule.h"
+
+namespace braid {
+
+/// Gradients are summed as integers, which gives the same bits in any order.
+struct FixedPoint {
+  float limit;    ///< The largest contribution with which no sum can wrap.
+  Tensor faults;  ///< [1] int64, set by a contribution that is larger, or NaN.
+};
+
+/// What a rank's units share. All of it must outlive them.
+struct UnitContext {
+  Operators& operators;
+  Arena& arena;
+  Depot& depot;
+  Channel& replicas;
+  const UpdateRule& rule;
+  ZeroPolicy zero;
+  DType compute_type;
+  std::optional<FixedPoint> fixed_point;
+};
+
+}  // namespace braid
