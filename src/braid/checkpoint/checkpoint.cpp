@@ -39,9 +39,9 @@ std::string write_values(SafetensorsWriter& writer, const ShardEntry& entry, std
 }
 
 /// Checks that the folder has these shards, and removes whatever else an earlier attempt left there.
-void keep_only(const fs::path& folder, const std::vector<Shard>& shards) {
+void keep_only(const fs::path& folder, const std::vector<ShardFile>& shards) {
   std::set<std::string> names;
-  for (const Shard& shard : shards) {
+  for (const ShardFile& shard : shards) {
     require(names.insert(shard.file).second, "two ranks wrote {}", shard.file);
     require<ConfigError>(is_present(folder / shard.file),
                          "{}: another rank's shard is not here; put `output` on a file system that all ranks share",
@@ -58,7 +58,7 @@ void keep_only(const fs::path& folder, const std::vector<Shard>& shards) {
 
 std::string write_shard(const fs::path& run, int64_t step, int rank, std::span<const ShardEntry> entries) {
   require_new(final_folder(run, step));
-  Shard shard{.file = fmt::format("rank-{:05}.safetensors", rank)};
+  ShardFile shard{.file = fmt::format("rank-{:05}.safetensors", rank)};
   std::vector<const ShardEntry*> sources;
   std::vector<NamedShape> header;
   for (const ShardEntry& entry : entries) {

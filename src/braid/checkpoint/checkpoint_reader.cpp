@@ -53,7 +53,7 @@ std::optional<fs::path> find_checkpoint(const fs::path& folder) {
 CheckpointReader::CheckpointReader(fs::path folder)
     : folder_(std::move(folder)), manifest_(read_manifest(folder_ / manifest_name)) {
   for (const GlobalTensor& tensor : info().tensors) tensors_[tensor.name] = &tensor;
-  for (const Shard& shard : manifest_.shards) {
+  for (const ShardFile& shard : manifest_.shards) {
     for (const StoredBox& stored : shard.boxes) locations_[{stored.state, stored.tensor}].push_back({&shard, &stored});
   }
 }
@@ -79,7 +79,7 @@ void CheckpointReader::read_state(const std::string& state, const GlobalTensor& 
 }
 
 void CheckpointReader::verify() const {
-  for (const Shard& shard : manifest_.shards) {
+  for (const ShardFile& shard : manifest_.shards) {
     open(shard);  // even one without boxes
     for (const StoredBox& stored : shard.boxes) verified_entry({&shard, &stored});
   }
@@ -103,7 +103,7 @@ void CheckpointReader::require_weights(std::span<const GlobalTensor> tensors) co
   for (const auto& [name, tensor] : tensors_) {
     require<DataError>(needed.contains(name), "{}: the model has no place for {}", folder_.string(), name);
   }
-  for (const Shard& shard : manifest_.shards) open(shard);
+  for (const ShardFile& shard : manifest_.shards) open(shard);
 }
 
 void CheckpointReader::require_tensor(const GlobalTensor& tensor) const {
@@ -114,7 +114,7 @@ void CheckpointReader::require_tensor(const GlobalTensor& tensor) const {
                      folder_.string(), tensor.name, stored.rows, stored.columns, tensor.rows, tensor.columns);
 }
 
-const SafetensorsFile& CheckpointReader::open(const Shard& shard) const {
+const SafetensorsFile& CheckpointReader::open(const ShardFile& shard) const {
   const std::lock_guard lock(mutex_);
   return files_.try_emplace(&shard, folder_ / shard.file).first->second;
 }

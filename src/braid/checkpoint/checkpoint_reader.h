@@ -39,12 +39,12 @@ class CheckpointReader final : public StoredModel {
 
  private:
   struct Location {
-    const Shard* shard;
+    const ShardFile* shard;
     const StoredBox* stored;
   };
 
   void require_tensor(const GlobalTensor& tensor) const;
-  const SafetensorsFile& open(const Shard& shard) const;
+  const SafetensorsFile& open(const ShardFile& shard) const;
   const SafetensorsFile::Entry& verified_entry(Location location) const;
 
   std::filesystem::path folder_;
@@ -53,7 +53,7 @@ class CheckpointReader final : public StoredModel {
   std::map<std::pair<std::string, std::string>, std::vector<Location>> locations_;  // by state and tensor
 
   mutable std::mutex mutex_;  // guards the two caches
-  mutable std::map<const Shard*, SafetensorsFile> files_;
+  mutable std::map<const ShardFile*, SafetensorsFile> files_;
   mutable std::set<const StoredBox*> verified_;
 };
 

@@ -35,7 +35,7 @@ std::string coverage_fault(const Manifest& manifest) {
   if (tensors.empty()) return "no tensor is listed";
 
   std::map<std::string, std::map<std::string, std::vector<const StoredBox*>>> states{{weights_state, {}}};
-  for (const Shard& shard : manifest.shards) {
+  for (const ShardFile& shard : manifest.shards) {
     for (const StoredBox& stored : shard.boxes) {
       if (!tensors.contains(stored.tensor)) return fmt::format("{} belongs to no tensor of the model", stored.name());
       states[stored.state][stored.tensor].push_back(&stored);

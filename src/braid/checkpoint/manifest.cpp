@@ -79,7 +79,7 @@ GlobalTensor parse_tensor(const JsonField& field) {
           .transposed = field["transposed"].flag()};
 }
 
-json shard_json(const Shard& shard) {
+json shard_json(const ShardFile& shard) {
   json boxes = json::array();
   for (const auto& [state, tensor, box, checksum] : shard.boxes) {
     boxes.push_back({{"state", state},
@@ -91,8 +91,8 @@ json shard_json(const Shard& shard) {
   return {{"file", shard.file}, {"boxes", std::move(boxes)}};
 }
 
-Shard parse_shard(const JsonField& field) {
-  Shard shard{.file = field["file"].text()};
+ShardFile parse_shard(const JsonField& field) {
+  ShardFile shard{.file = field["file"].text()};
   if (!is_plain_name(shard.file)) field["file"].refuse("must name a file in the same folder");
   for (const JsonField& box : field["boxes"].items()) {
     shard.boxes.push_back({.state = box["state"].text(),
@@ -124,7 +124,7 @@ std::string format_manifest(const Manifest& manifest) {
                {"tensors", json::array()},
                {"shards", json::array()}};
   for (const GlobalTensor& tensor : info.tensors) root["tensors"].push_back(tensor_json(tensor));
-  for (const Shard& shard : manifest.shards) root["shards"].push_back(shard_json(shard));
+  for (const ShardFile& shard : manifest.shards) root["shards"].push_back(shard_json(shard));
   // A path in the configuration need not be UTF-8, which is no reason to lose a checkpoint.
   return root.dump(1, ' ', false, json::error_handler_t::replace) + "\n";
 }
@@ -158,8 +158,10 @@ Manifest read_manifest(const std::filesystem::path& file) {
   return manifest;
 }
 
-std::string format_receipt(const Shard& shard) { return shard_json(shard).dump(); }
+std::string format_receipt(const ShardFile& shard) { return shard_json(shard).dump(); }
 
-Shard parse_receipt(const std::string& receipt) { return parse_shard(JsonField::parse(receipt, "a shard's receipt")); }
+ShardFile parse_receipt(const std::string& receipt) {
+  return parse_shard(JsonField::parse(receipt, "a shard's receipt"));
+}
 
 }  // namespace braid

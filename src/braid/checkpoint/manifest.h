@@ -27,7 +27,7 @@ struct StoredBox {
   std::vector<int64_t> shape() const { return {box.rows.size(), box.columns.size()}; }
 };
 
-struct Shard {
+struct ShardFile {
   std::string file;
   std::vector<StoredBox> boxes;
 };
@@ -35,7 +35,7 @@ struct Shard {
 struct Manifest {
   CheckpointInfo info;                                 ///< Read back with no GlobalTensor::init and no tokenizer files.
   std::map<std::string, std::string> tokenizer_files;  ///< Checksums by name.
-  std::vector<Shard> shards;
+  std::vector<ShardFile> shards;
 };
 
 std::string format_manifest(const Manifest& manifest);
@@ -43,8 +43,8 @@ std::string format_manifest(const Manifest& manifest);
 Manifest read_manifest(const std::filesystem::path& file);
 
 /// A receipt is the shard's part of the manifest.
-std::string format_receipt(const Shard& shard);
-Shard parse_receipt(const std::string& receipt);
+std::string format_receipt(const ShardFile& shard);
+ShardFile parse_receipt(const std::string& receipt);
 
 /// Empty if, for the weights and for any other state that appears, the boxes cover each tensor exactly once.
 std::string coverage_fault(const Manifest& manifest);
