@@ -1,8 +1,8 @@
 # The CUDA module has a copy of this part, which needs no transport's library.
 braid_layer(world
-  SOURCES arguments.cpp descriptor.cpp world.cpp store/protocol.cpp store/socket.cpp store/store.cpp
+  SOURCES arguments.cpp descriptor.cpp world.cpp store/gate.cpp store/protocol.cpp store/socket.cpp store/store.cpp
   USES core
-  LIBRARIES Threads::Threads)
+  LIBRARIES PkgConfig::sodium Threads::Threads)
 
 braid_layer(comm
   SOURCES store/rendezvous.cpp store/server.cpp

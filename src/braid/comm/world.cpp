@@ -83,6 +83,15 @@ int World::size() const { return store() ? store()->size() : 1; }
 int World::local_rank() const { return state_->local_rank; }
 int World::local_size() const { return state_->local_size; }
 
+std::string World::job_id() const {
+  for (const char* name : {"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"}) {
+    const char* value = std::getenv(name);
+    // Without --rdzv-id, torchrun calls every job "none".
+    if (value != nullptr && *value != '\0' && std::string_view(value) != "none") return value;
+  }
+  return "";
+}
+
 void World::set_timeout(Seconds timeout) {
   require<ConfigError>(timeout.count() > 0, "the timeout must be positive, not {} s", timeout.count());
   state_->timeout = timeout;

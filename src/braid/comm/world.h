@@ -34,6 +34,8 @@ class World {
   int size() const;
   int local_rank() const;
   int local_size() const;
+  /// The launcher's or scheduler's name for the job, which stays the same over its restarts. Empty if there is none.
+  std::string job_id() const;
 
   /// Limits every wait on a peer, here and in transports. The default is 300 s.
   void set_timeout(std::chrono::duration<double> timeout);

@@ -11,6 +11,7 @@ namespace braid {
 
 inline constexpr Seconds default_timeout{300};
 inline constexpr Seconds heartbeat_period{0.1};
+inline constexpr uint64_t longest_message = 1 << 30;
 
 /// Why a job ends.
 struct Failure {
@@ -23,8 +24,12 @@ struct Failure {
 /// What a Store and the StoreServer say to each other.
 struct Message {
   enum class Type : std::uint8_t {
-    // From a rank.   Numbers; texts.
-    hello,      // rank, size; job
+    // At the Gate.   Numbers; texts.
+    challenge,  // version; random bytes
+    response,   // ; random bytes, proof
+    verdict,    // version; proof, empty for a refusal
+    // From a rank.
+    hello,      // rank, size
     heartbeat,  // timeout in ms
     gather,     // members; purpose, value
     raise,      // ; cause
@@ -51,6 +56,7 @@ class Connection {
  public:
   explicit Connection(Descriptor socket);
 
+  const Descriptor& socket() const { return socket_; }
   /// What to poll for before transfer().
   pollfd event() const;
   /// Writes and reads what the socket allows.
@@ -61,7 +67,7 @@ class Connection {
 
   void send(const Message& message);
   /// The next whole message. Throws a CommError if it is malformed or longer than `limit` bytes.
-  std::optional<Message> receive(uint64_t limit = UINT64_MAX);
+  std::optional<Message> receive(uint64_t limit = longest_message);
 
  private:
   void write();

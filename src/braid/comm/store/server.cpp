@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <sys/socket.h>
-
 #include "braid/core/check.h"
 
 namespace braid {
@@ -11,8 +9,7 @@ namespace {
 
 using Type = Message::Type;
 
-// What a client may send, and how long it may take, before it has shown that it belongs to the job.
-constexpr uint64_t hello_bytes = 256;
+// How long a peer that has passed the gate may take to say which rank it is.
 constexpr Seconds hello_timeout{60};
 // How long after its connection a rank counts as gone. A launcher knows sooner, and knows how it ended.
 constexpr Seconds leave_delay{0.5};
@@ -24,7 +21,7 @@ Seconds from_milliseconds(int64_t count) { return Seconds(static_cast<double>(co
 }  // namespace
 
 StoreServer::StoreServer(Listener listener, int size, bool supervised)
-    : listener_(std::move(listener)),
+    : gate_(std::move(listener)),
       supervised_(supervised),
       ranks_(size),
       rendezvous_(size),
@@ -52,25 +49,20 @@ std::optional<Failure> StoreServer::frozen() const {
 
 void StoreServer::serve(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] { doorbell_.ring(); });
-  bool accepting = true;  // pauses for a round when descriptors run out, so as not to spin
   std::unique_lock lock(mutex_);
   while (!stop.stop_requested()) {
-    std::vector<pollfd> events{doorbell_.event(), {accepting ? listener_.socket.get() : -1, POLLIN, 0}};
+    std::vector<pollfd> events{doorbell_.event()};
     for (const Client& client : clients_) events.push_back(client.connection.event());
+    for (const pollfd& event : gate_.events()) events.push_back(event);
     lock.unlock();
     wait_for_events(events, heartbeat_period);
     lock.lock();
 
-    auto event = events.begin() + 2;
+    auto event = events.begin() + 1;
     for (Client& client : clients_) {
       if ((event++)->revents != 0) read(client);
     }
-    accepting = true;
-    if (events[1].revents != 0) {
-      const int socket = accept4(listener_.socket.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
-      accepting = socket >= 0;
-      if (accepting) clients_.push_back({Connection(Descriptor(socket, "accept a connection"))});
-    }
+    for (Connection& connection : gate_.admit()) clients_.push_back({std::move(connection)});
     watch();
   }
 }
@@ -79,11 +71,10 @@ void StoreServer::read(Client& client) {
   client.connection.transfer();
   if (client.rank >= 0) client.silence = {};
   try {
-    while (auto message = client.connection.receive(client.rank < 0 ? hello_bytes : UINT64_MAX)) {
+    while (auto message = client.connection.receive()) {
       client.rank < 0 ? admit(client, *message) : handle(client, std::move(*message));
     }
   } catch (const std::exception& error) {
-    // A stranger is dropped, and the job goes on.
     if (client.rank >= 0) raise(fmt::format("the store refused a request of rank {}: {}", client.rank, error.what()));
     client.connection.close();
   }
@@ -91,8 +82,7 @@ void StoreServer::read(Client& client) {
 
 void StoreServer::admit(Client& client, const Message& hello) {
   const int64_t rank = hello.numbers.at(0);
-  require<CommError>(hello.type == Type::hello && hello.texts.at(0) == address().job && hello.numbers.at(1) == size() &&
-                         0 <= rank && rank < size(),
+  require<CommError>(hello.type == Type::hello && hello.numbers.at(1) == size() && 0 <= rank && rank < size(),
                      "not a rank of this job");
   client.rank = static_cast<int>(rank);
   client.silence = {};

@@ -4,9 +4,8 @@
 #include <mutex>
 #include <thread>
 
-#include "braid/comm/store/protocol.h"
+#include "braid/comm/store/gate.h"
 #include "braid/comm/store/rendezvous.h"
-#include "braid/comm/store/socket.h"
 
 namespace braid {
 
@@ -19,7 +18,7 @@ class StoreServer {
   /// A `supervised` server is told when processes end, so a rank may close its Store and open another later.
   StoreServer(Listener listener, int size, bool supervised = false);
 
-  const StoreAddress& address() const { return listener_.address; }
+  const StoreAddress& address() const { return gate_.address(); }
 
   /// Says that a rank's process has ended well.
   void mark_left(int rank);
@@ -60,7 +59,7 @@ class StoreServer {
   void broadcast(const Message& message);
   int size() const { return static_cast<int>(ranks_.size()); }
 
-  Listener listener_;
+  Gate gate_;
   bool supervised_;
   Doorbell doorbell_;
 

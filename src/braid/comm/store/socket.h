@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,11 +12,13 @@ namespace braid {
 inline constexpr const char* store_variable = "BRAID_STORE";
 
 struct StoreAddress {
-  std::string host;
+  std::string host;  ///< A name, or an IPv4 or IPv6 address without brackets.
   int port = 0;
-  std::string job;  ///< Random, so that a process cannot join another job that has come to use the same port.
+  std::string job;  ///< Keeps a process from joining another job that has come to use the same port.
 
-  /// "host:port/job".
+  /// "host:port", or "[host]:port" for IPv6.
+  std::string endpoint() const;
+  /// "endpoint/job".
   std::string text() const;
   static StoreAddress parse(std::string_view text);
 };
@@ -25,11 +28,22 @@ struct Listener {
   Descriptor socket;
   StoreAddress address;
 
-  /// On a free port.
+  /// On a free port, for a job with a random id.
   static Listener on_loopback();
+  /// Listens on the host's address, and on a free port if that is 0. A name other than `localhost` gets all
+  /// interfaces, since other machines may resolve it differently: Debian gives its own name a loopback address.
+  static Listener at(const StoreAddress& address);
+  /// The same, or nothing if the host is another machine or the port is taken.
+  static std::optional<Listener> try_at(const StoreAddress& address);
 };
 
-/// Returns a socket that never blocks.
+/// Tries each of the host's addresses once. Returns a socket that never blocks.
 Descriptor connect_to(const StoreAddress& address, Seconds timeout);
+
+/// The numeric address of this end of a socket, and of the other.
+std::string local_address(const Descriptor& socket);
+std::string peer_address(const Descriptor& socket);
+
+std::string host_name();
 
 }  // namespace braid

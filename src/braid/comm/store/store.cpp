@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "braid/comm/store/gate.h"
 #include "braid/core/check.h"
 
 namespace braid {
@@ -11,19 +12,19 @@ using Type = Message::Type;
 
 // For answers that the server gives without waiting for any rank.
 constexpr Seconds answer_timeout{10};
+constexpr Seconds entry_timeout{60};
 
 }  // namespace
 
 Store::Store(const StoreAddress& address, int rank, int size)
-    : rank_(rank), size_(size), connection_(connect_to(address, default_timeout)) {
+    : rank_(rank), size_(size), connection_(enter(address, entry_timeout)) {
   require<ConfigError>(0 <= rank && rank < size, "there is no rank {} in a job of {} ranks", rank, size);
-  connection_.send({Type::hello, {rank, size}, {address.job}});
+  connection_.send({Type::hello, {rank, size}});
   thread_ = std::jthread([this](const std::stop_token& stop) { listen(stop); });
   Lock lock(mutex_);
   require<CommError>(wait(lock, default_timeout, [&] { return welcomed_; }),
-                     "the store at {}:{} did not admit rank {} of {}: it serves another job, or {}, RANK or "
-                     "WORLD_SIZE were changed",
-                     address.host, address.port, rank, size, store_variable);
+                     "the store at {} did not admit rank {} of {}: RANK or WORLD_SIZE were changed", address.endpoint(),
+                     rank, size);
 }
 
 Store::~Store() {

@@ -1,0 +1,61 @@
+#pragma once
+
+// How a peer and a server show each other that they belong to one job:
+//
+//   server: challenge, a random number
+//   peer:   response, a random number of its own and its proof
+//   server: verdict, its own proof or a refusal
+//
+// A proof is an HMAC-SHA-256 of the side, both numbers and the job's id, keyed with the secret. So neither the id nor
+// the secret travels, and a proof is of no use on another connection.
+
+#include <list>
+
+#include "braid/comm/store/protocol.h"
+#include "braid/comm/store/socket.h"
+#include "braid/core/error.h"
+
+namespace braid {
+
+/// Both sides read the job's secret from this variable. Unset is the same as empty.
+inline constexpr const char* secret_variable = "BRAID_JOB_SECRET";
+
+/// The server's side. It never blocks, and a stranger costs it a few bytes for a few seconds.
+class Gate {
+ public:
+  explicit Gate(Listener listener);
+
+  const StoreAddress& address() const { return listener_.address; }
+
+  /// What to poll for. Call admit() after any of them, and at least once a second.
+  std::vector<pollfd> events() const;
+  /// The peers that have proved themselves since the last call. They have sent nothing else yet.
+  std::vector<Connection> admit();
+
+ private:
+  struct Visitor {
+    Connection connection;
+    std::string challenge;
+    Stopwatch wait;
+  };
+
+  void accept_visitors();
+  bool examine(Visitor& visitor) const;
+
+  Listener listener_;
+  std::string secret_;
+  std::list<Visitor> visitors_;  // the oldest first
+  bool accepting_ = true;        // pauses for a round when descriptors run out, so as not to spin
+};
+
+/// The server is there, but its job or its secret is another.
+class Refusal : public CommError {
+ public:
+  using CommError::CommError;
+};
+
+/// The peer's side. It tries again while nothing answers at the address, and throws a CommError after `timeout`. A
+/// Refusal is thrown at once. The server's first messages may have arrived already, so receive before polling.
+Connection enter(const StoreAddress& address, Seconds timeout);
+
+}  // namespace braid
