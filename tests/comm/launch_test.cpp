@@ -122,6 +122,62 @@ TEST_F(Launch, RanksHearOfASignalBeforeTheyAreKilled) {
   EXPECT_TRUE(fs::exists(folder_ / "heard.0") && fs::exists(folder_ / "heard.1"));
 }
 
+TEST_F(Launch, RanksThatAreAskedToStopCanStillTalkAndGiveTheirStatus) {
+  static volatile std::sig_atomic_t asked = 0;
+  for (const int signal : {SIGTERM, SIGUSR1, SIGINT}) {
+    const auto body = [&](World& world) {
+      std::signal(signal, [](int) { asked = 1; });
+      folder_.write(fmt::format("ready.{}", world.rank()), "");
+      if (!eventually([] { return asked != 0; })) return 1;
+      world.barrier();
+      if (world.rank() == 0) return stopped_status;
+      std::this_thread::sleep_for(Seconds(0.2));  // rank 0 exits meanwhile
+      folder_.write("saved", "");
+      return stopped_status;
+    };
+    Child launcher([&] {
+      const int status = run_local_ranks(2, body, log());
+      return lines_.empty() ? status : 1;
+    });
+    ASSERT_TRUE(eventually([&] { return family_started(); }));
+    launcher.signal(signal);
+    EXPECT_EQ(launcher.wait(), stopped_status);
+    for (const char* name : {"ready.0", "ready.1", "saved"}) EXPECT_TRUE(fs::remove(folder_ / name));
+  }
+}
+
+TEST_F(Launch, AFailureOutweighsAStop) {
+  EXPECT_EQ(launch_script(2, "[ $RANK = 0 ] && exit 75; sleep 0.1; exit 3"), 3);
+  expect_one_line({"rank 1 exited with status 3"});
+}
+
+TEST_F(Launch, RanksThatIgnoreASignalAreKilledAtTheShutdownTimeout) {
+  const std::string script = "cd \"$0\"; trap '' TERM; " + family("wait");
+  Child launcher([&] {
+    const int status = launch(
+        {.ranks = 2, .command = {"sh", "-c", script, folder_.path()}, .log = log(), .shutdown_timeout = Seconds(0.2)});
+    return contains(lines_.at(0), {"SIGTERM", "rank 0", "0.2 s"}) ? status : 1;
+  });
+  ASSERT_TRUE(eventually([&] { return family_started(); }));
+  launcher.signal(SIGTERM);
+  EXPECT_EQ(launcher.wait(), 128 + SIGTERM);
+  EXPECT_EQ(survivors(), 0);
+}
+
+TEST_F(Launch, ASecondCtrlCEndsTheJobAtOnce) {
+  Child launcher([&] {
+    std::signal(SIGINT, SIG_DFL);
+    return launch_script(2, "trap 'touch heard' INT; " + family("wait; wait"));
+  });
+  ASSERT_TRUE(eventually([&] { return family_started(); }));
+  launcher.signal(SIGINT);
+  ASSERT_TRUE(eventually([&] { return fs::exists(folder_ / "heard"); }));
+  EXPECT_EQ(survivors(), 4);
+  launcher.signal(SIGINT);
+  EXPECT_EQ(launcher.wait(), 128 + SIGINT);  // which gives up before the shutdown timeout
+  EXPECT_EQ(survivors(), 0);
+}
+
 TEST_F(Launch, AHangUpEndsARankAlthoughUcxIsLoaded) {
   Child inherited([] {
     reclaim_signals();

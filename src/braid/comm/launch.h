@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <csignal>
 #include <functional>
 #include <string>
 #include <vector>
@@ -9,17 +11,24 @@
 
 namespace braid {
 
+/// The status of a program that was asked to stop, saved its work, and can be run again (EX_TEMPFAIL).
+inline constexpr int stopped_status = 75;
+
 struct LaunchOptions {
   int ranks = 1;
   std::vector<std::string> command;  ///< The program, which is looked up in PATH, and its arguments.
   Log log;                           ///< Gets one line if the job fails and no rank has said why.
+
+  /// These ask the job to stop. They are passed on to the ranks, which then have `shutdown_timeout` to exit.
+  std::vector<int> signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1};
+  std::chrono::duration<double> shutdown_timeout{30};
 };
 
 /// Runs a job on this machine and supervises it. No process of the job outlives the call, or the caller.
 ///
-/// Returns 0 if every rank does. Otherwise the first failure ends the job and gives its status: the one that a rank
-/// reported or exited with, 1 if a rank was killed or froze, 2 if the program cannot be started, and 128 plus the
-/// signal if the caller gets SIGINT, SIGTERM or SIGHUP.
+/// Returns 0 if every rank does, and `stopped_status` if some return that instead. Otherwise the first failure ends the
+/// job and gives its status: the one that a rank reported or exited with, 1 if a rank was killed or froze, 2 if the
+/// program cannot be started, and 128 plus the signal if the ranks die of one that was passed on, or outstay it.
 int launch(const LaunchOptions& options);
 
 /// The same with forked ranks, each of which exits with what `body` returns. An exception that escapes becomes the

@@ -12,7 +12,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "braid/comm/launch/signals.h"
 #include "braid/core/check.h"
 
 namespace braid {
@@ -55,7 +54,7 @@ class Family {
   void watch(pid_t launcher) {
     while (getppid() == launcher) {
       reap();
-      int signal = 0;
+      Signal signal;
       const ssize_t count = recv(socket_.get(), &signal, sizeof signal, MSG_DONTWAIT);
       if (count == 0 || (count < 0 && errno != EAGAIN)) return;
       if (count > 0) signal_ranks(signal);
@@ -66,7 +65,7 @@ class Family {
   // Each round's orphans become children, and die in the next.
   void kill_all() {
     socket_.close();
-    signal_ranks(SIGKILL);
+    signal_ranks({SIGKILL});
     for (Stopwatch wait; reap() && wait.elapsed() < kill_timeout; sleep(-1)) kill_children();
   }
 
@@ -98,8 +97,10 @@ class Family {
     return process == 0;
   }
 
-  void signal_ranks(int signal) const {
-    for (const auto& [process, rank] : ranks_) kill(process, signal);
+  void signal_ranks(Signal signal) const {
+    for (const auto& [process, rank] : ranks_) {
+      if (!signal.typed || getpgid(process) != launchers_group_) kill(process, signal.number);
+    }
   }
 
   void sleep(int socket) const {
@@ -110,6 +111,7 @@ class Family {
 
   Descriptor socket_;
   SignalQueue signals_;
+  pid_t launchers_group_ = getpgrp();
   std::map<pid_t, int> ranks_;  // those not yet reaped
 };
 
@@ -152,7 +154,7 @@ std::optional<Ending> Keeper::next_ending() const {
   return ending;
 }
 
-void Keeper::signal_ranks(int signal) const { send(socket_.get(), &signal, sizeof signal, MSG_NOSIGNAL); }
+void Keeper::signal_ranks(Signal signal) const { send(socket_.get(), &signal, sizeof signal, MSG_NOSIGNAL); }
 
 void Keeper::kill_all() {
   if (process_ < 0) return;

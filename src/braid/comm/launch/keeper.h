@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-#include "braid/comm/descriptor.h"
+#include "braid/comm/launch/signals.h"
 
 namespace braid {
 
@@ -34,8 +34,8 @@ class Keeper {
   pollfd event() const { return {socket_.get(), POLLIN, 0}; }
   /// Does not block. Throws a CommError if the keeper itself was killed.
   std::optional<Ending> next_ending() const;
-  /// Passes a signal to the ranks that still run.
-  void signal_ranks(int signal) const;
+  /// Passes a signal to the ranks that still run, unless the terminal has sent it to them too.
+  void signal_ranks(Signal signal) const;
   /// Returns once the job's processes are gone.
   void kill_all();
 

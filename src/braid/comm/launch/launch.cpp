@@ -35,23 +35,23 @@ void set_variables(const Job& job, int rank) {
   if (job.ranks > 1) setenv("OMP_NUM_THREADS", "1", /*replace=*/0);
 }
 
-sigset_t ending_signals() {
+sigset_t stopping_signals(const std::vector<int>& numbers) {
   sigset_t signals;
   sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
+  for (const int number : numbers) sigaddset(&signals, number);
   struct sigaction hang_up{};
   sigaction(SIGHUP, nullptr, &hang_up);
-  if (hang_up.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // nohup is respected
+  if (hang_up.sa_handler == SIG_IGN) sigdelset(&signals, SIGHUP);  // nohup is respected
   return signals;
 }
 
-int run_job(const std::string& program, int ranks, const std::function<int(const Job&, int rank)>& body,
-            const Log& log) {
+int run_job(const std::string& program, const LaunchOptions& options,
+            const std::function<int(const Job&, int rank)>& body) {
+  const int ranks = options.ranks;
   require<ConfigError>(ranks >= 1, "a job needs at least one rank, not {}", ranks);
   Listener listener = Listener::on_loopback();
   const Job job{ranks, listener.address, Listener::on_loopback().address.port};
-  SignalQueue signals(ending_signals());
+  SignalQueue signals(stopping_signals(options.signals));
   Keeper keeper(ranks, [&](int rank) {
     listener.socket.close();
     reclaim_signals();
@@ -61,10 +61,10 @@ int run_job(const std::string& program, int ranks, const std::function<int(const
   });
   StoreServer store(std::move(listener), ranks, /*supervised=*/true);  // after the fork, as it starts a thread
 
-  const Supervisor::Outcome outcome = Supervisor(program, ranks, keeper, store, signals).run();
+  const Supervisor::Outcome outcome = Supervisor(program, options, keeper, store, signals).run();
   keeper.kill_all();
   while (signals.next()) continue;  // the job has ended already
-  if (log && !outcome.message.empty()) log(outcome.message);
+  if (options.log && !outcome.message.empty()) options.log(outcome.message);
   return outcome.status;
 }
 
@@ -84,7 +84,7 @@ int launch(const LaunchOptions& options) {
     execvp(arguments[0], arguments.data());
     throw std::system_error(errno, std::generic_category());
   };
-  return run_job(fmt::format("'{}'", words[0]), options.ranks, execute, options.log);
+  return run_job(fmt::format("'{}'", words[0]), options, execute);
 }
 
 int run_local_ranks(int ranks, const std::function<int(World&)>& body, const Log& log) {
@@ -100,7 +100,7 @@ int run_local_ranks(int ranks, const std::function<int(World&)>& body, const Log
       return exit_status(error);
     }
   };
-  return run_job("a rank", ranks, run, log);
+  return run_job("a rank", {.ranks = ranks, .log = log}, run);
 }
 
 }  // namespace braid
