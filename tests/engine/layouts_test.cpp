@@ -228,8 +228,9 @@ INSTANTIATE_TEST_SUITE_P(All, Schedules, testing::Values("gpipe", "interleaved",
 
 TEST(Layouts, ShardGroupsMatchOneRankAndSaveOneCopy) {
   const std::string groups = "parallel.data=4 parallel.pipeline=2 parallel.shard_size=2 parallel.zero=";
-  expect_all_match_one_rank("optimizer.clip_norm=0.1", {groups + "0", groups + "1", groups + "2", groups + "3"},
-                            {late_devices(6)});
+  const std::string with_copies = "parallel.data=4 parallel.tensor=2 parallel.shard_size=2 parallel.zero=2";
+  expect_all_match_one_rank("optimizer.clip_norm=0.1",
+                            {groups + "0", groups + "1", groups + "2", groups + "3", with_copies}, {late_devices(6)});
   const TemporaryFolder folder;
   Config config = tiny(groups + "3");
   config.output = folder.path();

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -27,8 +28,11 @@ struct Results {
 
 constexpr size_t activation_count = 64;
 
-/// One GPT-2 block with dropout, and fixed weights and output gradient.
-Results run_block(const Values& input, bool defer) {
+constexpr int embedding = 0;
+constexpr int block = 1;
+
+/// One layer of a GPT-2 with dropout, and fixed weights and output gradient.
+Results run_layer(int index, const Values& input, bool defer) {
   const auto device = cpu::make_device({.late_seed = 1});
   Stream& stream = device->compute();
   Arena arena(*device, 1 << 20);
@@ -38,11 +42,16 @@ Results run_block(const Values& input, bool defer) {
   const auto rule = make_sgd(0);
   const Model model =
       make_gpt2({.shape = {Architecture::gpt2, 8, 1, 2, 2, 4, 12, 16, 4}, .sequence = 4, .dropout_rate = 0.4});
-  Layer& block = *model.layers.at(1);
-  Unit unit({device->operators(), arena, depot, alone, *rule, {}, DType::f32}, block.parameters(), false);
+  Layer& layer = *model.layers.at(index);
+  Unit unit({device->operators(), arena, depot, alone, *rule, {}, DType::f32}, layer.parameters(), false);
+
+  const std::vector<int32_t> id_values{0, 1, 2, 3, 3, 2, 0, 1};
+  const Buffer ids = arena.allocate(Category::buffers, DType::i32, 1, 8);
+  stream.upload(ids, id_values.data());
+  const MicroBatch batch{.sequences = 2, .length = 4, .inputs = ids, .positions = ids};
 
   std::vector<WeightGradient> deferred;
-  const Pass pass{*device, arena, alone, {}, {.sequences = 2, .length = 4}, 1, defer ? &deferred : nullptr};
+  const Pass pass{*device, arena, alone, {}, batch, 1, defer ? &deferred : nullptr};
   const Values weights = pattern(unit.layout().size, 0);
   const Values output_gradient = pattern(activation_count, 1);
   const Buffer x = pass.allocate(8);
@@ -55,14 +64,14 @@ Results run_block(const Values& input, bool defer) {
   unit.lend_weights();
   unit.gradient().lend();
   Saved saved;
-  const Buffer y = block.forward(pass, x, saved);
-  const Buffer dx = block.backward(pass, dy, saved);
+  const Buffer y = layer.forward(pass, x, saved);
+  const Buffer dx = layer.backward(pass, dy, saved);
   EXPECT_EQ(deferred.size(), defer ? 6 : 0);
   for (const WeightGradient& work : deferred) work(device->operators());
 
   Results results{Values(activation_count), Values(activation_count), Values(weights.size())};
   stream.download(results.output.data(), y);
-  stream.download(results.input_gradient.data(), dx);
+  if (!dx.empty()) stream.download(results.input_gradient.data(), dx);
   stream.download(results.weight_gradient.data(), unit.gradient().shard().values);
   stream.synchronize();
   return results;
@@ -70,24 +79,32 @@ Results run_block(const Values& input, bool defer) {
 
 TEST(Layer, DeferringTheWeightGradientChangesNoBit) {
   const Values input = pattern(activation_count, 2);
-  const Values at_once = run_block(input, false).weight_gradient;
+  const Values at_once = run_layer(block, input, false).weight_gradient;
   EXPECT_NE(at_once.front(), 0);
-  EXPECT_EQ(run_block(input, true).weight_gradient, at_once);
+  EXPECT_EQ(run_layer(block, input, true).weight_gradient, at_once);
 }
 
 TEST(Layer, TheGradientThroughDropoutMatchesFiniteDifferences) {
   const Values input = pattern(activation_count, 2);
-  const Values gradient = run_block(input, false).input_gradient;
+  const Values gradient = run_layer(block, input, false).input_gradient;
   constexpr float step = 1e-2;
   for (size_t i = 0; i < activation_count; ++i) {
     const auto objective = [&](float shift) {
       Values moved = input;
       moved[i] += shift;
-      const Values output = run_block(moved, false).output;
+      const Values output = run_layer(block, moved, false).output;
       return std::inner_product(output.begin(), output.end(), pattern(activation_count, 1).begin(), 0.0);
     };
     EXPECT_NEAR((objective(step) - objective(-step)) / (2 * step), gradient[i], 2e-3) << i;
   }
+}
+
+// Its output is linear in its weights, so both sides are the same sum.
+TEST(Layer, TheEmbeddingsGradientTakesTheMaskOfItsForwardPass) {
+  const auto [output, none, gradient] = run_layer(embedding, Values(activation_count), false);
+  ASSERT_GT(std::ranges::count(output, 0), 10);
+  EXPECT_NEAR(std::inner_product(gradient.begin(), gradient.end(), pattern(gradient.size(), 0).begin(), 0.0),
+              std::inner_product(output.begin(), output.end(), pattern(activation_count, 1).begin(), 0.0), 1e-5);
 }
 
 }  // namespace
