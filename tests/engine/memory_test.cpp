@@ -116,6 +116,20 @@ TEST(Memory, SequenceParallelismDividesStoredActivationsByTheTensorDegree) {
   }
 }
 
+// The last stage defers the most weight gradients, and what they read is nearly all that it holds.
+TEST(Memory, SequenceParallelismAlsoDividesWhatDeferredWeightGradientsKeep) {
+  for (const char* schedule : {"zero_bubble", "zbv"}) {
+    const auto activations = [&](int degree) {
+      const std::string settings = fmt::format(
+          "data.seq_len=256 model.hidden=64 model.kv_heads=4 model.ffn=176 model.layers=32 parallel.pipeline=4 "
+          "parallel.sequence=true parallel.schedule={} parallel.tensor={}",
+          schedule, degree);
+      return static_cast<double>(bytes_of(planned(settings, 3 * degree), Category::activations));
+    };
+    EXPECT_NEAR(activations(4) * 4 / activations(1), 1, 0.05) << schedule;
+  }
+}
+
 TEST(Memory, AShardGroupHoldsOneCopyOfTheState) {
   const std::string model = "model.hidden=256 optimizer.name=adamw parallel.zero=3 ";
   EXPECT_EQ(state_of(planned(model + "parallel.data=8 parallel.shard_size=2")),

@@ -23,8 +23,8 @@ Buffer Embedding::forward(const Pass& pass, Buffer /*input*/, Saved& /*saved*/) 
 }
 
 Buffer Embedding::backward(const Pass& pass, Buffer output_gradient, Saved& /*saved*/) {
-  const Buffer dy = gather_tokens(pass, dropout_.backward(pass, output_gradient)).await();
-  pass.weight_gradient([this, batch = pass.batch, dy](Operators& operators) {
+  const Buffer own = dropout_.backward(pass, output_gradient);
+  weight_gradient_of_all_tokens(pass, own, [this, batch = pass.batch](Operators& operators, Tensor dy) {
     operators.embedding_gradient(tokens_->cleared_gradient(operators), batch.inputs, dy, first_id());
     if (positions_) operators.embedding_gradient(positions_->cleared_gradient(operators), batch.positions, dy, 0);
   });

@@ -18,6 +18,12 @@ Pending gather_tokens(const Pass& pass, const Buffer& own) {
   return {pass.tensor_group, without_padding(pass, all), pass.tensor_group.all_gather(all, own), own};
 }
 
+void weight_gradient_of_all_tokens(const Pass& pass, const Buffer& own,
+                                   std::function<void(Operators&, Tensor all)> work) {
+  pass.weight_gradient(
+      [pass, own, work = std::move(work)](Operators& operators) { work(operators, gather_tokens(pass, own).await()); });
+}
+
 // Padding is zero in every sum. So it stays finite going forward, and adds nothing to any gradient.
 Buffer allocate_term(const Pass& pass, int64_t width) {
   const Buffer term = pass.allocate(pass.options.dtype, padded_rows(pass), width);

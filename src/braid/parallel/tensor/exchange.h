@@ -28,6 +28,10 @@ class [[nodiscard]] Pending {
 
 /// All tokens, from each rank's own. Without sequence parallelism that is `own` itself.
 Pending gather_tokens(const Pass& pass, const Buffer& own);
+/// Hands in a weight gradient that reads all tokens. They are gathered when it runs, so that only `own` is stored while
+/// it is deferred.
+void weight_gradient_of_all_tokens(const Pass& pass, const Buffer& own,
+                                   std::function<void(Operators&, Tensor all)> work);
 
 /// Room for this rank's term of a sum over the group: [all tokens, width].
 Buffer allocate_term(const Pass& pass, int64_t width);

@@ -17,14 +17,12 @@ void Linear::input_gradient(const Pass& pass, Tensor dx, Tensor dy) const {
   pass.operators().linear_input_gradient(dx, dy, weight_.value());
 }
 
-void Linear::parameter_gradients(const Pass& pass, const Buffer& dy, const Buffer& x) {
-  pass.weight_gradient([this, dy, x](Operators& operators) {
-    const Parameter::Gradient dweight = weight_.gradient();
-    operators.linear_weight_gradient(dweight.tensor, dy, x, dweight.write);
-    if (!bias_) return;
-    const Parameter::Gradient dbias = bias_->gradient();
-    operators.bias_gradient(dbias.tensor, dy, dbias.write);
-  });
+void Linear::parameter_gradients(Operators& operators, Tensor dy, Tensor x) {
+  const Parameter::Gradient dweight = weight_.gradient();
+  operators.linear_weight_gradient(dweight.tensor, dy, x, dweight.write);
+  if (!bias_) return;
+  const Parameter::Gradient dbias = bias_->gradient();
+  operators.bias_gradient(dbias.tensor, dy, dbias.write);
 }
 
 Buffer ColumnLinear::forward(const Pass& pass, const Buffer& x) const {
@@ -33,13 +31,22 @@ Buffer ColumnLinear::forward(const Pass& pass, const Buffer& x) const {
   return y;
 }
 
-// Each product hides a collective.
 Buffer ColumnLinear::backward(const Pass& pass, const Buffer& dy, const Buffer& x) {
+  const auto start_input_gradient = [&] {
+    const Buffer term = allocate_term(pass, inputs());
+    input_gradient(pass, term, dy);
+    return sum_terms(pass, term);
+  };
+  if (pass.deferred) {
+    weight_gradient_of_all_tokens(
+        pass, x, [this, dy](Operators& operators, Tensor all) { parameter_gradients(operators, dy, all); });
+    return start_input_gradient().await();
+  }
+
+  // Each product hides a collective.
   Pending gathered = gather_tokens(pass, x);
-  const Buffer term = allocate_term(pass, inputs());
-  input_gradient(pass, term, dy);
-  Pending dx = sum_terms(pass, term);
-  parameter_gradients(pass, dy, gathered.await());
+  Pending dx = start_input_gradient();
+  parameter_gradients(pass.operators(), dy, gathered.await());
   return dx.await();
 }
 
@@ -54,10 +61,16 @@ Buffer RowLinear::forward(const Pass& pass, Tensor x, Tensor residual) const {
 }
 
 Buffer RowLinear::backward(const Pass& pass, const Buffer& dy, const Buffer& x) {
-  const Buffer dsum = gather_tokens(pass, dropout_.backward(pass, dy)).await();
+  const Buffer own = dropout_.backward(pass, dy);
+  const Buffer dsum = gather_tokens(pass, own).await();
   Buffer dx = pass.allocate_inner(inputs());
   input_gradient(pass, dx, dsum);
-  parameter_gradients(pass, dsum, x);
+  if (pass.deferred) {
+    weight_gradient_of_all_tokens(
+        pass, own, [this, x](Operators& operators, Tensor all) { parameter_gradients(operators, all, x); });
+  } else {
+    parameter_gradients(pass.operators(), dsum, x);
+  }
   return dx;
 }
 

@@ -24,7 +24,7 @@ class Linear {
  protected:
   void project(const Pass& pass, Tensor y, Tensor x, bool with_bias, Tensor residual) const;
   void input_gradient(const Pass& pass, Tensor dx, Tensor dy) const;
-  void parameter_gradients(const Pass& pass, const Buffer& dy, const Buffer& x);
+  void parameter_gradients(Operators& operators, Tensor dy, Tensor x);
 
  private:
   Parameter weight_;
