@@ -2,6 +2,7 @@
 """Measures what Braid's options cost and save. Run it after scripts/build, with nothing else on the machine."""
 
 import argparse
+import statistics
 
 from harness import BRAID, header, median, row, run_braid
 
@@ -35,8 +36,20 @@ def offload(args: argparse.Namespace) -> None:
     row(f"{result.tokens_per_s:.1f}", result.peak_rss_mib, result.peak_mib, result.offloaded_mib)
 
 
+def saving(args: argparse.Namespace) -> None:
+    header("Layout", "Blocking, ms", "In the background, ms", "Ratio", "The first in the background, ms")
+    settings = "checkpoint.enabled=true checkpoint.every=3 train.steps=19 train.global_batch=2"
+    for layout in ("parallel.data=1", "parallel.data=2 parallel.zero=3"):
+        blocking, background = (
+            [1000 * s for s in run_braid(args.braid, "medium", f"{settings} {layout} {mode}").save_s[:-1]]
+            for mode in ("checkpoint.background=false", "checkpoint.background=true")
+        )
+        whole, stall = statistics.median(blocking), statistics.median(background)
+        row(f"`{layout}`", whole, stall, f"{stall / whole:.2f}", background[0])
+
+
 def main() -> None:
-    measurements = {function.__name__: function for function in (zero, reproducible, offload)}
+    measurements = {function.__name__: function for function in (zero, reproducible, offload, saving)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measurement", choices=measurements)
     parser.add_argument("--rounds", type=int, default=1, help="alternating runs to take the median of")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 BRAID = str(HERE.parent / "build/bin/braid")
+MEMORY_KEYS = ("peak_rss_bytes", "peak_bytes", "offloaded_bytes")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Result:
     peak_rss_mib: float
     peak_mib: float = 0  # Braid's own count
     offloaded_mib: float = 0
+    save_s: tuple[float, ...] = ()
 
 
 def path_of(workload: str) -> Path:
@@ -37,10 +39,9 @@ def run_braid(braid: str, workload: str, overrides: str) -> Result:
         run([braid, "train", str(path_of(workload)), f"output={folder}", *overrides.split()])
         steps = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
         ranks = json.loads(Path(folder, "summary.json").read_text())["ranks"]
-    return Result(
-        statistics.median(step["tokens_per_s"] for step in steps[1:]),
-        *(max(rank[key] for rank in ranks) / 2**20 for key in ("peak_rss_bytes", "peak_bytes", "offloaded_bytes")),
-    )
+    rss, peak, offloaded = (max(rank[key] for rank in ranks) / 2**20 for key in MEMORY_KEYS)
+    saves = tuple(step["save_s"] for step in steps if "save_s" in step)
+    return Result(statistics.median(step["tokens_per_s"] for step in steps[1:]), rss, peak, offloaded, saves)
 
 
 def median(results: list[Result]) -> Result:

@@ -1,6 +1,7 @@
 #include "braid/checkpoint/checkpoint_reader.h"
 #include "braid/checkpoint/export.h"
 #include "braid/checkpoint/folders.h"
+#include "braid/checkpoint/history.h"
 #include "braid/core/error.h"
 #include "checkpoint/support.h"
 #include "support/errors.h"
@@ -49,7 +50,8 @@ TEST(Checkpoint, RefusesANewerFormatAndADamagedManifest) {
   const std::vector<std::array<const char*, 3>> cases{{R"("version": 1)", R"("version": 2)", "newer Braid"},
                                                       {R"("rows": 5)", R"("rows": 6)", "20 of the 24 values"},
                                                       {"rank-00000", "../rank-00000", "same folder"},
-                                                      {R"("step")", R"("stop")", "step is missing"}};
+                                                      {R"("step")", R"("stop")", "step is missing"},
+                                                      {R"("step": 7)", R"("step": 8)", "checksum"}};
   for (const auto& [from, to, cause] : cases) {
     const TemporaryFolder run;
     edit_file(save_marked(run.path(), small_info(), 2) / "manifest.json", from, to);
@@ -72,8 +74,9 @@ TEST(Checkpoint, CommitDemandsThatEachStateCoversEachTensorOnce) {
       {{part({0, 2}, {0, 2}), marked_entry("weights", {"u", 1, 1}, {{0, 1}, {0, 1}})}, "no tensor"}};
   for (const auto& [entries, cause] : cases) {
     const TemporaryFolder run;
-    const Names receipts{write_shard(run.path(), info.step, 0, entries)};
-    EXPECT_TRUE(throws<Bug>([&] { commit_checkpoint(run.path(), info, receipts); }, {cause}));
+    const fs::path draft = draft_folder(run.path(), info.step, "test");
+    write_shard(draft, 0, entries);
+    EXPECT_TRUE(throws<Bug>([&] { commit_checkpoint(draft, info, 1); }, {cause}));
     EXPECT_FALSE(find_checkpoint(run.path()));
   }
 }
@@ -81,27 +84,28 @@ TEST(Checkpoint, CommitDemandsThatEachStateCoversEachTensorOnce) {
 TEST(Checkpoint, TheNewestCommittedOneIsFoundAndNeverOverwritten) {
   const TemporaryFolder run;
   save_marked(run.path(), small_info(9));
-  const Names receipts = write_marked_shards(run.path(), small_info(10), 2);
+  const fs::path draft = write_marked_shards(run.path(), small_info(10), 2);
   EXPECT_EQ(find_checkpoint(run.path()), run / "checkpoints/step-9");
-  const fs::path newest = commit_checkpoint(run.path(), small_info(10), receipts);
+  const fs::path newest = commit_checkpoint(draft, small_info(10), 2);
   run.write("checkpoints/step-11.tar", "");
   EXPECT_EQ(find_checkpoint(run.path()), newest);
   EXPECT_EQ(find_checkpoint(newest), newest);
-  EXPECT_TRUE(throws<ConfigError>([&] { write_shard(run.path(), 10, 0, {}); }, {"step-10", "never overwritten"}));
-  EXPECT_TRUE(throws<ConfigError>([&] { commit_checkpoint(run.path(), small_info(10), receipts); }, {"step-10"}));
+  EXPECT_EQ(save_marked(run.path(), small_info(10)), run / "checkpoints/step-10.2");
+  EXPECT_EQ(find_checkpoint(run.path()), run / "checkpoints/step-10.2");
   CheckpointReader(newest).verify();
 }
 
 TEST(Checkpoint, AFailedSaveDoesNotBlockTheNext) {
   const TemporaryFolder run;
   EXPECT_TRUE(throws<Error>(on_full_disk([&] { save_marked(run.path(), small_info()); }), {"rank-00000", "write"}));
-  const Names receipts = write_marked_shards(run.path(), small_info(), 6);
-  EXPECT_TRUE(throws<Error>(on_full_disk([&] { commit_checkpoint(run.path(), small_info(), receipts); }),
-                            {"manifest.json", "write"}));
+  const fs::path draft = write_marked_shards(run.path(), small_info(), 6);
+  EXPECT_TRUE(
+      throws<Error>(on_full_disk([&] { commit_checkpoint(draft, small_info(), 6); }), {"manifest.json", "write"}));
   EXPECT_FALSE(find_checkpoint(run.path()));
 
   const fs::path folder = save_marked(run.path(), small_info(), 2);
   expect_small_checkpoint(folder);
+  remove_leftovers(run.path());
   EXPECT_EQ(list_folder(folder.parent_path()), Names{"step-7"});
   EXPECT_EQ(list_folder(folder),
             (Names{"manifest.json", "rank-00000.safetensors", "rank-00001.safetensors", "tokenizer.json"}));
@@ -109,8 +113,8 @@ TEST(Checkpoint, AFailedSaveDoesNotBlockTheNext) {
 
 TEST(Checkpoint, CommitNoticesAShardOnAnotherDisk) {
   const TemporaryFolder run;
-  const Names receipts = write_marked_shards(run / "there", small_info(), 2);
-  EXPECT_TRUE(throws<ConfigError>([&] { commit_checkpoint(run / "here", small_info(), receipts); }, {"share"}));
+  const fs::path draft = write_marked_shards(run.path(), small_info(), 2);
+  EXPECT_TRUE(throws<ConfigError>([&] { commit_checkpoint(draft, small_info(), 3); }, {"share"}));
 }
 
 TEST(Checkpoint, RefusesAnotherModel) {

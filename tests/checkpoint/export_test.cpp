@@ -89,7 +89,7 @@ TEST(Export, NeverHoldsALargeTensor) {
         .name = "model.large", .rows = 4099, .columns = 4001, .transposed = transposed};  // 63 MiB
     info.tensors = {tensor};
     [[maybe_unused]] const int64_t before = peak_mebibytes();
-    commit_checkpoint(folder / "run", info, write_marked_shards(folder / "run", info, 2, {"weights"}));
+    commit_checkpoint(write_marked_shards(folder / "run", info, 2, {"weights"}), info, 2);
     export_model(folder / "run", folder / "out");
     const auto model = StoredModel::open(folder / "out");
     for (const Box& box : {Box{{0, 4099}, {3990, 4001}}, Box{{260, 270}, {0, 4001}}}) {

@@ -2,9 +2,11 @@
 
 #include <csignal>
 #include <fstream>
+#include <random>
 
 #include <sys/resource.h>
 
+#include "braid/checkpoint/history.h"
 #include "braid/core/check.h"
 #include "support/files.h"
 
@@ -69,9 +71,9 @@ CheckpointInfo small_info(int64_t step) {
                         .files = {{"tokenizer.json", "{}\n"}}}};
 }
 
-std::vector<std::string> write_marked_shards(const fs::path& run, const CheckpointInfo& info, int ranks,
-                                             const std::vector<std::string>& states) {
-  std::vector<std::string> receipts;
+fs::path write_marked_shards(const fs::path& run, const CheckpointInfo& info, int ranks,
+                             const std::vector<std::string>& states) {
+  fs::path draft = draft_folder(run, info.step, std::to_string(std::random_device()()));
   for (int rank = 0; rank < ranks - 1; ++rank) {
     std::vector<ShardEntry> entries;
     for (const GlobalTensor& tensor : info.tensors) {
@@ -82,14 +84,14 @@ std::vector<std::string> write_marked_shards(const fs::path& run, const Checkpoi
         }
       }
     }
-    receipts.push_back(write_shard(run, info.step, rank, entries));
+    write_shard(draft, rank, entries);
   }
-  receipts.push_back(write_shard(run, info.step, ranks - 1, {}));
-  return receipts;
+  write_shard(draft, ranks - 1, {});
+  return draft;
 }
 
 fs::path save_marked(const fs::path& run, const CheckpointInfo& info, int ranks) {
-  return commit_checkpoint(run, info, write_marked_shards(run, info, ranks));
+  return commit_checkpoint(write_marked_shards(run, info, ranks), info, ranks);
 }
 
 std::vector<GlobalTensor> tensors_of(const ModelShape& shape) {
@@ -131,7 +133,7 @@ void save_model(const StoredModel& model, const fs::path& run) {
   const CheckpointInfo info{
       .step = 1, .shape = model.shape(), .tensors = tensors_of(model.shape()), .tokenizer = model.read_tokenizer()};
   model.require_weights(info.tensors);
-  std::vector<std::string> receipts;
+  const fs::path draft = draft_folder(run, info.step, "test");
   for (int rank = 0; rank < 3; ++rank) {
     std::vector<ShardEntry> entries;
     for (const GlobalTensor& tensor : info.tensors) {
@@ -142,9 +144,9 @@ void save_model(const StoredModel& model, const fs::path& run) {
         entries.push_back({"weights", tensor.name, box, fetch});
       }
     }
-    receipts.push_back(write_shard(run, info.step, rank, entries));
+    write_shard(draft, rank, entries);
   }
-  commit_checkpoint(run, info, receipts);
+  commit_checkpoint(draft, info, 3);
 }
 
 std::vector<float> read_box(const StoredModel& model, const GlobalTensor& tensor, const Box& box) {

@@ -19,9 +19,9 @@ ShardEntry marked_entry(const std::string& state, const GlobalTensor& tensor, co
 CheckpointInfo small_info(int64_t step = 7);
 
 /// Cuts each tensor into two halves of columns and each half into runs, as tensor parallelism and ZeRO do. The runs
-/// go to all ranks but the last, which has no box. Returns the receipts.
-std::vector<std::string> write_marked_shards(const std::filesystem::path& run, const CheckpointInfo& info, int ranks,
-                                             const std::vector<std::string>& states = {"weights", "velocity"});
+/// go to all ranks but the last, which has no box. Returns the draft.
+std::filesystem::path write_marked_shards(const std::filesystem::path& run, const CheckpointInfo& info, int ranks,
+                                          const std::vector<std::string>& states = {"weights", "velocity"});
 std::filesystem::path save_marked(const std::filesystem::path& run, const CheckpointInfo& info, int ranks = 4);
 
 /// The tensors that Transformers saves for a shape.

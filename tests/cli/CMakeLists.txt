@@ -1,2 +1,5 @@
-braid_test(cli SOURCES cli_test.cpp USES config LIBRARIES yaml-cpp)
+braid_test(cli SOURCES cli_test.cpp stopping_test.cpp USES config LIBRARIES yaml-cpp)
 add_dependencies(cli_test braid braidrun)
+
+add_test(NAME cli.soak COMMAND ${PROJECT_SOURCE_DIR}/scripts/soak 6)
+set_tests_properties(cli.soak PROPERTIES TIMEOUT 120 LABELS cpu ENVIRONMENT BRAID=$<TARGET_FILE:braid>)

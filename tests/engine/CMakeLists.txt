@@ -2,3 +2,4 @@ braid_test(engine
   SOURCES combinations_test.cpp engine_test.cpp layouts_test.cpp memory_test.cpp offload_test.cpp parity_test.cpp
     reproducible_test.cpp
   USES test_training)
+braid_test(resume SOURCES faulty_disk.cpp resume_test.cpp saving_test.cpp USES test_training)

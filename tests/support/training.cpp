@@ -113,25 +113,34 @@ Outcome run(const Config& config, const RunOptions& options) {
   const TemporaryFolder folder;
   on_ranks(job.ranks(), [&](World& world) {
     std::vector<StepMetrics> steps;
-    EngineOptions engine_options{.on_step = [&](const StepMetrics& metrics) { steps.push_back(metrics); }};
+    std::string log;
+    std::optional<Engine> engine;
+    EngineOptions engine_options{
+        .log = [&](std::string_view line) { log += fmt::format("{}\n", line); },
+        .on_step = [&](const StepMetrics& metrics) { steps.push_back(metrics); },
+        .should_stop =
+            [&] { return world.rank() + 1 == world.size() && engine->steps_done() + 1 == options.stop_after; }};
     if (options.make_device) engine_options.make_device = [&] { return options.make_device(world.rank()); };
     engine_options.make_transport = options.make_transport;
-    Engine engine(config, world, engine_options);
+    engine.emplace(config, world, engine_options);
     std::ofstream file(folder / std::to_string(world.rank()), std::ios::binary);
-    put_weights(file, engine);
-    options.drive(engine);
-    put_weights(file, engine);
+    if (options.keeps_weights) put_weights(file, *engine);
+    options.drive(*engine);
+    if (options.keeps_weights) put_weights(file, *engine);
     put(file, steps);
-    put(file, std::array{engine.usage()});
+    put(file, std::array{engine->usage()});
+    put(file, log);
   });
 
   Outcome outcome;
-  Assembly start(job.tensors);
-  Assembly end(job.tensors);
+  Assembly start(options.keeps_weights ? job.tensors : std::vector<GlobalTensor>{});
+  Assembly end = start;
   for (int rank = 0; rank < job.ranks(); ++rank) {
     std::ifstream file(folder / std::to_string(rank), std::ios::binary);
-    start.add_rank(file);
-    end.add_rank(file);
+    if (options.keeps_weights) {
+      start.add_rank(file);
+      end.add_rank(file);
+    }
     const auto steps = get<std::vector<StepMetrics>>(file);
     if (rank == 0) outcome.steps = steps;
     const auto same = [](const StepMetrics& a, const StepMetrics& b) {
@@ -139,6 +148,7 @@ Outcome run(const Config& config, const RunOptions& options) {
     };
     EXPECT_TRUE(!options.must_agree || std::ranges::equal(steps, outcome.steps, same)) << "metrics of rank " << rank;
     outcome.ranks.push_back(get<std::vector<RankUsage>>(file).at(0));
+    outcome.log += get<std::string>(file);
   }
   outcome.start = start.finish(options.must_agree);
   outcome.end = end.finish(options.must_agree);

@@ -21,6 +21,7 @@ struct Outcome {
   Weights start;
   Weights end;
   std::vector<RankUsage> ranks;
+  std::string log;
 };
 
 using DeviceFactory = std::function<std::unique_ptr<Device>(int rank)>;
@@ -29,7 +30,9 @@ struct RunOptions {
   DeviceFactory make_device;                                                    ///< Empty for train.device.
   std::function<void(Engine&)> drive = [](Engine& engine) { engine.train(); };  ///< Runs on every rank.
   decltype(EngineOptions::make_transport) make_transport;
-  bool must_agree = true;  ///< Fail unless all ranks have the same bits of all that they share.
+  bool must_agree = true;   ///< Fail unless all ranks have the same bits of all that they share.
+  int64_t stop_after = -1;  ///< The step in which the last rank asks to stop.
+  bool keeps_weights = true;
 };
 
 /// A fixture's configuration, such as "llama/train.yaml", on one CPU thread a rank and with no output.

@@ -1,9 +1,8 @@
 #include "braid/checkpoint/checkpoint.h"
 
-#include <set>
-
 #include "braid/checkpoint/checksum.h"
 #include "braid/checkpoint/folders.h"
+#include "braid/checkpoint/history.h"
 #include "braid/checkpoint/manifest.h"
 #include "braid/checkpoint/safetensors.h"
 #include "braid/core/check.h"
@@ -13,17 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path final_folder(const fs::path& run, int64_t step) { return run / "checkpoints" / fmt::format("step-{}", step); }
-
-/// All ranks know this name without talking. A save that was killed leaves the folder, and the next one reuses it.
-fs::path partial_folder(const fs::path& run, int64_t step) {
-  return run / "checkpoints" / fmt::format(".step-{}.partial", step);
-}
-
-void require_new(const fs::path& folder) {
-  require<ConfigError>(!is_present(folder), "{}: this checkpoint exists and is never overwritten; set another `output`",
-                       folder.string());
-}
+fs::path receipt_path(const fs::path& draft, int rank) { return draft / fmt::format("rank-{:05}.json", rank); }
 
 /// Returns the checksum.
 std::string write_values(SafetensorsWriter& writer, const ShardEntry& entry, std::vector<float>& buffer) {
@@ -38,26 +27,21 @@ std::string write_values(SafetensorsWriter& writer, const ShardEntry& entry, std
   return checksum.text();
 }
 
-/// Checks that the folder has these shards, and removes whatever else an earlier attempt left there.
-void keep_only(const fs::path& folder, const std::vector<ShardFile>& shards) {
-  std::set<std::string> names;
-  for (const ShardFile& shard : shards) {
-    require(names.insert(shard.file).second, "two ranks wrote {}", shard.file);
-    require<ConfigError>(is_present(folder / shard.file),
-                         "{}: another rank's shard is not here; put `output` on a file system that all ranks share",
-                         (folder / shard.file).string());
-    const SafetensorsFile file(folder / shard.file);
-    for (const StoredBox& stored : shard.boxes) file.require_entry(stored.name(), stored.shape());
-  }
-  for (const std::string& name : list_folder(folder)) {
-    if (!names.contains(name)) remove_tree(folder / name);
-  }
+ShardFile take_receipt(const fs::path& draft, int rank) {
+  const fs::path receipt = receipt_path(draft, rank);
+  require<ConfigError>(is_present(receipt),
+                       "{}: rank {}'s shard is not here; put `output` on a file system that all ranks share",
+                       draft.string(), rank);
+  ShardFile shard = parse_receipt(File::open(receipt).read_all());
+  const SafetensorsFile file(draft / shard.file);
+  for (const StoredBox& stored : shard.boxes) file.require_entry(stored.name(), stored.shape());
+  remove_tree(receipt);
+  return shard;
 }
 
 }  // namespace
 
-std::string write_shard(const fs::path& run, int64_t step, int rank, std::span<const ShardEntry> entries) {
-  require_new(final_folder(run, step));
+void write_shard(const fs::path& draft, int rank, std::span<const ShardEntry> entries) {
   ShardFile shard{.file = fmt::format("rank-{:05}.safetensors", rank)};
   std::vector<const ShardEntry*> sources;
   std::vector<NamedShape> header;
@@ -68,9 +52,8 @@ std::string write_shard(const fs::path& run, int64_t step, int rank, std::span<c
     header.push_back({shard.boxes.back().name(), shard.boxes.back().shape()});
   }
 
-  const fs::path path = partial_folder(run, step) / shard.file;
-  make_folders(path.parent_path());
-  remove_tree(path);
+  const fs::path path = draft / shard.file;
+  make_folders(draft);
   try {
     SafetensorsWriter writer(path, header, DType::f32);
     std::vector<float> buffer;
@@ -78,35 +61,33 @@ std::string write_shard(const fs::path& run, int64_t step, int rank, std::span<c
       shard.boxes[index].checksum = write_values(writer, *sources[index], buffer);
     }
     writer.finish();
+    write_new_file(receipt_path(draft, rank), format_receipt(shard));
   } catch (...) {
     std::error_code ignored;
-    fs::remove(path, ignored);  // the disk may be full
+    for (const fs::path& written : {path, receipt_path(draft, rank)})
+      fs::remove(written, ignored);  // the disk may be full
     throw;
   }
-  return format_receipt(shard);
 }
 
-fs::path commit_checkpoint(const fs::path& run, const CheckpointInfo& info, std::span<const std::string> receipts) {
-  const fs::path partial = partial_folder(run, info.step);
-  fs::path folder = final_folder(run, info.step);
-  require_new(folder);
-
+fs::path commit_checkpoint(const fs::path& draft, const CheckpointInfo& info, int ranks) {
   Manifest manifest{.info = info};
-  for (const std::string& receipt : receipts) manifest.shards.push_back(parse_receipt(receipt));
+  for (int rank = 0; rank < ranks; ++rank) manifest.shards.push_back(take_receipt(draft, rank));
   const std::string fault = coverage_fault(manifest);
-  require(fault.empty(), "{}: cannot commit the checkpoint: {}", folder.string(), fault);
-  keep_only(partial, manifest.shards);
+  require(fault.empty(), "{}: cannot commit the checkpoint: {}", draft.string(), fault);
 
   for (const auto& [name, content] : info.tokenizer.files) {
     require(std::ranges::count(tokenizer_file_names, name) > 0, "{} is not a tokenizer's file", name);
-    write_new_file(partial / name, content);
+    write_new_file(draft / name, content);
     manifest.tokenizer_files[name] = checksum_of(content);
   }
-  write_new_file(partial / manifest_name, format_manifest(manifest));
-  flush_folder(partial);
-  move_to_new(partial, folder);
+  if (info.milestone) write_new_file(draft / milestone_marker, "");
+  write_new_file(draft / manifest_name, format_manifest(manifest));
+  flush_folder(draft);
+  fs::path folder = committed_folder(draft, info.step);
+  move_to_new(draft, folder);
   flush_folder(folder.parent_path());
-  flush_folder(run / ".");  // the first checkpoint also created checkpoints/
+  flush_folder(folder.parent_path() / "..");  // the first checkpoint also created checkpoints/
   return folder;
 }
 

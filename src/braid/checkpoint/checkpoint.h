@@ -32,13 +32,16 @@ struct CheckpointInfo {
   std::vector<GlobalTensor> tensors;  ///< All of the model's.
   std::string config;                 ///< The run's resolved configuration, as YAML.
   TokenizerInfo tokenizer;            ///< That of the model which the run started from, if any.
+  std::string data;                   ///< The training data's fingerprint, or empty.
+  std::string metrics;                ///< The step's line of metrics.jsonl before any evaluation, or empty.
+  bool milestone = false;             ///< For a commit: it is never removed.
+  std::filesystem::path folder;       ///< After resuming: the checkpoint that this came from.
 };
 
-/// Writes and flushes this rank's shard of a run's checkpoint. Returns the receipt that commit_checkpoint() needs.
-std::string write_shard(const std::filesystem::path& run, int64_t step, int rank, std::span<const ShardEntry> entries);
+/// Writes and flushes this rank's shard in a draft_folder(), with a receipt that lists its boxes.
+void write_shard(const std::filesystem::path& draft, int rank, std::span<const ShardEntry> entries);
 
-/// Makes the checkpoint visible, atomically, given all ranks' receipts. Returns its folder.
-std::filesystem::path commit_checkpoint(const std::filesystem::path& run, const CheckpointInfo& info,
-                                        std::span<const std::string> receipts);
+/// Makes the checkpoint visible, atomically, once all ranks have written their shards. Returns its folder.
+std::filesystem::path commit_checkpoint(const std::filesystem::path& draft, const CheckpointInfo& info, int ranks);
 
 }  // namespace braid

@@ -1,24 +1,12 @@
 #include "braid/checkpoint/checkpoint_reader.h"
 
-#include <charconv>
-
 #include "braid/checkpoint/checksum.h"
-#include "braid/checkpoint/folders.h"
 #include "braid/core/check.h"
 
 namespace braid {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::optional<uint64_t> step_of(std::string_view name) {
-  constexpr std::string_view prefix = "step-";
-  if (!name.starts_with(prefix)) return std::nullopt;
-  uint64_t step = 0;
-  const char* end = name.data() + name.size();
-  const auto [stop, error] = std::from_chars(name.data() + prefix.size(), end, step);
-  return error == std::errc() && stop == end ? std::optional(step) : std::nullopt;
-}
 
 std::string checksum_of(const File& file, Range bytes) {
   constexpr int64_t piece_bytes = piece_values * sizeof(float);
@@ -38,17 +26,6 @@ std::string checksum_of(const File& file, Range bytes) {
 }
 
 }  // namespace
-
-std::optional<fs::path> find_checkpoint(const fs::path& folder) {
-  const fs::path parent = folder / "checkpoints";
-  if (!is_folder(parent)) return is_present(folder / manifest_name) ? std::optional(folder) : std::nullopt;
-  std::map<uint64_t, std::string> steps;
-  for (const std::string& name : list_folder(parent)) {
-    if (const auto step = step_of(name)) steps[*step] = name;
-  }
-  if (steps.empty()) return std::nullopt;
-  return parent / steps.rbegin()->second;
-}
 
 CheckpointReader::CheckpointReader(fs::path folder)
     : folder_(std::move(folder)), manifest_(read_manifest(folder_ / manifest_name)) {

@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <set>
 #include <utility>
 
@@ -12,9 +11,6 @@
 #include "braid/checkpoint/stored_model.h"
 
 namespace braid {
-
-/// The folder itself if it is a checkpoint, else the run's newest committed checkpoint, if there is one.
-std::optional<std::filesystem::path> find_checkpoint(const std::filesystem::path& folder);
 
 /// Reads any box of any state, whatever layout wrote the checkpoint. A stored box is checked against its checksum
 /// before its first use, so damaged values never reach the caller.
@@ -25,6 +21,7 @@ class CheckpointReader final : public StoredModel {
 
   /// With no GlobalTensor::init and no tokenizer files.
   const CheckpointInfo& info() const { return manifest_.info; }
+  bool holds(const std::string& state) const { return locations_.contains({state, info().tensors.front().name}); }
   void read_state(const std::string& state, const GlobalTensor& tensor, const Box& box, std::span<float> values) const;
   /// Checks every box of every state.
   void verify() const;

@@ -4,6 +4,7 @@
 
 #include "braid/checkpoint/checkpoint_reader.h"
 #include "braid/checkpoint/folders.h"
+#include "braid/checkpoint/history.h"
 #include "braid/checkpoint/hugging_face_config.h"
 #include "braid/checkpoint/hugging_face_weights.h"
 #include "braid/core/check.h"

@@ -2,9 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "braid/checkpoint/checksum.h"
 #include "braid/checkpoint/folders.h"
 #include "braid/checkpoint/json.h"
 #include "braid/core/check.h"
+#include "braid/core/file.h"
 
 namespace braid {
 namespace {
@@ -12,6 +14,7 @@ namespace {
 using nlohmann::json;
 
 constexpr const char* format_name = "braid-checkpoint";
+constexpr std::string_view checksum_entry = ",\n \"xxh3\": ";            // the last one, of all that comes before it
 constexpr int64_t largest_extent = std::numeric_limits<int32_t>::max();  // keeps products within 64 bits
 
 const char* arch_name(Architecture arch) {
@@ -118,6 +121,8 @@ std::string format_manifest(const Manifest& manifest) {
                {"updates", info.updates},
                {"samples", info.samples},
                {"config", info.config},
+               {"data", info.data},
+               {"metrics", info.metrics},
                {"model", shape_json(info.shape)},
                {"special_ids", info.tokenizer.special_ids},
                {"tokenizer_files", manifest.tokenizer_files},
@@ -126,24 +131,28 @@ std::string format_manifest(const Manifest& manifest) {
   for (const GlobalTensor& tensor : info.tensors) root["tensors"].push_back(tensor_json(tensor));
   for (const ShardFile& shard : manifest.shards) root["shards"].push_back(shard_json(shard));
   // A path in the configuration need not be UTF-8, which is no reason to lose a checkpoint.
-  return root.dump(1, ' ', false, json::error_handler_t::replace) + "\n";
+  std::string text = root.dump(1, ' ', false, json::error_handler_t::replace);
+  text.resize(text.rfind('\n'));
+  return fmt::format("{}{}\"{}\"\n}}\n", text, checksum_entry, checksum_of(text));
 }
 
 Manifest read_manifest(const std::filesystem::path& file) {
-  const JsonField root = JsonField::load(file);
+  const std::string text = File::open(file).read_all();
+  const JsonField root = JsonField::parse(text, file.string());
   if (!root["format"].present() || root["format"].text() != format_name) {
     root["format"].refuse(fmt::format("a checkpoint has \"{}\" there", format_name));
   }
-  if (root["version"].integer(1) > checkpoint_format_version) {
-    root["version"].refuse(
-        fmt::format("this Braid reads checkpoint formats up to {}; use a newer Braid", checkpoint_format_version));
-  }
+  require<NewerFormat>(root["version"].integer(1) <= checkpoint_format_version,
+                       "{}: its format is version {}, but this Braid reads up to {}; use a newer Braid", file.string(),
+                       root["version"].integer(), checkpoint_format_version);
   Manifest manifest{.info = {.step = root["step"].integer(),
                              .updates = root["updates"].integer(),
                              .samples = root["samples"].integer(),
                              .shape = parse_shape(root["model"]),
                              .config = root["config"].text()}};
   CheckpointInfo& info = manifest.info;
+  if (root["data"].present()) info.data = root["data"].text();
+  if (root["metrics"].present()) info.metrics = root["metrics"].text();
   for (const auto& [key, ids] : root["special_ids"].members()) {
     for (const JsonField& id : ids.items()) info.tokenizer.special_ids[key].push_back(id.integer());
   }
@@ -153,7 +162,11 @@ Manifest read_manifest(const std::filesystem::path& file) {
   }
   for (const JsonField& tensor : root["tensors"].items()) info.tensors.push_back(parse_tensor(tensor));
   for (const JsonField& shard : root["shards"].items()) manifest.shards.push_back(parse_shard(shard));
-  const std::string fault = coverage_fault(manifest);
+  std::string fault = coverage_fault(manifest);
+  if (fault.empty() && root["xxh3"].present() &&
+      root["xxh3"].text() != checksum_of(text.substr(0, text.rfind(checksum_entry)))) {
+    fault = "it does not match its checksum";
+  }
   require<DataError>(fault.empty(), "{}: the file is damaged: {}; use another checkpoint", file.string(), fault);
   return manifest;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "braid/checkpoint/checkpoint.h"
+#include "braid/core/error.h"
 
 namespace braid {
 
@@ -14,6 +15,12 @@ namespace braid {
 inline constexpr int64_t checkpoint_format_version = 1;
 inline constexpr const char* manifest_name = "manifest.json";
 inline constexpr const char* weights_state = "weights";
+
+/// A later release wrote the checkpoint. That is no damage, so an older checkpoint is no remedy.
+class NewerFormat : public DataError {
+ public:
+  using DataError::DataError;
+};
 
 /// One box in a shard.
 struct StoredBox {
@@ -39,7 +46,7 @@ struct Manifest {
 };
 
 std::string format_manifest(const Manifest& manifest);
-/// Throws a DataError for a newer format version, and for a manifest that is malformed or has a coverage fault.
+/// Throws NewerFormat, or a DataError for a manifest that is malformed, has a coverage fault or fails its checksum.
 Manifest read_manifest(const std::filesystem::path& file);
 
 /// A receipt is the shard's part of the manifest.

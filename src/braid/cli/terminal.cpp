@@ -61,8 +61,8 @@ void Progress::print(std::string_view line) {
 
 void Progress::update(const StepMetrics& metrics) {
   // The first step warms up, so the second starts the average afresh.
-  mean_step_s_ = metrics.step <= 2 ? metrics.step_s : 0.9 * mean_step_s_ + 0.1 * metrics.step_s;
-  const bool milestone = metrics.step == 1 || metrics.step == steps_ || metrics.val_loss;
+  mean_step_s_ = ++updates_ <= 2 ? metrics.step_s : 0.9 * mean_step_s_ + 0.1 * metrics.step_s;
+  const bool milestone = updates_ == 1 || metrics.step == steps_ || metrics.val_loss;
   if (!milestone && Clock::now() - last_shown_ < (terminal_ ? 100ms : 2000ms)) return;
   last_shown_ = Clock::now();
   if (milestone || !terminal_) {
@@ -78,7 +78,7 @@ std::string Progress::format(const StepMetrics& metrics) const {
       fmt::format("step {:>{}}/{}  loss {:.4f}  norm {:.2f}  {} tokens/s", metrics.step, std::to_string(steps_).size(),
                   steps_, metrics.loss, metrics.grad_norm, format_count(metrics.tokens_per_s));
   if (metrics.val_loss) return fmt::format("{}  validation {:.4f}", line, *metrics.val_loss);
-  if (metrics.step == 1 || metrics.step == steps_) return line;
+  if (updates_ == 1 || metrics.step == steps_) return line;
   return fmt::format("{}  {} left", line, format_duration(mean_step_s_ * static_cast<double>(steps_ - metrics.step)));
 }
 

@@ -38,6 +38,7 @@ class Progress {
   int64_t steps_;
   bool terminal_;
   bool line_open_ = false;
+  int64_t updates_ = 0;
   double mean_step_s_ = 0;
   Clock::time_point last_shown_;
 };

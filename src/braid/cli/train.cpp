@@ -1,16 +1,35 @@
 #include "braid/cli/train.h"
 
+#include <atomic>
+#include <csignal>
+
 #include "braid/braid.h"
 #include "braid/cli/terminal.h"
 
 namespace braid::cli {
 namespace {
 
-void train_rank(const Config& config, const World& world) {
+std::atomic<bool> stop_requested = false;
+
+/// `alone` lets a second Ctrl-C end the process. A launcher does that itself, and its ranks may get the first twice.
+void save_on_signals(bool alone) {
+  for (const int signal : {SIGTERM, SIGUSR1, SIGINT}) {
+    struct sigaction action{};
+    action.sa_handler = [](int) { stop_requested = true; };
+    action.sa_flags = SA_RESTART | (alone && signal == SIGINT ? SA_RESETHAND : 0);
+    sigaction(signal, &action, nullptr);
+  }
+}
+
+int train_rank(const Config& config, const World& world) {
+  if (config.checkpoint.enabled) save_on_signals(/*alone=*/world.store() == nullptr);
   Progress progress(config.train.steps);
-  EngineOptions options{.log = [&](std::string_view line) { progress.print(line); }};
+  EngineOptions options{.log = [&](std::string_view line) { progress.print(line); },
+                        .should_stop = [] { return stop_requested.load(); }};
   if (world.rank() == 0) options.on_step = [&](const StepMetrics& metrics) { progress.update(metrics); };
-  Engine(config, world, options).train();
+  if (Engine(config, world, options).train() == RunStatus::done) return 0;
+  if (world.rank() == 0) progress.print("run the same command again to resume");
+  return stopped_status;
 }
 
 }  // namespace
@@ -18,8 +37,7 @@ void train_rank(const Config& config, const World& world) {
 int train(const std::string& file, const std::vector<std::string>& overrides) {
   if (const std::optional<World> world = World::from_environment()) {
     try {
-      train_rank(load_config(file, overrides), *world);
-      return 0;
+      return train_rank(load_config(file, overrides), *world);
     } catch (const std::exception& error) {
       if (world->report_failure(error)) print_error("braid", error.what());
       return exit_status(error);
@@ -28,13 +46,12 @@ int train(const std::string& file, const std::vector<std::string>& overrides) {
 
   const Config config = load_config(file, overrides);
   const int ranks = Engine::check(config);
-  if (ranks == 1) {
-    train_rank(config, World());
-    return 0;
-  }
+  if (ranks == 1) return train_rank(config, World());
   std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe"), "train", "--", file};
   command.insert(command.end(), overrides.begin(), overrides.end());
-  return launch({ranks, command, [](std::string_view line) { print_error("braid", line); }});
+  LaunchOptions options{ranks, command, [](std::string_view line) { print_error("braid", line); }};
+  options.shutdown_timeout = std::chrono::hours(24);  // a step and a save take what they take, and have deadlines
+  return launch(options);
 }
 
 }  // namespace braid::cli

@@ -46,6 +46,9 @@ void check_combinations(const Config& config) {
   require<ConfigError>(!config.train.eval_every || !data.validation.empty() || data.validation_fraction,
                        "{} is set, but there is nothing to evaluate; set data.validation, or unset train.eval_every",
                        config.locate("train.eval_every"));
+  require<ConfigError>(!config.train.max_minutes || config.checkpoint.enabled,
+                       "{} would stop the run without saving it; unset it, or set checkpoint.enabled: true",
+                       config.locate("train.max_minutes"));
 }
 
 }  // namespace
@@ -79,6 +82,22 @@ std::string to_yaml(const Config& config) {
   Value document{.kind = Value::Kind::map};
   for (auto& [name, value] : entries) document.add(std::move(value), name);
   return settings::emit_yaml(document);
+}
+
+std::vector<ConfigDifference> differences(Config first, Config second) {
+  const auto text = [](const Key& key) -> std::string {
+    const Value value = key.field.write();
+    if (value.kind == Value::Kind::null) return "not set";
+    const std::string yaml = settings::emit_yaml(value);
+    return yaml.substr(0, yaml.find_last_not_of('\n') + 1);
+  };
+  const std::vector<Key> firsts = settings::keys_of(first);
+  const std::vector<Key> seconds = settings::keys_of(second);
+  std::vector<ConfigDifference> found;
+  for (size_t i = 0; i < firsts.size(); ++i) {
+    if (text(firsts[i]) != text(seconds[i])) found.push_back({firsts[i].name, text(firsts[i]), text(seconds[i])});
+  }
+  return found;
 }
 
 std::vector<std::string_view> config_keys() {

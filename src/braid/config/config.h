@@ -77,6 +77,7 @@ struct ParallelConfig {
 
 struct TrainConfig {
   int64_t steps = 0;
+  std::optional<double> max_minutes;
   int64_t global_batch = 0;
   int64_t micro_batch = 1;
   DeviceKind device = DeviceKind::automatic;
@@ -104,6 +105,12 @@ struct OptimizerConfig {
 };
 
 struct CheckpointConfig {
+  std::optional<int64_t> every;
+  double every_minutes = 30;
+  int64_t keep = 3;
+  std::optional<int64_t> keep_every;
+  std::filesystem::path from;
+  std::optional<bool> background;
   bool enabled = true;
 };
 
@@ -127,11 +134,21 @@ struct Config {
 /// Reads a YAML file, then applies overrides such as "parallel.tensor=2". Paths become absolute. Throws ConfigError.
 Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
 
+/// Reads what to_yaml() wrote. `origin` starts messages.
+Config parse_config(std::string_view yaml, const std::string& origin);
+
 /// Checks that required keys are set and that each value is in its range, also for a Config filled in by code.
 void validate(const Config& config);
 
 /// YAML that load_config() reads back as the same configuration.
 std::string to_yaml(const Config& config);
+
+struct ConfigDifference {
+  std::string_view key;
+  std::string first;  ///< As YAML.
+  std::string second;
+};
+std::vector<ConfigDifference> differences(Config first, Config second);
 
 /// The dotted name of every key.
 std::vector<std::string_view> config_keys();

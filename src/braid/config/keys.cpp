@@ -20,6 +20,7 @@ std::vector<Key> keys_of(Config& config) {
   ParallelConfig& parallel = config.parallel;
   TrainConfig& train = config.train;
   OptimizerConfig& optimizer = config.optimizer;
+  CheckpointConfig& checkpoint = config.checkpoint;
   using enum Architecture;
   using enum DecayKind;
   using enum DeviceKind;
@@ -69,6 +70,7 @@ std::vector<Key> keys_of(Config& config) {
       {"parallel.timeout_s", real(parallel.timeout_s, {.with_zero = false, .below = 1e6})},
 
       {"train.steps", count(train.steps, most_count), "the number of optimizer steps"},
+      {"train.max_minutes", real(train.max_minutes, positive)},
       {"train.global_batch", count(train.global_batch, most_count), "the number of samples in a step"},
       {"train.micro_batch", whole(train.micro_batch, 1, most_width)},
       {"train.device", choice<DeviceKind>(train.device, {{"auto", automatic}, {"cpu", cpu}, {"cuda", cuda}})},
@@ -97,7 +99,13 @@ std::vector<Key> keys_of(Config& config) {
       {"optimizer.decay_steps", whole(optimizer.decay_steps, 0, most_count)},
       {"optimizer.min_lr", real(optimizer.min_lr, non_negative)},
 
-      {"checkpoint.enabled", flag(config.checkpoint.enabled)},
+      {"checkpoint.every", whole(checkpoint.every, 1, most_count)},
+      {"checkpoint.every_minutes", real(checkpoint.every_minutes, non_negative)},
+      {"checkpoint.keep", whole(checkpoint.keep, 1, most_count)},
+      {"checkpoint.keep_every", whole(checkpoint.keep_every, 1, most_count)},
+      {"checkpoint.from", path(checkpoint.from)},
+      {"checkpoint.background", flag(checkpoint.background)},
+      {"checkpoint.enabled", flag(checkpoint.enabled)},
   };
 }
 

@@ -86,14 +86,21 @@ void apply_override(Config& config, const std::string& text) {
   Reader(config, {"command line", false}, fs::current_path()).read(name, value, 0);
 }
 
-}  // namespace
-
-Config load_config(const fs::path& file, const std::vector<std::string>& overrides) {
-  const Origin origin{file.string()};
-  const Value document = settings::parse_yaml(settings::read_source_text(file), origin);
+Config read_config(std::string_view yaml, const Origin& origin, const fs::path& folder) {
   Config config;
   config.origins[""] = origin.name;
-  Reader(config, origin, fs::absolute(file).parent_path()).read_document(document);
+  Reader(config, origin, folder).read_document(settings::parse_yaml(yaml, origin));
+  return config;
+}
+
+}  // namespace
+
+Config parse_config(std::string_view yaml, const std::string& origin) {
+  return read_config(yaml, {origin, false}, "/");
+}
+
+Config load_config(const fs::path& file, const std::vector<std::string>& overrides) {
+  Config config = read_config(settings::read_source_text(file), {file.string()}, fs::absolute(file).parent_path());
   for (const std::string& text : overrides) apply_override(config, text);
   if (config.output.empty()) config.output = fs::current_path() / "runs" / file.stem();
   return config;

@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -34,6 +35,12 @@ File File::open(const std::filesystem::path& path) {
 File File::create(const std::filesystem::path& path) {
   const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor < 0) fail_with_errno<Error>(path, "create");
+  return {path, descriptor};
+}
+
+File File::extend(const std::filesystem::path& path) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (descriptor < 0) fail_with_errno<Error>(path, "write");
   return {path, descriptor};
 }
 
@@ -104,8 +111,22 @@ void File::append(std::span<const std::byte> bytes) {
   }
 }
 
+void File::truncate(int64_t bytes) {
+  if (ftruncate(descriptor_, bytes) != 0) fail_with_errno<Error>(path_, "write");
+}
+
 void File::flush() {
   if (fsync(descriptor_) != 0) fail_with_errno<Error>(path_, "write");
+}
+
+bool File::try_lock() { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+void replace_file(const std::filesystem::path& path, std::string_view content) {
+  File draft = File::extend(path.parent_path() / fmt::format(".{}.partial", path.filename().string()));
+  draft.truncate(0);
+  draft.append(content);
+  draft.flush();
+  if (rename(draft.path().c_str(), path.c_str()) != 0) fail_with_errno<Error>(path, "write");
 }
 
 void require_writable(const std::filesystem::path& folder, std::string_view what) {

@@ -17,6 +17,8 @@ class File {
   static File open(const std::filesystem::path& path);
   /// Creates a file that must not exist yet, so nothing is ever overwritten.
   static File create(const std::filesystem::path& path);
+  /// Opens a file for appending, and creates it if need be.
+  static File extend(const std::filesystem::path& path);
   /// Creates `folder` if need be, and in it `bytes` of zeros without a name. Throws a ConfigError if that fails.
   static File scratch(const std::filesystem::path& folder, int64_t bytes);
 
@@ -33,8 +35,12 @@ class File {
   void write(int64_t offset, std::span<const std::byte> bytes);
   void append(std::span<const std::byte> bytes);
   void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+  void truncate(int64_t bytes);
   /// Returns once the contents are on disk.
   void flush();
+
+  /// Takes the file's exclusive lock until it is closed. Also true where the file system has no locks.
+  bool try_lock();
 
  private:
   File(std::filesystem::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
@@ -42,6 +48,9 @@ class File {
   std::filesystem::path path_;
   int descriptor_;
 };
+
+/// Creates or replaces a file, so that it has its old or its new content whenever the process is killed.
+void replace_file(const std::filesystem::path& path, std::string_view content);
 
 /// Throws a ConfigError that starts with `what` unless files can be made in `folder`, which need not exist yet.
 void require_writable(const std::filesystem::path& folder, std::string_view what);

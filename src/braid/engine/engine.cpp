@@ -6,9 +6,9 @@
 #include "braid/core/check.h"
 #include "braid/engine/backend.h"
 #include "braid/engine/batch_dataset.h"
-#include "braid/engine/rank.h"
+#include "braid/engine/output.h"
+#include "braid/engine/restore.h"
 #include "braid/engine/startup.h"
-#include "braid/telemetry/run_folder.h"
 
 namespace braid {
 namespace {
@@ -16,10 +16,18 @@ namespace {
 // A lone non-finite step is worth skipping. This many in a row, or two at the very end, mean that the run has diverged.
 constexpr int64_t most_skips_in_a_row = 10;
 
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+void check_output(const Config& config) {
+  if (!config.output.empty()) require_writable(config.output, config.locate("output"));
+}
+
 Job agree_on_job(Config config, World& world) {
+  if (world.rank() == 0) check_output(config);
   Job job(std::move(config), world.size());
   world.set_timeout(std::chrono::duration<double>(job.config.parallel.timeout_s));
-  if (world.rank() == 0) job.require_fresh_output();
   require_same_config(world, job.config);
   job.config.train.threads = job.config.train.threads.value_or(default_threads(world));
   return job;
@@ -32,12 +40,22 @@ class Engine::State {
   State(Config config, World all_ranks, EngineOptions engine_options)
       : world(std::move(all_ranks)),
         options(std::move(engine_options)),
+        log(options.log && world.rank() == 0 ? options.log : [](std::string_view) {}),
         job(agree_on_job(std::move(config), world)),
+        output(job.config, world, log),
         rank(job, world, options) {
-    if (world.rank() == 0 && !job.config.output.empty()) {
-      if (job.stored && job.config.data.tokenizer != "bytes") tokenizer = job.stored->read_tokenizer();
-      folder.emplace(job.config.output, to_yaml(job.config));
+    describe();
+    output.claim();
+    progress = restore(job, world, rank.io(), log);
+    output.open(progress, rank);
+    if (output.lacks_line(progress)) {
+      StepMetrics metrics = RunFolder::parse(progress.metrics);
+      record(metrics);
     }
+  }
+  ~State() { output.close(); }
+
+  void describe() {
     const std::vector<std::string> ranks = world.all_gather(
         describe_rank(job.mesh(world.rank()), rank.trainer().partition(), rank.device(), rank.planned_memory()));
     for (const std::string& line : describe_job(job)) log(line);
@@ -46,75 +64,71 @@ class Engine::State {
     log("transport: " + rank.transport().description());
   }
 
-  void log(const std::string& line) const {
-    if (options.log && world.rank() == 0) options.log(line);
+  Votes vote() {
+    const std::optional<double> limit = job.config.train.max_minutes;
+    const bool late = limit && seconds_since(started) >= 60 * *limit;
+    Votes votes{.stop = late || (options.should_stop && options.should_stop())};
+    output.vote(votes);
+    return votes;
   }
 
   StepMetrics step(const Dataset& dataset, Range batch) {
-    const TrainConfig& train = job.config.train;
-    StepMetrics metrics{.step = steps + 1, .lr = job.rates().at(steps + 1)};
-    const auto start = std::chrono::steady_clock::now();
-    const auto [loss, norm] = rank.trainer().step(dataset, batch, {steps + 1, updates + 1, metrics.lr});
-    metrics.step_s = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    metrics.tokens_per_s = static_cast<double>(train.global_batch * job.config.data.seq_len) / metrics.step_s;
+    StepMetrics metrics{.step = progress.step + 1, .lr = job.rates().at(progress.step + 1)};
+    const auto start = Clock::now();
+    const auto [loss, norm, votes] = rank.trainer().step(
+        dataset, batch, {metrics.step, progress.updates + 1, metrics.lr, [this] { return vote(); }});
+    metrics.step_s = seconds_since(start);
+    metrics.tokens_per_s =
+        static_cast<double>(job.config.train.global_batch * job.config.data.seq_len) / metrics.step_s;
     metrics.loss = loss;
     metrics.grad_norm = norm;
     metrics.skipped = !std::isfinite(norm);
 
-    ++steps;
-    updates += metrics.skipped ? 0 : 1;
-    skips_in_a_row = metrics.skipped ? skips_in_a_row + 1 : 0;
+    ++progress.step;
+    progress.updates += metrics.skipped ? 0 : 1;
+    progress.metrics = RunFolder::format(metrics);
+    stopping = votes.stop;
     // Before the evaluation, so that nothing is lost if that fails.
-    if (steps == train.steps && job.config.checkpoint.enabled && !job.config.output.empty()) save();
-    const bool evaluation_due = steps == train.steps || (train.eval_every && steps % *train.eval_every == 0);
-    if (job.data.validation && evaluation_due) metrics.val_loss = rank.trainer().evaluate(*job.data.validation);
-    report(metrics);
+    if (output.after_step(progress, votes)) metrics.save_s = seconds_since(start) - metrics.step_s;
+    record(metrics);
+    if (options.on_step) options.on_step(metrics);
+    watch_for_divergence(metrics.skipped);
     return metrics;
   }
 
-  void report(const StepMetrics& metrics) {
-    if (folder) folder->append(metrics);
-    if (metrics.skipped) log(fmt::format("step {} was skipped on all ranks: its gradient is not finite", steps));
-    if (options.on_step) options.on_step(metrics);
-    if (skips_in_a_row < (steps == job.config.train.steps ? 2 : most_skips_in_a_row)) return;
+  void record(StepMetrics& metrics) {
+    const TrainConfig& train = job.config.train;
+    const bool due = metrics.step == train.steps || (train.eval_every && metrics.step % *train.eval_every == 0);
+    if (job.data.validation && due) metrics.val_loss = rank.trainer().evaluate(*job.data.validation);
+    output.append(metrics);
+    if (metrics.skipped) log(fmt::format("step {} was skipped on all ranks: its gradient is not finite", metrics.step));
+  }
+
+  void watch_for_divergence(bool skipped) {
+    skips_in_a_row = skipped ? skips_in_a_row + 1 : 0;
+    if (skips_in_a_row < (progress.step == job.config.train.steps ? 2 : most_skips_in_a_row)) return;
+    output.finish_saving();
     world.barrier();  // so that the step is on record before any rank ends the job
     fail<Error>("training has diverged: the gradients of steps {} to {} were not finite. Try a lower optimizer.lr.",
-                steps - skips_in_a_row + 1, steps);
+                progress.step - skips_in_a_row + 1, progress.step);
   }
 
-  std::filesystem::path save() {
-    const std::filesystem::path& output = job.config.output;
-    require<ConfigError>(!output.empty(), "there is nowhere to save to: set output");
-    if (checkpoints.contains(steps)) return checkpoints[steps];
-
-    const auto entries = rank.io().owned_entries();
-    const auto receipts = world.all_gather(write_shard(output, steps, world.rank(), entries));
-    std::string committed;
-    if (world.rank() == 0) {
-      const CheckpointInfo info{steps, updates, samples, job.shape, job.tensors, to_yaml(job.config), tokenizer};
-      committed = commit_checkpoint(output, info, receipts);
-    }
-    return checkpoints[steps] = world.all_gather(committed).front();
-  }
-
+  Clock::time_point started = Clock::now();
   World world;
   EngineOptions options;
+  Log log;
   Job job;
+  Output output;
   Rank rank;
-  std::optional<RunFolder> folder;  // on rank 0
-  TokenizerInfo tokenizer;          // on rank 0
 
-  int64_t steps = 0;
-  int64_t updates = 0;  // steps that were not skipped
-  int64_t samples = 0;  // taken from data.train
+  CheckpointInfo progress;  // all that a checkpoint needs beside the rank's state
   int64_t skips_in_a_row = 0;
-  bool finished = false;
-  std::map<int64_t, std::filesystem::path> checkpoints;  // by step
+  bool stopping = false;
 };
 
 int Engine::check(const Config& config) {
+  check_output(config);
   const Job job(config, std::nullopt);
-  job.require_fresh_output();
   count_devices(job.config);
   return job.ranks();
 }
@@ -125,19 +139,20 @@ Engine::Engine(Engine&&) noexcept = default;
 Engine& Engine::operator=(Engine&&) noexcept = default;
 Engine::~Engine() = default;
 
-void Engine::train() {
-  while (steps_done() < config().train.steps) step();
-  if (config().output.empty() || std::exchange(state_->finished, true)) return;
-  if (config().checkpoint.enabled) state_->log("saved " + save().string());
-  const std::vector<std::string> ranks = state_->world.all_gather(RunFolder::summarise(usage()));
-  if (state_->folder) state_->folder->finish(state_->steps, state_->steps - state_->updates, ranks);
-  state_->world.barrier();
+RunStatus Engine::train() {
+  const int64_t steps = config().train.steps;
+  if (steps_done() >= steps) state_->log(fmt::format("all {} steps are done already", steps));
+  for (state_->stopping = false; steps_done() < steps && !state_->stopping;) step();
+  const RunStatus status = steps_done() < steps ? RunStatus::stopped : RunStatus::done;
+  if (status == RunStatus::stopped) state_->log(fmt::format("stopped after step {} of {}", steps_done(), steps));
+  state_->output.summarise(status, state_->progress, usage());
+  return status;
 }
 
 StepMetrics Engine::step() {
-  const int64_t first = state_->samples;
-  state_->samples += config().train.global_batch;
-  return state_->step(*state_->job.data.train, {first, state_->samples});
+  const int64_t first = state_->progress.samples;
+  state_->progress.samples += config().train.global_batch;
+  return state_->step(*state_->job.data.train, {first, state_->progress.samples});
 }
 
 StepMetrics Engine::step(const Batch& batch) {
@@ -150,10 +165,10 @@ double Engine::evaluate() {
   return state_->rank.trainer().evaluate(*state_->job.data.validation);
 }
 
-std::filesystem::path Engine::save() { return state_->save(); }
+std::filesystem::path Engine::save() { return state_->output.save(state_->progress); }
 
 const Config& Engine::config() const { return state_->job.config; }
-int64_t Engine::steps_done() const { return state_->steps; }
+int64_t Engine::steps_done() const { return state_->progress.step; }
 
 RankUsage Engine::usage() const {
   return {state_->world.rank(), state_->rank.used_memory(), peak_rss_bytes(), state_->rank.bytes_sent()};

@@ -19,6 +19,8 @@ namespace braid {
 struct EngineOptions {
   Log log;                                          ///< Called on rank 0 only.
   std::function<void(const StepMetrics&)> on_step;  ///< Called on every rank.
+  /// Asked on every rank near the end of each step. Once any says yes, all save that step, and train() returns.
+  std::function<bool()> should_stop;
   /// Overrides train.device, for example with the CPU device's test mode.
   std::function<std::unique_ptr<Device>()> make_device;
   /// Overrides the choice of transport for that device. Collective.
@@ -40,15 +42,16 @@ class Engine {
   /// to start for it.
   static int check(const Config& config);
 
-  /// Collective. Loads or initialises the weights, and creates the run's folder if `output` is set.
+  /// Collective. Resumes from the newest checkpoint in `output`, or else loads or initialises the weights.
   explicit Engine(Config config, World world = {}, EngineOptions options = {});
   Engine(Engine&&) noexcept;
   Engine& operator=(Engine&&) noexcept;
   ~Engine();
 
   /// Collective. Takes the steps that are left of train.steps. With an `output`, it then writes the summary.
-  void train();
-  /// Collective. One step on the next samples of data.train, and a checkpoint or an evaluation if one is due.
+  RunStatus train();
+  /// Collective. One step on the next samples of data.train, and a checkpoint or an evaluation if one is due. A
+  /// periodic checkpoint is committed during a later step, or by save().
   StepMetrics step();
   /// Collective. The same on a batch that all ranks pass alike.
   StepMetrics step(const Batch& batch);

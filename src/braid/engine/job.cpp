@@ -1,10 +1,11 @@
 #include "braid/engine/job.h"
 
 #include "braid/core/check.h"
+#include "braid/core/file.h"
 #include "braid/engine/backend.h"
+#include "braid/engine/earlier_run.h"
 #include "braid/engine/layout.h"
 #include "braid/models/models.h"
-#include "braid/telemetry/run_folder.h"
 
 namespace braid {
 namespace {
@@ -25,6 +26,9 @@ Job::Job(Config requested, std::optional<int> ranks) : config(std::move(requeste
   validate(config);
   if (!config.model.from.empty()) stored = StoredModel::open(config.model.from);
   shape = resolve_shape(config, stored ? std::optional(stored->shape()) : std::nullopt);
+  // A run keeps its precision on a device whose default is another.
+  const std::optional<EarlierRun> earlier = EarlierRun::find(config);
+  if (earlier && !config.train.precision) config.train.precision = earlier->config.train.precision;
   resolve_device(config);
   config.parallel.data = resolve_layout(config, shape, ranks);
   if (config.parallel.offload == Offload::disk)
@@ -44,6 +48,7 @@ Job::Job(Config requested, std::optional<int> ranks) : config(std::move(requeste
   write_shape(config.model, shape);
   config.model.init = loads_weights(config.model) ? InitKind::weights : InitKind::random;
   config.optimizer.lr = config.optimizer.lr.value_or(default_learning_rate);
+  if (earlier) earlier->require_continued_by(config);
 }
 
 int Job::shard_size() const {
@@ -89,16 +94,6 @@ std::filesystem::path Job::offload_folder() const {
   require<ConfigError>(!config.output.empty(), "{} is disk, but there is no folder for it. Set parallel.offload_dir.",
                        config.locate("parallel.offload"));
   return config.output / "offload";
-}
-
-void Job::require_fresh_output() const {
-  if (config.output.empty()) return;
-  require_writable(config.output, config.locate("output"));
-  if (const auto name = RunFolder::earlier_result(config.output)) {
-    fail<ConfigError>(
-        "{}: {} already holds {}, and earlier results are never overwritten. Set output to another folder.",
-        config.locate("output"), config.output.string(), *name);
-  }
 }
 
 }  // namespace braid

@@ -38,9 +38,6 @@ struct Job {
   RateSchedule rates() const;
   std::filesystem::path offload_folder() const;
 
-  /// Throws unless a run can write to `output` without replacing anything.
-  void require_fresh_output() const;
-
   Config config;  ///< With every default filled in but train.threads, which may differ between ranks.
   std::unique_ptr<StoredModel> stored;
   ModelShape shape;

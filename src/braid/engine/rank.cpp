@@ -5,6 +5,7 @@
 #include "braid/doctor/self_check.h"
 #include "braid/engine/backend.h"
 #include "braid/engine/rehearsal.h"
+#include "braid/engine/resources.h"
 
 namespace braid {
 namespace {
@@ -24,15 +25,20 @@ std::unique_ptr<Transport> checked_transport(Device& device, const World& world,
   return transport;
 }
 
-Arena reserve(Device& device, const MemoryUsage& planned, int rank) {
+// Linux grants any allocation, and kills the process once it uses too much of it.
+Arena reserve(Device& device, const MemoryUsage& planned, const Config& config, const World& world) {
+  const std::string shortage =
+      host_memory_shortage(world, (device.traits().host_addressable ? planned.extent_bytes : 0) +
+                                      (config.parallel.offload == Offload::host ? planned.offloaded_bytes : 0));
   try {
+    require<DeviceError>(shortage.empty(), "{}", shortage);
     return {device, planned.extent_bytes};
   } catch (const DeviceError& error) {
     fail<DeviceError>(
         "rank {} needs {} ({}): {}. Activations shrink with train.recompute, parallel.sequence or a smaller "
         "train.micro_batch. The rest shrinks with parallel.offload, or a higher parallel.zero, parallel.tensor or "
         "parallel.pipeline.",
-        rank, format_bytes(planned.extent_bytes), describe(planned), error.what());
+        world.rank(), format_bytes(planned.extent_bytes), describe(planned), error.what());
   }
 }
 
@@ -49,24 +55,20 @@ std::unique_ptr<Storage> open_storage(const Job& job, Device& device, int64_t by
   }
 }
 
-WeightSource starting_weights(const Job& job) {
-  if (!loads_weights(job.config.model)) {
-    return random_weights(job.config.train.seed, job.config.train.threads.value_or(1));
-  }
-  return std::bind_front(&StoredModel::read, job.stored.get());
-}
-
 }  // namespace
 
 Rank::Rank(const Job& job, const World& world, const EngineOptions& options)
     : device_(checked_device(job, world, options)),
       planned_(Rehearsal(job, world.rank(), device_->traits()).plan_memory()),
-      arena_(reserve(*device_, planned_, world.rank())),
+      arena_(reserve(*device_, planned_, job.config, world)),
       storage_(open_storage(job, *device_, planned_.offloaded_bytes, world.rank())),
       transport_(checked_transport(*device_, world, options)),
       trainer_(job, world.rank(), *device_, arena_, *transport_, storage_.get()),
-      io_(*device_, trainer_) {
-  io_.load_weights(starting_weights(job));
+      io_(*device_, trainer_) {}
+
+int64_t Rank::untouched_host_bytes() const {
+  const auto written = planned_.at_peak[size_t(Category::parameters)] + planned_.at_peak[size_t(Category::optimizer)];
+  return device_->traits().host_addressable ? planned_.extent_bytes - written : 0;
 }
 
 }  // namespace braid

@@ -10,7 +10,7 @@ namespace braid {
 /// All that a rank holds on its device, made and destroyed in a safe order.
 class Rank {
  public:
-  /// Collective. Opens and checks the device, sizes the arena by a rehearsal, connects, and loads the weights.
+  /// Collective. Opens and checks the device, sizes the arena by a rehearsal, and connects.
   Rank(const Job& job, const World& world, const EngineOptions& options);
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
@@ -18,6 +18,8 @@ class Rank {
   Device& device() { return *device_; }
   const MemoryUsage& planned_memory() const { return planned_; }
   MemoryUsage used_memory() const { return trainer_.memory_usage(); }
+  /// About how much of the arena is host memory that the system has yet to provide.
+  int64_t untouched_host_bytes() const;
   const Transport& transport() const { return *transport_; }
   /// Without what the check at the start sent.
   int64_t bytes_sent() const { return transport_->bytes_sent() - sent_in_checks_; }

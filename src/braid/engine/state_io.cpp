@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "braid/core/check.h"
 #include "braid/core/random.h"
 
 namespace braid {
 namespace {
 
 constexpr int64_t staging_count = int64_t{1} << 20;
+// A reader checks whole boxes, so this bounds what it reads beyond its own part.
+constexpr int64_t largest_saved_box = int64_t{1} << 22;
 
 }  // namespace
 
@@ -29,46 +32,92 @@ WeightSource random_weights(uint64_t seed, int threads) {
 }
 
 StateIo::StateIo(Device& device, Trainer& trainer)
-    : trainer_(trainer), pinned_(device.allocate_pinned(staging_count * sizeof(float))) {}
+    : device_(device), trainer_(trainer), pinned_(device.allocate_pinned(staging_count * sizeof(float))) {}
 
 void StateIo::load_weights(const WeightSource& source) {
-  for (Unit& unit : trainer_.units()) {
-    for (const auto& [piece, box, range] : unit.layout().fragments) {
-      int64_t offset = range.begin;
-      for (const Range run : runs_of({0, box.count()}, staging_count)) {
-        for (const Box& part : boxes_of_run(box, run)) {
-          source(piece->tensor, part, staging(part.count()));
-          trainer_.depot().write(unit.master(), {offset, offset + part.count()}, pinned_.get());
-          offset += part.count();
-        }
+  for (const Unit& unit : trainer_.units()) load(unit, unit.master(), source);
+}
+
+void StateIo::load_state(const CheckpointReader& reader) {
+  load_weights(std::bind_front(&CheckpointReader::read, &reader));
+  const std::vector<std::string> names = state_names();
+  for (const Unit& unit : trainer_.units()) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      load(unit, unit.state()[i], std::bind_front(&CheckpointReader::read_state, &reader, names[i]));
+    }
+  }
+}
+
+void StateIo::load(const Unit& unit, const Shard& shard, const WeightSource& source) {
+  for (const auto& [piece, box, range] : unit.layout().fragments) {
+    int64_t offset = range.begin;
+    for (const Range run : runs_of({0, box.count()}, staging_count)) {
+      for (const Box& part : boxes_of_run(box, run)) {
+        source(piece->tensor, part, staging(part.count()));
+        trainer_.depot().write(shard, {offset, offset + part.count()}, pinned_.get());
+        device_.compute().synchronize();
+        offset += part.count();
       }
     }
   }
-  trainer_.publish_weights();
+}
+
+std::vector<StateIo::Owned> StateIo::owned() const {
+  const std::vector<std::string> names = state_names();
+  std::vector<Owned> all;
+  for (const Unit& unit : trainer_.units()) {
+    for (const auto& [piece, box, range] : unit.layout().fragments) {
+      if (!unit.responsible() || !piece->owner) continue;
+      const int64_t width = box.columns.size();
+      for (const Range rows : runs_of(box.rows, std::max<int64_t>(1, largest_saved_box / width))) {
+        const Range run = rows.shifted(-box.rows.begin).scaled(width).shifted(range.begin);
+        const Box part{rows, box.columns};
+        all.push_back({{weights_state, piece->tensor.name, part}, &unit.master(), run});
+        for (size_t i = 0; i < names.size(); ++i)
+          all.push_back({{names[i], piece->tensor.name, part}, &unit.state()[i], run});
+      }
+    }
+  }
+  return all;
 }
 
 std::vector<ShardEntry> StateIo::owned_entries() {
-  const std::vector<std::string> names = trainer_.rule().state_names();
   std::vector<ShardEntry> entries;
-  for (const Unit& unit : trainer_.units()) {
-    for (const FlatLayout::Fragment& fragment : unit.layout().fragments) {
-      if (!unit.responsible() || !fragment.piece->owner) continue;
-      const auto add = [&](std::string state, const Shard& shard) {
-        const auto fetch = [this, &shard, first = fragment.range.begin](Range run, std::span<float> to) {
-          download(shard, run.shifted(first), to);
-        };
-        entries.push_back({std::move(state), fragment.piece->tensor.name, fragment.box, fetch});
-      };
-      add("weights", unit.master());
-      for (size_t i = 0; i < names.size(); ++i) add(names[i], unit.state()[i]);
-    }
+  for (const Owned& part : owned()) {
+    entries.emplace_back(part.entry).fetch = [this, shard = part.shard, first = part.range.begin](Range run,
+                                                                                                  std::span<float> to) {
+      download(*shard, run.shifted(first), to);
+    };
   }
+  return entries;
+}
+
+int64_t StateIo::owned_bytes() const {
+  int64_t count = 0;
+  for (const Owned& part : owned()) count += part.range.size();
+  return count * size_of(DType::f32);
+}
+
+std::vector<ShardEntry> StateIo::snapshot(const std::atomic<bool>& abandoned) {
+  if (!snapshot_) snapshot_ = device_.allocate_pinned(std::max<int64_t>(owned_bytes(), 1));
+  auto* copy = reinterpret_cast<float*>(snapshot_.get());
+  std::vector<ShardEntry> entries;
+  for (const Owned& part : owned()) {
+    trainer_.depot().read(*part.shard, part.range, reinterpret_cast<std::byte*>(copy));
+    entries.emplace_back(part.entry).fetch = [copy, &abandoned](Range run, std::span<float> to) {
+      require<Error>(!abandoned, "the checkpoint was abandoned");
+      std::copy_n(copy + run.begin, run.size(), to.begin());
+    };
+    copy += part.range.size();
+  }
+  device_.compute().synchronize();
   return entries;
 }
 
 void StateIo::download(const Shard& from, Range run, std::span<float> to) {
   for (const Range part : runs_of(run, staging_count)) {
     trainer_.depot().read(from, part, pinned_.get());
+    device_.compute().synchronize();
     std::ranges::copy(staging(part.size()), to.begin() + (part.begin - run.begin));
   }
 }

@@ -11,12 +11,13 @@ Totals::Totals(Device& device, Arena& arena, Channel& world, int micro_batches, 
     : device_(device),
       world_(world),
       replicas_(replicas),
-      reals_(arena.allocate(Category::buffers, DType::f64, 1, 1 + int64_t{micro_batches} * replicas)),
+      reals_(arena.allocate(Category::buffers, DType::f64, 1, vote_slots.end + int64_t{micro_batches} * replicas)),
       integers_(arena.allocate(Category::buffers, DType::i64, 1, exact ? 1 + exact_sum_words : 0)),
       pinned_(device.allocate_pinned(reals_.bytes())) {}
 
 Tensor Totals::losses() const {
-  return reals_.slice({1, reals_.count()}).reshape((reals_.count() - 1) / replicas_, replicas_);
+  const Tensor all = reals_.slice({vote_slots.end, reals_.count()});
+  return all.reshape(all.count() / replicas_, replicas_);
 }
 
 Tensor Totals::squares() const { return integers_.empty() ? squared_norm() : integers_.slice({1, integers_.count()}); }
@@ -26,7 +27,9 @@ void Totals::clear() {
   if (!integers_.empty()) device_.operators().zero(integers_);
 }
 
-void Totals::sum_over_ranks() {
+void Totals::sum_over_ranks(Votes votes) {
+  std::ranges::copy(std::array{votes.stop, votes.save, votes.writing}, on_host());
+  device_.compute().upload(reals_.slice(vote_slots), on_host());
   world_.await(world_.all_reduce(reals_));
   if (integers_.empty()) return;
   world_.await(world_.all_reduce(integers_));
@@ -36,9 +39,13 @@ void Totals::sum_over_ranks() {
 double Totals::read(double& loss) {
   device_.compute().download(pinned_.get(), reals_);
   device_.compute().synchronize();
-  const auto* values = reinterpret_cast<const double*>(pinned_.get());
-  loss = std::accumulate(values + 1, values + reals_.count(), loss);
-  return values[0];
+  loss = std::accumulate(on_host() + vote_slots.end, on_host() + reals_.count(), loss);
+  return on_host()[0];
+}
+
+Votes Totals::votes() const {
+  const double* counts = on_host() + vote_slots.begin;
+  return {counts[0] > 0, counts[1] > 0, counts[2] > 0};
 }
 
 }  // namespace braid

@@ -86,7 +86,7 @@ Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, const S
           {feeder_.load(dataset, samples), totals_.losses(mesh_.index(axis::data)), plan.number,
            static_cast<float>(1 / targets)});
   complete_gradients(stage(), totals_.squares());
-  totals_.sum_over_ranks();
+  totals_.sum_over_ranks(plan.vote ? plan.vote() : Votes{});
 
   // The device clips, or skips, by the norm that it holds, so the host need not wait for it.
   const Update settings{.squared_norm = totals_.squared_norm(),
@@ -99,7 +99,7 @@ Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, const S
 
   double loss = 0;
   const double squared_norm = totals_.read(loss);
-  return {loss / targets, std::sqrt(squared_norm)};
+  return {loss / targets, std::sqrt(squared_norm), totals_.votes()};
 }
 
 double Trainer::evaluate(const Dataset& dataset) {

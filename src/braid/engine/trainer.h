@@ -17,11 +17,13 @@ class Trainer {
     int64_t number = 1;
     int64_t update = 1;  ///< Counts only the steps that were not skipped.
     double rate = 0;
+    std::function<Votes()> vote;  ///< Asked as late in the step as can be.
   };
 
   struct StepResult {
     double loss;
     double gradient_norm;  ///< If it is not finite, every rank has skipped the update.
+    Votes votes;
   };
 
   /// Collective. The weights start at zero. All arguments must outlive the trainer, and `storage` is null unless the

@@ -69,7 +69,6 @@ void Depot::read(const Shard& shard, Range run, std::byte* pinned) {
     return storage_->read(bytes.begin, std::span(pinned, bytes.size()));
   }
   device_.compute().download(pinned, shard.values.slice(run));
-  device_.compute().synchronize();
 }
 
 void Depot::write(const Shard& shard, Range run, const std::byte* pinned) {
@@ -78,7 +77,6 @@ void Depot::write(const Shard& shard, Range run, const std::byte* pinned) {
     return storage_->write(bytes.begin, std::span(pinned, bytes.size()));
   }
   device_.compute().upload(shard.values.slice(run), pinned);
-  device_.compute().synchronize();
 }
 
 }  // namespace braid

@@ -42,7 +42,8 @@ class Depot {
   void give_back(Loan loan);
   void await_returns();
 
-  /// Copy a run to and from pinned memory, and block. Nothing may be lent or on its way back.
+  /// Copy a run to and from pinned memory, by the compute stream's next synchronize() at the latest. That stream must
+  /// have been synchronised since the last give_back().
   void read(const Shard& shard, Range run, std::byte* pinned);
   void write(const Shard& shard, Range run, const std::byte* pinned);
 

@@ -1,1 +1,1 @@
-braid_layer(telemetry SOURCES metrics.cpp run_folder.cpp USES core LIBRARIES nlohmann_json::nlohmann_json)
+braid_layer(telemetry SOURCES metrics.cpp run_folder.cpp run_lock.cpp USES core LIBRARIES nlohmann_json::nlohmann_json)

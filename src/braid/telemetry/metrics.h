@@ -16,6 +16,12 @@ struct StepMetrics {
   double tokens_per_s = 0;
   bool skipped = false;            ///< The gradient was not finite, so nothing was changed.
   std::optional<double> val_loss;  ///< After the update.
+  std::optional<double> save_s;    ///< How long training then waited, if a checkpoint was due.
+};
+
+enum class RunStatus : std::uint8_t {
+  done,
+  stopped,  ///< Before train.steps, on request or at train.max_minutes.
 };
 
 /// What one rank has used so far.

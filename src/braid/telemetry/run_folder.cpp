@@ -1,5 +1,8 @@
 #include "braid/telemetry/run_folder.h"
 
+#include <cmath>
+#include <fstream>
+
 #include <nlohmann/json.hpp>
 
 #include "braid/core/check.h"
@@ -10,38 +13,48 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;  // writes floats that round-trip, and null for those that are not finite
 
-// Creating this file is what claims the folder, so of two jobs that start together one fails.
-File claim(const fs::path& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  require<ConfigError>(!error, "output: cannot create the folder {}: {}", folder.string(), error.message());
-  try {
-    return File::create(folder / "metrics.jsonl");
-  } catch (const Error& failure) {
-    fail<ConfigError>("{}. Choose another output.", failure.what());
-  }
+/// 0 for a line that a crash has garbled.
+int64_t step_of(const std::string& line) {
+  const Json parsed = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  return parsed.contains("step") && parsed["step"].is_number_integer() ? parsed["step"].get<int64_t>() : 0;
 }
 
 }  // namespace
 
-std::optional<std::string> RunFolder::earlier_result(const fs::path& folder) {
-  for (const char* name : {"checkpoints", "metrics.jsonl", "summary.json", "config.yaml"}) {
-    std::error_code unreadable;
-    if (fs::exists(fs::symlink_status(folder / name, unreadable))) return name;
-  }
-  return std::nullopt;
-}
-
-RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml) : folder_(folder), metrics_(claim(folder)) {
-  File::create(folder / "config.yaml").append(config_yaml);
-}
-
-void RunFolder::append(const StepMetrics& metrics) {
+std::string RunFolder::format(const StepMetrics& metrics) {
   Json line{{"step", metrics.step}, {"loss", metrics.loss},     {"grad_norm", metrics.grad_norm},
             {"lr", metrics.lr},     {"step_s", metrics.step_s}, {"tokens_per_s", metrics.tokens_per_s}};
   if (metrics.skipped) line["skipped"] = true;
   if (metrics.val_loss) line["val_loss"] = *metrics.val_loss;
-  metrics_.append(line.dump() + "\n");
+  if (metrics.save_s) line["save_s"] = *metrics.save_s;
+  return line.dump();
+}
+
+StepMetrics RunFolder::parse(const std::string& line) {
+  const Json parsed = Json::parse(line);
+  const auto number = [&](const char* key) { return parsed.at(key).is_null() ? NAN : parsed.at(key).get<double>(); };
+  return {step_of(line),    number("loss"),         number("grad_norm"),       number("lr"),
+          number("step_s"), number("tokens_per_s"), parsed.contains("skipped")};
+}
+
+RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml, int64_t step)
+    : folder_(folder), metrics_(File::extend(folder / metrics_name)) {
+  std::ifstream lines(metrics_.path());
+  require<Error>(lines.is_open(), "{}: cannot be read", metrics_.path().string());
+  int64_t kept_bytes = 0;
+  for (std::string line; std::getline(lines, line) && !lines.eof() && step_of(line) <= step;) {
+    kept_bytes += std::ssize(line) + 1;
+    last_kept_step_ = std::max(last_kept_step_, step_of(line));
+  }
+  metrics_.truncate(kept_bytes);
+  replace_file(folder / config_name, config_yaml);
+}
+
+// A summary is of the whole run, so it goes once that moves on.
+void RunFolder::append(const StepMetrics& metrics) {
+  std::error_code absent;
+  if (!std::exchange(moved_on_, true)) fs::remove(folder_ / summary_name, absent);
+  metrics_.append(format(metrics) + "\n");
 }
 
 std::string RunFolder::summarise(const RankUsage& usage) {
@@ -56,11 +69,13 @@ std::string RunFolder::summarise(const RankUsage& usage) {
   return rank.dump();
 }
 
-void RunFolder::finish(int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks) {
-  Json summary{{"status", "done"}, {"steps", steps}, {"skipped_steps", skipped_steps}};
+void RunFolder::finish(RunStatus status, int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks) {
+  if (!moved_on_ && fs::exists(folder_ / summary_name)) return;  // that of the job which did the work
+  Json summary{
+      {"status", status == RunStatus::done ? "done" : "stopped"}, {"steps", steps}, {"skipped_steps", skipped_steps}};
   for (const std::string& rank : ranks) summary["ranks"].push_back(Json::parse(rank));
   metrics_.flush();
-  File::create(folder_ / "summary.json").append(summary.dump(2) + "\n");
+  replace_file(folder_ / summary_name, summary.dump(2) + "\n");
 }
 
 }  // namespace braid

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <span>
 #include <string>
 
@@ -10,23 +9,35 @@
 
 namespace braid {
 
-/// Writes config.yaml, metrics.jsonl and summary.json, and never replaces a file. One rank has it.
+/// Writes config.yaml, metrics.jsonl and summary.json. The rank that holds the RunLock has it.
 class RunFolder {
  public:
-  /// A name in `folder` that a run would write too, if there is one.
-  static std::optional<std::string> earlier_result(const std::filesystem::path& folder);
+  static constexpr const char* config_name = "config.yaml";
+  static constexpr const char* metrics_name = "metrics.jsonl";
+  static constexpr const char* summary_name = "summary.json";
+
+  /// A line of metrics.jsonl, without its end, and back from one that has no evaluation or save yet.
+  static std::string format(const StepMetrics& metrics);
+  static StepMetrics parse(const std::string& line);
   /// One rank's entry in the summary.
   static std::string summarise(const RankUsage& usage);
 
-  RunFolder(const std::filesystem::path& folder, std::string_view config_yaml);
+  /// For a run that goes on after `step`. Lines for later steps are dropped, since those are taken again.
+  RunFolder(const std::filesystem::path& folder, std::string_view config_yaml, int64_t step);
 
+  /// That of the last line that was kept, or 0.
+  int64_t last_kept_step() const { return last_kept_step_; }
   void append(const StepMetrics& metrics);
+  /// Returns once the lines are on disk. Any thread may call it.
+  void flush() { metrics_.flush(); }
   /// `ranks` are from summarise().
-  void finish(int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks);
+  void finish(RunStatus status, int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks);
 
  private:
   std::filesystem::path folder_;
   File metrics_;
+  int64_t last_kept_step_ = 0;
+  bool moved_on_ = false;
 };
 
 }  // namespace braid

@@ -172,10 +172,4 @@ std::string peer_address(const Descriptor& socket) {
   return getpeername(socket.get(), address.get(), &address.length) == 0 ? address.host() : "";
 }
 
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 }  // namespace braid

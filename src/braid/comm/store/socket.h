@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "braid/comm/descriptor.h"
+#include "braid/core/host.h"
 
 namespace braid {
 
@@ -43,7 +44,5 @@ Descriptor connect_to(const StoreAddress& address, Seconds timeout);
 /// The numeric address of this end of a socket, and of the other.
 std::string local_address(const Descriptor& socket);
 std::string peer_address(const Descriptor& socket);
-
-std::string host_name();
 
 }  // namespace braid

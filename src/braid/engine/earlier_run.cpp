@@ -1,0 +1,77 @@
+#include "braid/engine/earlier_run.h"
+
+#include <algorithm>
+
+#include "braid/checkpoint/folders.h"
+#include "braid/checkpoint/history.h"
+#include "braid/checkpoint/manifest.h"
+#include "braid/core/check.h"
+#include "braid/telemetry/run_folder.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The data's paths are here since its contents are compared instead.
+constexpr std::array free_keys{"output",           "data.train",       "data.validation", "train.micro_batch",
+                               "train.device",     "train.attention",  "train.recompute", "train.threads",
+                               "train.eval_every", "train.max_minutes"};
+
+bool may_change(std::string_view key, const Config& before, const Config& now) {
+  if (key == "train.steps") return now.train.steps > before.train.steps;
+  if (key == "model.from") return !before.model.from.empty() && !is_present(before.model.from);  // it was moved
+  return key.starts_with("parallel.") || key.starts_with("checkpoint.") || std::ranges::count(free_keys, key) > 0;
+}
+
+[[noreturn]] void refuse(const Config& config, std::string_view name) {
+  fail<ConfigError>(
+      "{}: {} holds {} but no checkpoint to resume from, and earlier results are never overwritten. Set output to "
+      "another folder.",
+      config.locate("output"), config.output.string(), name);
+}
+
+// A run creates metrics.jsonl first and config.yaml next, so anything else is someone else's.
+std::optional<EarlierRun> find_unsaved(const Config& config) {
+  const fs::path metrics = config.output / RunFolder::metrics_name;
+  const fs::path yaml = config.output / RunFolder::config_name;
+  if (is_present(config.output / RunFolder::summary_name)) refuse(config, RunFolder::summary_name);
+  if (!is_present(yaml)) {
+    if (is_present(metrics) && File::open(metrics).size() > 0) refuse(config, RunFolder::metrics_name);
+    return std::nullopt;
+  }
+  if (!is_present(metrics)) refuse(config, RunFolder::config_name);
+  return EarlierRun{yaml, load_config(yaml)};
+}
+
+}  // namespace
+
+std::optional<EarlierRun> EarlierRun::find(const Config& config) {
+  if (config.output.empty()) return std::nullopt;
+  require<ConfigError>(!is_present(config.output / manifest_name), "{}: {} is a checkpoint. Give the run's folder.",
+                       config.locate("output"), config.output.string());
+  const std::vector<fs::path> checkpoints = list_checkpoints(config.output);
+  if (checkpoints.empty()) return find_unsaved(config);
+  for (const fs::path& folder : checkpoints) {
+    try {
+      return EarlierRun{folder, parse_config(read_manifest(folder / manifest_name).info.config, folder.string())};
+    } catch (const NewerFormat&) {
+      throw;
+    } catch (const DataError&) {
+      continue;  // restore() reports it
+    }
+  }
+  return std::nullopt;
+}
+
+void EarlierRun::require_continued_by(const Config& resolved) const {
+  std::string changes;
+  for (const auto& [key, before, now] : differences(config, resolved)) {
+    if (may_change(key, config, resolved)) continue;
+    changes += fmt::format("{}{} was {} and is now {}", changes.empty() ? "" : "; ", key, before, now);
+  }
+  require<ConfigError>(changes.empty(), "{}: this is not the run of {}: {}. {}", resolved.locate("output"),
+                       source.string(), changes, how_to_branch);
+}
+
+}  // namespace braid

@@ -1,0 +1,104 @@
+#include "braid/engine/output.h"
+
+#include "braid/checkpoint/folders.h"
+#include "braid/checkpoint/history.h"
+#include "braid/core/check.h"
+#include "braid/engine/resources.h"
+
+namespace braid {
+
+Output::Output(const Config& config, const World& world, Log log)
+    : config_(config), world_(world), log_(std::move(log)) {
+  if (is_folder(config.output)) lock();
+}
+
+void Output::lock() {
+  if (world_.rank() == 0 && !lock_) lock_.emplace(config_.output, world_.job_id(), world_.timeout());
+}
+
+void Output::claim() {
+  if (config_.output.empty()) return;
+  lock();
+  if (lock_) remove_leftovers(config_.output);
+  token_ = world_.all_gather("locking the output", lock_ ? lock_->token() : "").front();
+  if (config_.checkpoint.enabled) require_shared_output(config_, world_, token_);
+}
+
+void Output::open(const CheckpointInfo& start, Rank& rank) {
+  if (config_.output.empty()) return;
+  if (config_.checkpoint.enabled) {
+    int64_t values = 0;
+    for (const GlobalTensor& tensor : start.tensors) values += tensor.count();
+    const int64_t bytes = values * size_of(DType::f32) * (1 + std::ssize(rank.io().state_names()));
+    if (lock_) require_disk_space(config_, start.step, bytes);
+    background_ = saves_in_background(rank);
+  }
+  if (lock_) folder_.emplace(config_.output, start.config, start.step);
+  saver_.emplace(config_, world_, rank.io(), token_, [this] { folder_->flush(); }, log_);
+  resumed_from_ = start.folder;
+  saved_step_ = start.folder.empty() ? -1 : start.step;
+}
+
+// State that is offloaded to disk is so for lack of memory.
+bool Output::saves_in_background(Rank& rank) const {
+  const std::optional<bool> asked = config_.checkpoint.background;
+  if (!asked.value_or(config_.parallel.offload != Offload::disk)) return false;
+  const std::string shortage = host_memory_shortage(world_, rank.io().owned_bytes() + rank.untouched_host_bytes());
+  if (shortage.empty()) return true;
+  require<ConfigError>(!asked, "{}: with a copy of their state, {}. Set it to false.",
+                       config_.locate("checkpoint.background"), shortage);
+  log_(fmt::format("training will wait for each checkpoint: with a copy of their state, {}", shortage));
+  return false;
+}
+
+bool Output::lacks_line(const CheckpointInfo& start) const {
+  const bool lacks = folder_ && !start.metrics.empty() && folder_->last_kept_step() < start.step;
+  return !world_.all_gather("reading the metrics", lacks ? "yes" : "").front().empty();
+}
+
+void Output::vote(Votes& votes) {
+  if (!saver_ || !config_.checkpoint.enabled) return;
+  votes.save = saver_->is_overdue();
+  votes.writing = saver_->is_writing();
+}
+
+bool Output::after_step(const CheckpointInfo& state, const Votes& votes) {
+  if (!saver_ || !config_.checkpoint.enabled) return false;
+  if (!votes.writing) saver_->commit();
+  const bool last = votes.stop || state.step == config_.train.steps;
+  if (!last && !saver_->is_due(state.step) && !(votes.save && !votes.writing)) return false;
+  if (last || !background_) {
+    save(state);
+  } else {
+    saver_->start(state);
+    saved_step_ = state.step;
+    resumed_from_.clear();
+  }
+  return true;
+}
+
+std::filesystem::path Output::save(const CheckpointInfo& state) {
+  require<ConfigError>(saver_.has_value(), "there is nowhere to save to: set output");
+  if (saved_step_ == state.step) return resumed_from_.empty() ? saver_->finish() : resumed_from_;
+  std::filesystem::path folder = saver_->save(state);
+  saved_step_ = state.step;
+  resumed_from_.clear();
+  return folder;
+}
+
+void Output::finish_saving() {
+  if (saver_) saver_->finish();
+}
+
+void Output::append(const StepMetrics& metrics) {
+  if (folder_) folder_->append(metrics);
+}
+
+void Output::summarise(RunStatus status, const CheckpointInfo& state, const RankUsage& usage) {
+  if (config_.output.empty()) return;
+  const std::vector<std::string> ranks = world_.all_gather(RunFolder::summarise(usage));
+  if (folder_) folder_->finish(status, state.step, state.step - state.updates, ranks);
+  world_.barrier();
+}
+
+}  // namespace braid

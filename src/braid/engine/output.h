@@ -1,0 +1,54 @@
+#pragma once
+
+#include "braid/engine/rank.h"
+#include "braid/engine/saver.h"
+#include "braid/telemetry/run_folder.h"
+#include "braid/telemetry/run_lock.h"
+
+namespace braid {
+
+/// All that a run writes. Without an `output`, nothing.
+class Output {
+ public:
+  /// Locks the folder if it exists, so that a second job fails before it takes a device.
+  Output(const Config& config, const World& world, Log log);
+
+  /// Collective. Creates and locks the folder, and checks that all machines see it.
+  void claim();
+  /// Collective. Checks the room for checkpoints, and makes the files those of a run that goes on from `start`.
+  void open(const CheckpointInfo& start, Rank& rank);
+  /// Collective. Whether metrics.jsonl lacks that step, since its job was killed between the save and the line.
+  bool lacks_line(const CheckpointInfo& start) const;
+  /// Waits for the background threads, which read the rank's snapshot.
+  void close() { saver_.reset(); }
+
+  /// Sets `save` and `writing`.
+  void vote(Votes& votes);
+  /// Collective. Saves if one is due, and moves an earlier save on. Returns whether one was due.
+  bool after_step(const CheckpointInfo& state, const Votes& votes);
+  /// Collective. Returns the committed checkpoint of this state.
+  std::filesystem::path save(const CheckpointInfo& state);
+  /// Collective. Commits a save that is under way.
+  void finish_saving();
+
+  void append(const StepMetrics& metrics);
+  /// Collective.
+  void summarise(RunStatus status, const CheckpointInfo& state, const RankUsage& usage);
+
+ private:
+  void lock();
+  bool saves_in_background(Rank& rank) const;
+
+  const Config& config_;
+  const World& world_;
+  Log log_;
+  std::optional<RunLock> lock_;      // on rank 0
+  std::optional<RunFolder> folder_;  // on rank 0
+  std::string token_;
+  std::optional<Saver> saver_;
+  bool background_ = false;
+  int64_t saved_step_ = -1;
+  std::filesystem::path resumed_from_;  // until the next save
+};
+
+}  // namespace braid

@@ -1,0 +1,172 @@
+#include "braid/engine/restore.h"
+
+#include "braid/checkpoint/checkpoint_reader.h"
+#include "braid/checkpoint/checksum.h"
+#include "braid/checkpoint/history.h"
+#include "braid/core/check.h"
+#include "braid/engine/earlier_run.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Of the samples that a run reads, so it also changes with their order. Large data is probed at even distances.
+std::string fingerprint(const Job& job) {
+  constexpr int64_t probed_tokens = int64_t{1} << 24;
+  const DataConfig& config = job.config.data;
+  if (config.train.front() == synthetic_source) return config.train.front();
+  const Dataset& data = *job.data.train;
+  const int64_t probes = std::min(data.size(), ceil_div(probed_tokens, config.seq_len));
+  Checksum checksum;
+  std::vector<int32_t> ids(2 * config.seq_len);
+  for (int64_t probe = 0; probe < probes; ++probe) {
+    data.read(split(data.size(), probes, probe).begin, std::span(ids).first(config.seq_len),
+              std::span(ids).last(config.seq_len));
+    checksum.add(std::as_bytes(std::span(ids)));
+  }
+  return fmt::format("{} samples with checksum {}", data.size(), checksum.text());
+}
+
+class Restorer {
+ public:
+  Restorer(const Job& job, const World& world, StateIo& io, const Log& log)
+      : job_(job), config_(job.config), world_(world), io_(io), log_(log) {
+    const bool needed = !config_.output.empty() || !config_.checkpoint.from.empty();
+    data_ = from_rank_0(needed && world.rank() == 0 ? fingerprint(job) : "");
+  }
+
+  CheckpointInfo restore() {
+    std::optional<CheckpointInfo> info;
+    if (!config_.output.empty()) info = load_newest(config_.output, /*own=*/true);
+    if (!info && !config_.checkpoint.from.empty()) {
+      info = load_newest(config_.checkpoint.from, /*own=*/false);
+      require<ConfigError>(info.has_value(),
+                           "{}: {} has no checkpoint. Give a run's folder, or one checkpoints/step-N.",
+                           config_.locate("checkpoint.from"), config_.checkpoint.from.string());
+    }
+    if (!info) info = start_afresh();
+    io_.publish();
+    info->shape = job_.shape;
+    info->tensors = job_.tensors;
+    info->config = to_yaml(config_);
+    info->data = data_;
+    return *info;
+  }
+
+ private:
+  std::string from_rank_0(const std::string& value) const { return world_.all_gather("restoring", value).front(); }
+
+  CheckpointInfo start_afresh() {
+    io_.load_weights(loads_weights(config_.model)
+                         ? WeightSource(std::bind_front(&StoredModel::read, job_.stored.get()))
+                         : random_weights(config_.train.seed, config_.train.threads.value_or(1)));
+    const bool hands_on =
+        world_.rank() == 0 && !config_.output.empty() && job_.stored && config_.data.tokenizer != "bytes";
+    return {.tokenizer = hands_on ? job_.stored->read_tokenizer() : TokenizerInfo{}};
+  }
+
+  // Rank 0 lists them, and each rank checks what it reads. So all pass over the same ones.
+  std::optional<CheckpointInfo> load_newest(const fs::path& run, bool own) {
+    const std::vector<fs::path> folders = world_.rank() == 0 ? list_checkpoints(run) : std::vector<fs::path>{};
+    std::string first_damage;
+    for (size_t index = 0;; ++index) {
+      const fs::path folder = from_rank_0(index < folders.size() ? folders[index].string() : "");
+      if (folder.empty()) break;
+      CheckpointInfo info;
+      std::string damage;
+      for (const std::string& fault : world_.all_gather("restoring", try_loading(folder, own, info))) {
+        if (damage.empty()) damage = fault;
+      }
+      if (own && world_.rank() == 0) mark_damage(folder, damage);
+      if (damage.empty()) return own ? resume(folder, info) : branch(folder, info);
+      log_(fmt::format("warning: {} is left in place and passed over: {}", folder.string(), damage));
+      if (first_damage.empty()) first_damage = damage;
+    }
+    require<DataError>(first_damage.empty(), "{}: no checkpoint there can be read: {}", run.string(), first_damage);
+    return std::nullopt;
+  }
+
+  /// Returns what is damaged, if anything.
+  std::string try_loading(const fs::path& folder, bool own, CheckpointInfo& info) {
+    try {
+      const CheckpointReader reader(folder);
+      info = reader.info();
+      if (own) {
+        require_same_run(folder, info);
+      } else {
+        require_fit(folder, reader);
+      }
+      if (world_.rank() == 0) info.tokenizer = reader.read_tokenizer();
+      io_.load_state(reader);
+      return "";
+    } catch (const NewerFormat&) {
+      throw;
+    } catch (const DataError& error) {
+      return error.what();
+    }
+  }
+
+  void require_same_run(const fs::path& folder, const CheckpointInfo& info) const {
+    EarlierRun{folder, parse_config(info.config, folder.string())}.require_continued_by(config_);
+    require<ConfigError>(info.data.empty() || info.data == data_,
+                         "{}: the data has changed since {}: it was {} and is now {}. {}", config_.locate("data.train"),
+                         folder.string(), info.data, data_, how_to_branch);
+  }
+
+  void require_fit(const fs::path& folder, const CheckpointReader& reader) const {
+    const std::string key = config_.locate("checkpoint.from");
+    const auto shapes = [](const std::vector<GlobalTensor>& tensors) {
+      std::map<std::string, Box> boxes;
+      for (const GlobalTensor& tensor : tensors) boxes[tensor.name] = whole(tensor);
+      return boxes;
+    };
+    require<ConfigError>(
+        shapes(reader.info().tensors) == shapes(job_.tensors) && reader.shape().heads == job_.shape.heads,
+        "{}: {} holds a model of another shape. Copy the model section from its run's config.yaml.", key,
+        folder.string());
+    for (const std::string& state : io_.state_names()) {
+      require<ConfigError>(reader.holds(state),
+                           "{}: {} has no {}, which this optimizer needs. To take only its weights, use model.from.",
+                           key, folder.string(), state);
+    }
+    require<ConfigError>(config_.train.steps > reader.info().step,
+                         "{} is {}, but {} is at step {} already, and a branch counts on from there.",
+                         config_.locate("train.steps"), config_.train.steps, folder.string(), reader.info().step);
+  }
+
+  CheckpointInfo resume(const fs::path& folder, CheckpointInfo info) const {
+    log_(fmt::format("resuming after step {} from {}", info.step, folder.string()));
+    const int64_t steps = parse_config(info.config, folder.string()).train.steps;
+    if (steps < config_.train.steps && config_.optimizer.schedule != DecayKind::constant) {
+      log_(fmt::format("the rate's decay now stretches to step {} instead of {}", config_.train.steps, steps));
+    }
+    info.folder = folder;
+    return info;
+  }
+
+  CheckpointInfo branch(const fs::path& folder, CheckpointInfo info) const {
+    log_(fmt::format("branching after step {} from {}", info.step, folder.string()));
+    if (!info.data.empty() && info.data != data_) {
+      log_("the data is not that run's, so it is read from its start");
+      info.samples = 0;
+    }
+    info.metrics.clear();
+    return info;
+  }
+
+  const Job& job_;
+  const Config& config_;
+  const World& world_;
+  StateIo& io_;
+  const Log& log_;
+  std::string data_;
+};
+
+}  // namespace
+
+CheckpointInfo restore(const Job& job, const World& world, StateIo& io, const Log& log) {
+  return Restorer(job, world, io, log).restore();
+}
+
+}  // namespace braid

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <future>
+
+#include "braid/comm/world.h"
+#include "braid/core/log.h"
+#include "braid/engine/state_io.h"
+
+namespace braid {
+
+/// Writes a run's checkpoints, and removes old ones.
+///
+/// In the background, training stalls only to copy the state. A thread on each rank writes that copy, the ranks' votes
+/// in a later step show when all are done, and a thread on rank 0 then commits. Those threads never communicate.
+class Saver {
+ public:
+  /// `writer` is the same on all ranks, and `before_commit` is for rank 0. All references must outlive the saver.
+  Saver(const Config& config, const World& world, StateIo& io, std::string writer, std::function<void()> before_commit,
+        Log log);
+  /// Abandons a shard that is being written.
+  ~Saver() { abandoned_ = true; }
+
+  /// Whether checkpoint.every or keep_every ask for this step, or every_minutes for any.
+  bool is_due(int64_t step) const;
+  bool is_overdue() const;
+  /// Throws what the background threads have met.
+  bool is_writing();
+
+  /// Collective. Starts a checkpoint in the background, once the one before it is written.
+  void start(const CheckpointInfo& info);
+  /// Commits that checkpoint in the background. Call it only once no rank is_writing().
+  void commit();
+  /// Collective. Returns the folder of the last checkpoint that was started, once that is committed.
+  std::filesystem::path finish();
+  /// Collective. Writes a checkpoint straight from the state, with no copy of it, and waits.
+  std::filesystem::path save(const CheckpointInfo& info);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void begin(const CheckpointInfo& info);
+  void await_commit();
+
+  const Config& config_;
+  const World& world_;
+  StateIo& io_;
+  std::string writer_;
+  std::function<void()> before_commit_;
+  Log log_;
+  Clock::time_point last_save_ = Clock::now();
+
+  std::optional<CheckpointInfo> uncommitted_;
+  std::filesystem::path committed_;  // on rank 0
+  std::atomic<bool> abandoned_ = false;
+  std::future<void> shard_;  // these come last, since their destructors wait for the threads
+  std::future<std::filesystem::path> commit_;
+};
+
+}  // namespace braid
