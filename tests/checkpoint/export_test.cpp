@@ -3,8 +3,8 @@
 #include <sys/resource.h>
 
 #include "braid/checkpoint/checkpoint_reader.h"
-#include "braid/checkpoint/folders.h"
 #include "braid/core/error.h"
+#include "braid/core/folders.h"
 #include "checkpoint/support.h"
 #include "support/errors.h"
 #include "support/files.h"

@@ -103,6 +103,16 @@ TEST(Memory, RecomputationKeepsWhatItShouldOfEachLayer) {
   EXPECT_EQ(kept("none") - kept("selective"), 2 * hidden + ffn);
 }
 
+TEST(Memory, FullRecomputationKeepsAsLittleUnderTheZeroBubbleSchedules) {
+  const auto activations = [](const char* schedule, int rank) {
+    const std::string settings = "model.layers=16 parallel.pipeline=4 train.recompute=full parallel.schedule=";
+    return bytes_of(planned(settings + schedule, rank), Category::activations);
+  };
+  for (const char* schedule : {"zero_bubble", "zbv"}) {
+    for (const int rank : {0, 3}) EXPECT_LT(activations(schedule, rank), 1.25 * activations("1f1b", 0)) << schedule;
+  }
+}
+
 TEST(Memory, SequenceParallelismDividesStoredActivationsByTheTensorDegree) {
   for (const char* mode : {"none", "selective", "full"}) {
     const std::string model =

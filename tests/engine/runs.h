@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "braid/checkpoint/folders.h"
+#include "braid/core/folders.h"
 #include "support/errors.h"
 #include "support/ranks.h"
 #include "support/training.h"

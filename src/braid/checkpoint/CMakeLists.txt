@@ -1,7 +1,6 @@
 # Of the configuration layer, this needs only the ModelShape struct.
 braid_layer(checkpoint
-  SOURCES checkpoint.cpp checkpoint_reader.cpp checksum.cpp coverage.cpp export.cpp folders.cpp history.cpp
-    hugging_face_config.cpp hugging_face_weights.cpp json.cpp manifest.cpp safetensors_reader.cpp
-    safetensors_writer.cpp stored_model.cpp
+  SOURCES checkpoint.cpp checkpoint_reader.cpp coverage.cpp export.cpp history.cpp hugging_face_config.cpp
+    hugging_face_weights.cpp manifest.cpp safetensors_reader.cpp safetensors_writer.cpp stored_model.cpp
   USES core
-  LIBRARIES nlohmann_json::nlohmann_json PkgConfig::xxhash)
+  LIBRARIES nlohmann_json::nlohmann_json)

@@ -1,11 +1,11 @@
 #include "braid/checkpoint/checkpoint.h"
 
-#include "braid/checkpoint/checksum.h"
-#include "braid/checkpoint/folders.h"
 #include "braid/checkpoint/history.h"
 #include "braid/checkpoint/manifest.h"
 #include "braid/checkpoint/safetensors.h"
 #include "braid/core/check.h"
+#include "braid/core/checksum.h"
+#include "braid/core/folders.h"
 
 namespace braid {
 namespace {

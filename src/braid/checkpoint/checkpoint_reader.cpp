@@ -1,7 +1,7 @@
 #include "braid/checkpoint/checkpoint_reader.h"
 
-#include "braid/checkpoint/checksum.h"
 #include "braid/core/check.h"
+#include "braid/core/checksum.h"
 
 namespace braid {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
-#include "braid/checkpoint/folders.h"
 #include "braid/checkpoint/manifest.h"
+#include "braid/core/folders.h"
 
 namespace braid {
 namespace {

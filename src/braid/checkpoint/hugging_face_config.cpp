@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "braid/checkpoint/json.h"
 #include "braid/core/check.h"
+#include "braid/core/json.h"
 
 namespace braid {
 namespace {

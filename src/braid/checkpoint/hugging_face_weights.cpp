@@ -3,9 +3,9 @@
 #include <cstring>
 #include <set>
 
-#include "braid/checkpoint/folders.h"
-#include "braid/checkpoint/json.h"
 #include "braid/core/check.h"
+#include "braid/core/folders.h"
+#include "braid/core/json.h"
 
 namespace braid {
 namespace {

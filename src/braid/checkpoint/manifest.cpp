@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "braid/checkpoint/checksum.h"
-#include "braid/checkpoint/folders.h"
-#include "braid/checkpoint/json.h"
 #include "braid/core/check.h"
+#include "braid/core/checksum.h"
 #include "braid/core/file.h"
+#include "braid/core/folders.h"
+#include "braid/core/json.h"
 
 namespace braid {
 namespace {

@@ -1,8 +1,8 @@
 #include <cstring>
 
-#include "braid/checkpoint/json.h"
 #include "braid/checkpoint/safetensors.h"
 #include "braid/core/check.h"
+#include "braid/core/json.h"
 
 namespace braid {
 namespace {

@@ -3,11 +3,11 @@
 #include <mutex>
 
 #include "braid/checkpoint/checkpoint_reader.h"
-#include "braid/checkpoint/folders.h"
 #include "braid/checkpoint/history.h"
 #include "braid/checkpoint/hugging_face_config.h"
 #include "braid/checkpoint/hugging_face_weights.h"
 #include "braid/core/check.h"
+#include "braid/core/folders.h"
 
 namespace braid {
 namespace {

@@ -1,1 +1,4 @@
-braid_layer(core SOURCES arena.cpp background.cpp dtype.cpp file.cpp host.cpp placement.cpp random.cpp tensor.cpp text.cpp)
+braid_layer(core
+  SOURCES arena.cpp background.cpp checksum.cpp dtype.cpp file.cpp folders.cpp host.cpp json.cpp placement.cpp random.cpp
+    tensor.cpp text.cpp
+  LIBRARIES nlohmann_json::nlohmann_json PkgConfig::xxhash)

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "braid/checkpoint/folders.h"
 #include "braid/checkpoint/history.h"
 #include "braid/checkpoint/manifest.h"
 #include "braid/core/check.h"
+#include "braid/core/folders.h"
 #include "braid/telemetry/run_folder.h"
 
 namespace braid {

@@ -32,6 +32,8 @@ struct Job {
   Model model(int tensor_rank) const;
   Partition partition(const Model& model, int stage) const;
   PassOptions pass_options() const { return {precision(), config.train.recompute, config.parallel.sequence}; }
+  /// A deferred weight gradient keeps about a layer's activations, which would undo full recomputation.
+  bool may_defer() const { return config.train.recompute != Recompute::full; }
   /// The first call of attention that the first rank makes for a micro-batch.
   AttentionShape attention() const;
   DType precision() const { return config.train.precision.value_or(DType::f32); }

@@ -1,8 +1,8 @@
 #include "braid/engine/output.h"
 
-#include "braid/checkpoint/folders.h"
 #include "braid/checkpoint/history.h"
 #include "braid/core/check.h"
+#include "braid/core/folders.h"
 #include "braid/engine/resources.h"
 
 namespace braid {

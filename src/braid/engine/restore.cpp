@@ -1,9 +1,9 @@
 #include "braid/engine/restore.h"
 
 #include "braid/checkpoint/checkpoint_reader.h"
-#include "braid/checkpoint/checksum.h"
 #include "braid/checkpoint/history.h"
 #include "braid/core/check.h"
+#include "braid/core/checksum.h"
 #include "braid/engine/earlier_run.h"
 
 namespace braid {

@@ -67,6 +67,10 @@ std::vector<std::string> describe_job(const Job& job) {
   if (slots > config.train.global_batch) {
     lines.back() += fmt::format(", filled up to {} with masked ones", slots);
   }
+  const ScheduleKind schedule = config.parallel.schedule;
+  if (!job.may_defer() && (schedule == ScheduleKind::zero_bubble || schedule == ScheduleKind::zbv)) {
+    lines.emplace_back("schedule: no weight gradient is deferred, so that full recomputation keeps one input a layer");
+  }
   return lines;
 }
 

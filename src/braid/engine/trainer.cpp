@@ -50,7 +50,8 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
               config_.train.reproducible),
       depot_(device, arena, storage),
       feeder_(device, arena, batch_, mesh_.index(axis::data), config_.train.global_batch),
-      program_(lower(pipeline_.training(batch_.micro_batches(config_.train.global_batch)), partition_, zero_)) {
+      program_(lower(pipeline_.training(batch_.micro_batches(config_.train.global_batch), job.may_defer()), partition_,
+                     zero_)) {
   const UnitContext context{device.operators(), arena,        depot_, groups_.data, *rule_, zero_,
                             options_.dtype,     fixed_point()};
   for (const Partition::UnitPlan& plan : partition_.units) {

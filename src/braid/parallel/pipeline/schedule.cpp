@@ -120,9 +120,16 @@ Program generate(const Pipeline& pipeline, int stage, int count) {
 
 }  // namespace
 
-Schedule Pipeline::training(int micro_batches) const {
+Schedule Pipeline::training(int micro_batches, bool may_defer) const {
   Schedule schedule(stages);
   for (int stage = 0; stage < stages; ++stage) schedule[stage] = generate(*this, stage, micro_batches);
+  if (may_defer) return schedule;
+  for (Program& program : schedule) {
+    std::erase_if(program, [](const Action& action) { return action.kind == Kind::weight_gradient; });
+    for (Action& action : program) {
+      if (action.kind == Kind::input_gradient) action.kind = Kind::backward;
+    }
+  }
   return schedule;
 }
 

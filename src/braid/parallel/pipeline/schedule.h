@@ -21,7 +21,8 @@ struct Pipeline {
     return kind == ScheduleKind::zbv && chunk >= stages ? chunks() - 1 - chunk : chunk % stages;
   }
 
-  Schedule training(int micro_batches) const;
+  /// Unless it `may_defer`, each weight gradient is computed with its input gradient.
+  Schedule training(int micro_batches, bool may_defer = true) const;
   /// Forward passes only.
   Schedule evaluation(int micro_batches) const;
 };

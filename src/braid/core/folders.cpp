@@ -1,4 +1,4 @@
-#include "braid/checkpoint/folders.h"
+#include "braid/core/folders.h"
 
 #include <algorithm>
 

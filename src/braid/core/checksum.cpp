@@ -1,4 +1,4 @@
-#include "braid/checkpoint/checksum.h"
+#include "braid/core/checksum.h"
 
 #include <new>
 

@@ -1,4 +1,4 @@
-#include "braid/checkpoint/json.h"
+#include "braid/core/json.h"
 
 #include <nlohmann/json.hpp>
 

@@ -7,7 +7,7 @@
 
 namespace braid {
 
-// What this layer needs of std::filesystem, with Braid's errors.
+// What Braid needs of std::filesystem, with its own errors.
 
 /// Also true for a dangling link, so that opening it reports the fault.
 bool is_present(const std::filesystem::path& path);
