@@ -3,6 +3,7 @@
 // Braid's public API. Link braid::braid.
 
 #include "braid/checkpoint/export.h"
+#include "braid/comm/gpu/gpu.h"
 #include "braid/comm/launch.h"
 #include "braid/comm/world.h"
 #include "braid/config/config.h"

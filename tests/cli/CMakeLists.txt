@@ -3,3 +3,6 @@ add_dependencies(cli_test braid braidrun)
 
 add_test(NAME cli.soak COMMAND ${PROJECT_SOURCE_DIR}/scripts/soak 6)
 set_tests_properties(cli.soak PROPERTIES TIMEOUT 120 LABELS cpu ENVIRONMENT BRAID=$<TARGET_FILE:braid>)
+
+braid_test(braidrun SOURCES braidrun_test.cpp nodes_test.cpp USES world)
+add_dependencies(braidrun_test braid braidrun)

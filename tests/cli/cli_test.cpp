@@ -72,7 +72,7 @@ TEST_F(Cli, BadArgumentsAreNamed) {
                                                          {{"braid", "export", "a", "b", "--dtype", "fp8"}, "fp8"},
                                                          {{"braid", "export", folder_.path(), "b"}, folder_.path()},
                                                          {{"braidrun", "--nproc-per-node", "0", "true"}, "'0'"},
-                                                         {{"braidrun", "--nnodes=2", "true"}, "--nnodes"},
+                                                         {{"braidrun", "--nnodes=two", "true"}, "--nnodes"},
                                                          {{"braidrun", "--nproc_per_node=2"}, "PROGRAM"}};
   for (const auto& [command, culprit] : cases) {
     Process process(command);

@@ -1,5 +1,6 @@
 #include "braid/comm/launch.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -176,6 +177,32 @@ TEST_F(Launch, ASecondCtrlCEndsTheJobAtOnce) {
   launcher.signal(SIGINT);
   EXPECT_EQ(launcher.wait(), 128 + SIGINT);  // which gives up before the shutdown timeout
   EXPECT_EQ(survivors(), 0);
+}
+
+// A program may take a second SIGINT for impatience. Rank 1 leaves the group that the terminal signals.
+TEST_F(Launch, CtrlCAtATerminalReachesEachRankOnce) {
+  const Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY), "open a terminal");
+  ASSERT_EQ(unlockpt(terminal.get()), 0);
+  static std::atomic<int> sender = 0;  // the last one's kind
+  const auto body = [&](World& world) {
+    if (world.rank() == 1) setpgid(0, 0);
+    struct sigaction action{};
+    action.sa_sigaction = [](int, siginfo_t* signal, void*) { sender = signal->si_code == SI_KERNEL ? 1 : 2; };
+    action.sa_flags = SA_SIGINFO;
+    sigaction(SIGINT, &action, nullptr);
+    folder_.write(fmt::format("ready.{}", world.rank()), "");
+    eventually([] { return sender != 0; });
+    world.barrier();  // the launcher has now passed it on
+    return sender == world.rank() + 1 ? stopped_status : 1;
+  };
+  Child launcher([&] {
+    setsid();
+    const Descriptor controlling(open(ptsname(terminal.get()), O_RDWR), "take the terminal");
+    return run_local_ranks(2, body);
+  });
+  ASSERT_TRUE(eventually([&] { return family_started(); }));
+  ASSERT_EQ(write(terminal.get(), "\3", 1), 1);
+  EXPECT_EQ(launcher.wait(), stopped_status);
 }
 
 TEST_F(Launch, AHangUpEndsARankAlthoughUcxIsLoaded) {

@@ -6,3 +6,4 @@ foreach(program braid braidrun)
   target_compile_options(${program} PRIVATE -O0)  # only CLI11 is compiled here, which optimising takes long over
   target_link_libraries(${program} PRIVATE braid_cli CLI11::CLI11)
 endforeach()
+target_sources(braidrun PRIVATE launch_cluster.cpp launch_command.cpp launch_flags.cpp launch_values.cpp)

@@ -1,35 +1,82 @@
-#include <charconv>
+#include <cstdlib>
+
+#include <sched.h>
 
 #include "braid/braid.h"
+#include "braid/cli/launch_cluster.h"
+#include "braid/cli/launch_command.h"
 #include "braid/cli/program.h"
 
 namespace braid::cli {
 namespace {
 
-// CLI11 would read 010 as eight.
-int parse_count(const std::string& text) {
-  int count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc{} || end != text.data() + text.size() || count < 1) {
-    throw CLI::ValidationError("--nproc-per-node takes a whole number from 1, not '" + text + "'");
+int count_ranks(const Value& value) {
+  if (value.text == "gpu" || (value.text == "auto" && gpu::present())) {
+    try {
+      return gpu::count();
+    } catch (const DeviceError& error) {
+      throw ConfigError(value.source + " " + value.text + ": no GPU can be used: " + error.what());
+    }
   }
-  return count;
+  if (value.text == "cpu" || value.text == "auto") {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  }
+  if (std::isalpha(static_cast<unsigned char>(value.text.front())) != 0) value.refuse("a number, auto, cpu or gpu");
+  return value.integer(1);
+}
+
+void read_supervision(const LaunchFlags& flags, LaunchOptions& options) {
+  if (const auto count = flags.value("max-restarts")) options.max_restarts = count->integer(0);
+  if (const auto list = flags.value("signals-to-handle")) {
+    options.signals.clear();
+    for (const Value& name : list->parts(',')) options.signals.push_back(name.signal());
+  }
+  if (const auto timeout = flags.value("shutdown-timeout")) {
+    options.shutdown_timeout = timeout->seconds();
+  } else if (const char* name = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"; const char* text = std::getenv(name)) {
+    options.shutdown_timeout = Value{name, text}.seconds();
+  }
+  // These two are only checked.
+  if (const auto interval = flags.value("monitor-interval")) interval->seconds();
+  if (const auto method = flags.value("start-method")) method->one_of({"spawn", "fork", "forkserver"});
+}
+
+OutputOptions read_output(const LaunchFlags& flags) {
+  OutputOptions output;
+  if (const auto folder = flags.value("log-dir")) output.folder = folder->text;
+  if (const auto choice = flags.value("redirects")) output.redirects = choice->streams();
+  if (const auto choice = flags.value("tee")) output.tee = choice->streams();
+  if (const auto list = flags.value("local-ranks-filter")) {
+    for (const Value& rank : list->parts(',')) output.shown.insert(rank.integer(0));
+  }
+  if (const char* prefix = std::getenv("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE")) output.prefix = prefix;
+  return output;
 }
 
 int run(CLI::App& app, const std::function<void()>& parse) {
-  std::string ranks = "1";
-  app.add_option("--nproc-per-node,--nproc_per_node", ranks, "Processes to start")
-      ->type_name("N")
-      ->capture_default_str();
-  app.footer("The options are followed by PROGRAM [ARG ...].");
+  const LaunchFlags flags(app);
+  app.footer("The options are followed by PROGRAM [ARG ...]. PET_NNODES and the like give their defaults.");
   app.prefix_command();  // all from the first word that is not ours belongs to the program
   parse();
+  flags.refuse_unsupported();
 
-  std::vector<std::string> command = app.remaining();
-  if (!command.empty() && command.front() == "--") command.erase(command.begin());
-  if (command.empty()) throw CLI::RequiredError("PROGRAM");
-  if (command.front().starts_with('-')) throw CLI::ValidationError(command.front() + " is not supported");
-  return launch({parse_count(ranks), command, [](std::string_view line) { print_error("braidrun", line); }});
+  std::vector<std::string> words = app.remaining();
+  if (!words.empty() && words.front() == "--") words.erase(words.begin());
+  if (words.empty()) throw CLI::RequiredError("PROGRAM");
+  if (words.front().starts_with('-')) throw CLI::ValidationError(words.front() + " is not supported");
+
+  LaunchOptions options{.command = rank_command(flags, words),
+                        .log = [](std::string_view line) { print_error("braidrun", line); },
+                        .output = read_output(flags)};
+  if (const auto ranks = flags.value("nproc-per-node")) options.ranks = count_ranks(*ranks);
+  if (const auto role = flags.value("role")) options.role = role->text;
+  if (const auto mode = flags.value("numa-binding")) {
+    options.binding = static_cast<Binding>(mode->one_of({"none", "node", "socket", "exclusive", "core-complex"}));
+  }
+  read_supervision(flags, options);
+  read_cluster(flags, options);
+  return launch(options);
 }
 
 }  // namespace

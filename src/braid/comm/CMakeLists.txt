@@ -6,7 +6,9 @@ braid_layer(world
 
 braid_layer(comm
   SOURCES store/rendezvous.cpp store/server.cpp
-    launch/keeper.cpp launch/launch.cpp launch/signals.cpp launch/supervisor.cpp
+    launch/binding.cpp launch/follower.cpp launch/keeper.cpp launch/launch.cpp launch/leader.cpp launch/line.cpp
+    launch/node.cpp launch/rank_output.cpp launch/roster.cpp launch/round.cpp launch/signals.cpp launch/supervisor.cpp
+    launch/tee.cpp launch/topology.cpp
     ucx/agreement.cpp ucx/call_queue.cpp ucx/collectives.cpp ucx/communicator.cpp ucx/link.cpp ucx/progress.cpp
     ucx/settings.cpp ucx/signals.cpp ucx/sum.cpp ucx/transport.cpp ucx/worker.cpp
   USES world

@@ -1,30 +1,19 @@
 #pragma once
 
-#include <chrono>
-#include <csignal>
 #include <functional>
-#include <string>
-#include <vector>
 
+#include "braid/comm/launch/options.h"
 #include "braid/comm/world.h"
-#include "braid/core/log.h"
 
 namespace braid {
 
 /// The status of a program that was asked to stop, saved its work, and can be run again (EX_TEMPFAIL).
 inline constexpr int stopped_status = 75;
 
-struct LaunchOptions {
-  int ranks = 1;
-  std::vector<std::string> command;  ///< The program, which is looked up in PATH, and its arguments.
-  Log log;                           ///< Gets one line if the job fails and no rank has said why.
+/// Where a launcher that has bound a rank says how many ranks have the same CPUs.
+inline constexpr const char* cpu_sharers_variable = "BRAID_RANKS_ON_THESE_CPUS";
 
-  /// These ask the job to stop. They are passed on to the ranks, which then have `shutdown_timeout` to exit.
-  std::vector<int> signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1};
-  std::chrono::duration<double> shutdown_timeout{30};
-};
-
-/// Runs a job on this machine and supervises it. No process of the job outlives the call, or the caller.
+/// Runs this machine's part of a job and supervises it. None of its processes outlives the call, or the caller.
 ///
 /// Returns 0 if every rank does, and `stopped_status` if some return that instead. Otherwise the first failure ends the
 /// job and gives its status: the one that a rank reported or exited with, 1 if a rank was killed or froze, 2 if the

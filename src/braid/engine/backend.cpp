@@ -1,8 +1,11 @@
 #include "braid/engine/backend.h"
 
+#include <cstdlib>
+
 #include <sched.h>
 
 #include "braid/comm/gpu/gpu.h"
+#include "braid/comm/launch.h"
 #include "braid/comm/local/transport.h"
 #include "braid/comm/ucx/transport.h"
 #include "braid/core/check.h"
@@ -29,7 +32,8 @@ int count_devices(const Config& config) {
 int default_threads(const World& world) {
   cpu_set_t allowed;
   const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  return std::max(1, cores / world.local_size());
+  const char* sharers = std::getenv(cpu_sharers_variable);
+  return std::max(1, cores / std::max(1, sharers != nullptr ? std::atoi(sharers) : world.local_size()));
 }
 
 std::unique_ptr<Device> open_device(const Config& config, const World& world) {

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <map>
 #include <sstream>
+#include <thread>
 
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -156,11 +157,14 @@ std::optional<Ending> Keeper::next_ending() const {
 
 void Keeper::signal_ranks(Signal signal) const { send(socket_.get(), &signal, sizeof signal, MSG_NOSIGNAL); }
 
-void Keeper::kill_all() {
+void Keeper::kill_all(const std::function<void()>& meanwhile) {
   if (process_ < 0) return;
   shutdown(socket_.get(), SHUT_RDWR);
   kill(process_, SIGCONT);
-  while (waitpid(process_, nullptr, 0) < 0 && errno == EINTR) continue;  // the keeper has the deadline
+  while (waitpid(process_, nullptr, WNOHANG) == 0) {  // the keeper has the deadline
+    if (meanwhile) meanwhile();
+    std::this_thread::sleep_for(Seconds(0.002));
+  }
   process_ = -1;
 }
 

@@ -36,8 +36,8 @@ class Keeper {
   std::optional<Ending> next_ending() const;
   /// Passes a signal to the ranks that still run, unless the terminal has sent it to them too.
   void signal_ranks(Signal signal) const;
-  /// Returns once the job's processes are gone.
-  void kill_all();
+  /// Returns once the job's processes are gone, and calls `meanwhile` until then.
+  void kill_all(const std::function<void()>& meanwhile = {});
 
  private:
   Descriptor socket_;

@@ -4,67 +4,67 @@
 
 #include <unistd.h>
 
-#include "braid/comm/launch/supervisor.h"
+#include "braid/comm/launch/follower.h"
+#include "braid/comm/launch/leader.h"
 #include "braid/comm/store/store.h"
 #include "braid/core/check.h"
 
 namespace braid {
 namespace {
 
-struct Job {
-  int ranks;
-  StoreAddress store;
-  int master_port;  // free, for the program's own use
-};
+// Heartbeats come ten times a second, and a busy machine delays them.
+constexpr Seconds least_node_timeout{1};
 
-// torchrun's variables for one machine, and the store's address.
-void set_variables(const Job& job, int rank) {
-  const auto set = [](const char* name, const auto& value) { setenv(name, fmt::format("{}", value).c_str(), 1); };
-  for (const char* name : {"RANK", "LOCAL_RANK", "ROLE_RANK"}) set(name, rank);
-  for (const char* name : {"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"}) set(name, job.ranks);
-  set("GROUP_RANK", 0);
-  set("GROUP_WORLD_SIZE", 1);
-  set("ROLE_NAME", "default");
-  set("MASTER_ADDR", job.store.host);
-  set("MASTER_PORT", job.master_port);
-  set("TORCHELASTIC_RESTART_COUNT", 0);
-  set("TORCHELASTIC_MAX_RESTARTS", 0);
-  set("TORCHELASTIC_RUN_ID", job.store.job);
-  set("TORCHELASTIC_USE_AGENT_STORE", "False");
-  set(store_variable, job.store.text());
-  if (job.ranks > 1) setenv("OMP_NUM_THREADS", "1", /*replace=*/0);
+void check(const LaunchOptions& options) {
+  const ClusterOptions& cluster = options.cluster;
+  require<ConfigError>(options.ranks >= 1, "a job needs at least one rank, not {}", options.ranks);
+  require<ConfigError>(options.max_restarts >= 0, "a job cannot restart {} times", options.max_restarts);
+  require<ConfigError>(1 <= cluster.min_nodes && cluster.min_nodes <= cluster.max_nodes,
+                       "a job cannot have from {} to {} nodes", cluster.min_nodes, cluster.max_nodes);
+  require<ConfigError>(cluster.node_timeout >= least_node_timeout,
+                       "a node must be allowed {:g} s of silence, not {:g} s: raise keep_alive_interval",
+                       least_node_timeout.count(), cluster.node_timeout.count());
 }
 
-sigset_t stopping_signals(const std::vector<int>& numbers) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : numbers) sigaddset(&signals, number);
-  struct sigaction hang_up{};
-  sigaction(SIGHUP, nullptr, &hang_up);
-  if (hang_up.sa_handler == SIG_IGN) sigdelset(&signals, SIGHUP);  // nohup is respected
-  return signals;
+// The leader's address may be a service's or a router's, which passes connections on to it.
+Listener listen_as_leader(const Node& node, StoreAddress address) {
+  if (std::optional<Listener> listener = Listener::try_at(address)) return std::move(*listener);
+  const std::string host = std::exchange(address.host, address.host.find(':') == std::string::npos ? "0.0.0.0" : "::");
+  Listener listener = Listener::at(address);
+  node.log(fmt::format("{} is not this machine, so the leader listens on all interfaces", host));
+  return listener;
 }
 
-int run_job(const std::string& program, const LaunchOptions& options,
-            const std::function<int(const Job&, int rank)>& body) {
-  const int ranks = options.ranks;
-  require<ConfigError>(ranks >= 1, "a job needs at least one rank, not {}", ranks);
-  Listener listener = Listener::on_loopback();
-  const Job job{ranks, listener.address, Listener::on_loopback().address.port};
-  SignalQueue signals(stopping_signals(options.signals));
-  Keeper keeper(ranks, [&](int rank) {
-    listener.socket.close();
-    reclaim_signals();
-    signals.release();
-    set_variables(job, rank);
-    return body(job, rank);
-  });
-  StoreServer store(std::move(listener), ranks, /*supervised=*/true);  // after the fork, as it starts a thread
+Failure take_part(Node& node) {
+  const ClusterOptions& cluster = node.options().cluster;
+  if (cluster.max_nodes == 1) return lead(node, std::nullopt);
+  const StoreAddress address{cluster.host, cluster.port, node.options().run_id};
+  if (cluster.leads) return *cluster.leads ? lead(node, listen_as_leader(node, address)) : follow(node, address);
 
-  const Supervisor::Outcome outcome = Supervisor(program, options, keeper, store, signals).run();
-  keeper.kill_all();
-  while (signals.next()) continue;  // the job has ended already
-  if (options.log && !outcome.message.empty()) options.log(outcome.message);
+  // A container's name may become known only after its start.
+  std::optional<Listener> listener;
+  const auto deadline = std::chrono::steady_clock::now() + cluster.join_timeout;
+  for (bool first = true;; first = false) {
+    try {
+      listener = Listener::try_at(address);
+      break;
+    } catch (const CommError& error) {
+      if (std::chrono::steady_clock::now() > deadline) throw;
+      if (first) node.log(fmt::format("waiting for the endpoint: {}", error.what()));
+    }
+    node.sleep({});
+    if (node.next_signal()) return ended_by(*node.stop_signal());
+  }
+  return listener ? lead(node, std::move(listener)) : follow(node, address);
+}
+
+int run_job(LaunchOptions options, const std::string& program, const Node::Body& body) {
+  check(options);
+  if (options.run_id.empty()) options.run_id = options.cluster.max_nodes == 1 ? random_id() : "none";
+  Node node(options, program, body);
+  const Failure outcome = take_part(node);
+  node.report(outcome);
+  while (node.next_signal()) continue;  // the job has ended already
   return outcome.status;
 }
 
@@ -72,26 +72,29 @@ int run_job(const std::string& program, const LaunchOptions& options,
 
 int launch(const LaunchOptions& options) {
   require<ConfigError>(!options.command.empty(), "there is no program to launch");
-  std::vector<std::string> words = options.command;
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  const auto execute = [&](const Job&, int) -> int {
+  const auto execute = [&](const Round& round, int rank) -> int {
+    std::vector<std::string> words = options.command;
+    std::vector<char*> arguments;
+    arguments.reserve(words.size() + 1);
+    for (std::string& word : words) {
+      substitute(word, "local_rank", std::to_string(rank - round.first_rank));
+      arguments.push_back(word.data());
+    }
+    arguments.push_back(nullptr);
     // These keep UCX from taking signals in a program that does not call reclaim_signals().
     setenv("UCX_DEBUG_SIGNO", "0", /*replace=*/0);
     setenv("UCX_HANDLE_ERRORS", "none", /*replace=*/0);
     execvp(arguments[0], arguments.data());
     throw std::system_error(errno, std::generic_category());
   };
-  return run_job(fmt::format("'{}'", words[0]), options, execute);
+  return run_job(options, fmt::format("'{}'", options.command[0]), execute);
 }
 
 int run_local_ranks(int ranks, const std::function<int(World&)>& body, const Log& log) {
-  const auto run = [&](const Job& job, int rank) {
+  const auto run = [&](const Round& round, int rank) {
     std::shared_ptr<Store> store;
     try {
-      store = std::make_shared<Store>(job.store, rank, job.ranks);
+      store = std::make_shared<Store>(round.store, rank, round.size);
       World world(store);
       return body(world);
     } catch (const std::exception& error) {
@@ -100,7 +103,7 @@ int run_local_ranks(int ranks, const std::function<int(World&)>& body, const Log
       return exit_status(error);
     }
   };
-  return run_job("a rank", {.ranks = ranks, .log = log}, run);
+  return run_job({.ranks = ranks, .log = log}, "a rank", run);
 }
 
 }  // namespace braid

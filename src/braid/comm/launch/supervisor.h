@@ -1,47 +1,43 @@
 #pragma once
 
 #include <set>
-#include <string>
 
-#include "braid/comm/launch.h"
-#include "braid/comm/launch/keeper.h"
-#include "braid/comm/launch/signals.h"
+#include "braid/comm/launch/node.h"
+#include "braid/comm/launch/roster.h"
 #include "braid/comm/store/server.h"
 
 namespace braid {
 
-/// Decides when a running job ends, and with what.
+/// Watches the ranks of one round, on all nodes. It decides when the round ends, and with what.
 class Supervisor {
  public:
   struct Outcome {
-    int status = 0;
-    std::string message;  ///< Empty if there is nothing to say, or a rank has said it.
+    Failure result;          ///< Without a message if no rank failed.
+    bool disturbed = false;  ///< By a signal or a change of nodes, so the result does not speak for the program.
   };
 
-  /// `program` is the name for messages.
-  Supervisor(std::string program, const LaunchOptions& options, const Keeper& keeper, StoreServer& store,
-             const SignalQueue& signals);
+  Supervisor(Node& node, Roster& roster, StoreServer& store, int ranks);
 
-  /// Returns when the ranks that are left may be killed.
+  /// Returns when the round's processes are gone.
   Outcome run();
 
  private:
-  void hear(Signal signal);
-  bool finished();
-  Failure ended_by_signal(std::string_view detail) const;
-  void collect();
+  void listen();
+  void ask_to_stop(Signal signal);
+  void record(Keeper::Ending ending);
+  void record(const Roster::Loss& loss);
   Failure failure_of(Keeper::Ending ending) const;
-  void sleep() const;
+  bool finished();
+  void kill_ranks();
 
-  std::string program_;
-  Seconds shutdown_timeout_;
-  const Keeper& keeper_;
+  Node& node_;
+  Roster& roster_;
   StoreServer& store_;
-  const SignalQueue& signals_;
   std::set<int> running_;
-  bool stopped_ = false;    // some rank has exited with stopped_status
-  std::vector<int> heard_;  // signals
-  Stopwatch since_signal_;  // the first
+  bool stopped_ = false;      // some rank has exited with stopped_status
+  std::vector<int> signals_;  // passed on
+  std::optional<Failure> loss_;
+  Stopwatch since_signal_;
   std::optional<Stopwatch> since_failure_;
 };
 

@@ -132,10 +132,12 @@ StoreAddress StoreAddress::parse(std::string_view text) {
   fail<ConfigError>("{} is '{}', not host:port/job: leave it to braidrun to set", store_variable, text);
 }
 
-Listener Listener::on_loopback() {
+std::string random_id() {
   std::random_device random;
-  return at({"127.0.0.1", 0, fmt::format("{:08x}{:08x}", random(), random())});
+  return fmt::format("{:08x}{:08x}", random(), random());
 }
+
+Listener Listener::on_loopback() { return at({"127.0.0.1", 0, random_id()}); }
 
 Listener Listener::at(const StoreAddress& address) {
   Listener listener{.address = address};

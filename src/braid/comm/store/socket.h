@@ -24,6 +24,8 @@ struct StoreAddress {
   static StoreAddress parse(std::string_view text);
 };
 
+std::string random_id();
+
 /// A listening socket. Clients may connect before anything serves it.
 struct Listener {
   Descriptor socket;
