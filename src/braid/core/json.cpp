@@ -40,6 +40,7 @@ JsonField JsonField::load(const std::filesystem::path& file) {
 
 bool JsonField::present() const { return value_ != nullptr && !value_->is_null(); }
 bool JsonField::is_list() const { return present() && value_->is_array(); }
+bool JsonField::is_text() const { return present() && value_->is_string(); }
 
 JsonField JsonField::operator[](const std::string& key) const {
   const nlohmann::json* member = nullptr;

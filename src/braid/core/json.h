@@ -26,6 +26,7 @@ class JsonField {
   /// Absent, and not by an explicit null.
   bool missing() const { return value_ == nullptr; }
   bool is_list() const;
+  bool is_text() const;
 
   JsonField operator[](const std::string& key) const;
   std::vector<std::pair<std::string, JsonField>> members() const;

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace braid::tokenizer {
+
+struct AddedToken {
+  int32_t id = -1;
+  bool single_word = false;  // it counts only if no word character touches it
+  bool lstrip = false;       // it takes the spaces before it
+  bool rstrip = false;       // and those after it
+};
+
+/// Finds tokens that bypass BPE: the leftmost first, and the longest of those.
+class AddedTokens {
+ public:
+  void add(std::string_view content, AddedToken token);
+
+  /// Appends the tokens' ids, and in turn visits the stretches between them that are not empty.
+  void split(std::string_view text, std::vector<int32_t>& ids,
+             const std::function<void(std::string_view)>& visit) const;
+  /// Whether a cut between these bytes could break a token, or change what it does to its neighbours.
+  bool may_touch(unsigned char left, unsigned char right) const {
+    return last_bytes_[left] || inner_pairs_[left << 8 | right] || word_first_bytes_[right];
+  }
+
+ private:
+  std::vector<AddedToken> nodes_{1};              // of a trie; without an id where no token ends
+  std::unordered_map<uint64_t, uint64_t> edges_;  // by node << 8 | byte
+  std::bitset<256> first_bytes_, word_first_bytes_, last_bytes_;
+  std::bitset<65536> inner_pairs_;
+};
+
+}  // namespace braid::tokenizer

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "braid/tokenizer/chat_format.h"
+#include "braid/tokenizer/tokenizer.h"
+
+namespace braid {
+
+struct Message {
+  std::string role, content;
+};
+
+/// Turns conversations into the ids of Transformers' `apply_chat_template`. Threads may share it.
+class ChatTemplate {
+ public:
+  struct Encoded {
+    std::vector<int32_t> ids;
+    std::vector<bool> answer;  // for each id, whether it is the assistant's, its end of turn included
+  };
+
+  /// Follows the tokenizer's own template, or throws a ConfigError that says why it cannot. With a `kind`, any
+  /// template that it cannot follow, or of another kind, gives way to that kind's plain form.
+  explicit ChatTemplate(Tokenizer tokenizer, std::optional<ChatKind> kind = std::nullopt);
+
+  /// `generation_prompt` opens one more turn, for the assistant. Throws a DataError for no messages, or for a role
+  /// other than system, user and assistant.
+  Encoded encode(std::span<const Message> messages, bool generation_prompt) const;
+  int32_t end_of_turn() const { return end_of_turn_; }
+
+ private:
+  Tokenizer tokenizer_;
+  ChatFormat format_;
+  int32_t end_of_turn_;
+};
+
+}  // namespace braid

@@ -1,0 +1,152 @@
+#include "braid/tokenizer/tokenizer.h"
+
+#include "braid/core/check.h"
+#include "braid/core/checksum.h"
+#include "braid/core/file.h"
+#include "braid/tokenizer/decoder.h"
+#include "braid/tokenizer/pipeline.h"
+#include "braid/tokenizer/steps.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+using tokenizer::Pipeline;
+
+constexpr size_t batch_bytes = 64 << 10;
+
+std::string text_if_there(const fs::path& file) { return fs::exists(file) ? File::open(file).read_all() : ""; }
+
+JsonField json_if_there(const fs::path& file) {
+  return fs::exists(file) ? JsonField::load(file) : JsonField::parse("{}", file.string());
+}
+
+std::vector<int32_t> read_prefix(const JsonField& post_processor, int64_t vocab) {
+  std::vector<int32_t> prefix;
+  for (const JsonField& step : tokenizer::steps_of(post_processor, "processors")) {
+    const std::string type = step["type"].text();
+    if (type == "ByteLevel") continue;  // it changes only offsets
+    if (type != "TemplateProcessing") step["type"].refuse("only ByteLevel and TemplateProcessing are supported");
+    auto place = prefix.begin();
+    for (const JsonField& item : step["single"].items()) {
+      if (item["Sequence"].present()) break;
+      for (const JsonField& id : step["special_tokens"][item["SpecialToken"]["id"].text()]["ids"].items()) {
+        place = prefix.insert(place, id.integer(0, vocab - 1)) + 1;
+      }
+    }
+  }
+  return prefix;
+}
+
+std::optional<int32_t> read_eos(const JsonField& config, const JsonField& special, const Pipeline& pipeline) {
+  const JsonField token = config["eos_token"].present() ? config["eos_token"] : special["eos_token"];
+  if (!token.present()) {  // GPT-2's files leave it to the defaults of Transformers' classes
+    const std::optional<int32_t> id = pipeline.id_of("<|endoftext|>");
+    return id ? id : pipeline.id_of("</s>");
+  }
+  const JsonField name = token.is_text() ? token : token["content"];
+  const std::optional<int32_t> id = pipeline.id_of(name.text());
+  if (!id) name.refuse("the tokenizer has no such token");
+  return id;
+}
+
+std::string read_template(const JsonField& field) {
+  if (!field.is_list()) return field.present() ? field.text() : "";
+  for (const JsonField& named : field.items()) {
+    if (named["name"].text() == "default") return named["template"].text();
+  }
+  return "";
+}
+
+}  // namespace
+
+struct Tokenizer::State {
+  explicit State(const JsonField& json) : pipeline(json), decoder(json["decoder"]) {}
+
+  Pipeline pipeline;
+  tokenizer::Decoder decoder;
+  std::vector<int32_t> prefix;
+  std::optional<int32_t> eos;
+  std::string chat_template;
+  fs::path path;
+  std::string fingerprint;
+};
+
+Tokenizer Tokenizer::load(const fs::path& tokenizer_json) {
+  const std::string content = File::open(tokenizer_json).read_all();
+  require<DataError>(!content.starts_with("version https://git-lfs"),
+                     "{}: this is a Git LFS pointer, not the tokenizer; run `git lfs pull` in its folder",
+                     tokenizer_json.string());
+  const JsonField json = JsonField::load(tokenizer_json);
+  const auto state = std::make_shared<State>(json);
+  state->path = tokenizer_json;
+  state->prefix = read_prefix(json["post_processor"], state->pipeline.vocab());
+
+  const fs::path config_file = tokenizer_json.parent_path() / "tokenizer_config.json";
+  const fs::path special_file = tokenizer_json.parent_path() / "special_tokens_map.json";
+  const fs::path template_file = tokenizer_json.parent_path() / "chat_template.jinja";
+  const JsonField config = json_if_there(config_file);
+  state->eos = read_eos(config, json_if_there(special_file), state->pipeline);
+  state->chat_template = text_if_there(template_file);
+  if (state->chat_template.empty()) state->chat_template = read_template(config["chat_template"]);
+
+  std::string checksums = checksum_of(content);
+  for (const fs::path& file : {config_file, special_file, template_file}) checksums += checksum_of(text_if_there(file));
+  state->fingerprint = checksum_of(checksums);
+  return Tokenizer(state);
+}
+
+void Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids, bool continues) const {
+  tokenizer::require_utf8(text, 0);
+  state_->pipeline.encode(text, continues, ids);
+}
+
+void Tokenizer::encode(const std::function<std::string_view()>& next_piece,
+                       const std::function<void(std::span<const int32_t>)>& emit, bool continues) const {
+  std::string held;
+  std::vector<int32_t> ids;
+  size_t offset = 0;
+  const auto flush = [&](size_t bytes) {
+    const std::string_view text(held.data(), bytes);
+    tokenizer::require_utf8(text, offset);
+    ids.clear();
+    state_->pipeline.encode(text, continues || offset > 0, ids);
+    if (!ids.empty()) emit(ids);
+    held.erase(0, bytes);
+    offset += bytes;
+  };
+
+  size_t goal = batch_bytes;
+  for (std::string_view piece = next_piece(); !piece.empty(); piece = next_piece()) {
+    while (!piece.empty()) {
+      const std::string_view part = piece.substr(0, goal - held.size());
+      held += part;
+      piece.remove_prefix(part.size());
+      if (held.size() < goal) break;
+      if (const size_t cut = safe_cut(held)) flush(cut);
+      goal = std::max(batch_bytes, 2 * held.size());  // doubling keeps the search linear where there are no cuts
+    }
+  }
+  flush(held.size());
+}
+
+size_t Tokenizer::safe_cut(std::string_view text) const { return state_->pipeline.safe_cut(text); }
+std::vector<int32_t> Tokenizer::prefix_ids() const { return state_->prefix; }
+
+std::string Tokenizer::decode(std::span<const int32_t> ids, bool starts_text) const {
+  std::string text;
+  for (const int32_t id : ids) {
+    const std::string_view token = state_->pipeline.token(id);
+    if (!token.empty()) text += state_->decoder.decode(std::string(token), std::exchange(starts_text, false));
+  }
+  return text;
+}
+
+std::optional<int32_t> Tokenizer::id_of(std::string_view token) const { return state_->pipeline.id_of(token); }
+std::optional<int32_t> Tokenizer::eos_id() const { return state_->eos; }
+int64_t Tokenizer::vocab() const { return state_->pipeline.vocab(); }
+const std::string& Tokenizer::chat_template() const { return state_->chat_template; }
+const fs::path& Tokenizer::path() const { return state_->path; }
+std::string Tokenizer::fingerprint() const { return state_->fingerprint; }
+
+}  // namespace braid

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid {
+
+/// The BPE tokenizer of a `tokenizer.json`. Copies share it, and any number of threads may use it at once.
+class Tokenizer {
+ public:
+  /// Also reads tokenizer_config.json, special_tokens_map.json and chat_template.jinja, if they are beside it. Throws
+  /// a DataError that names whatever is damaged or not supported.
+  static Tokenizer load(const std::filesystem::path& tokenizer_json);
+
+  /// Appends the ids that the `tokenizers` library gives with add_special_tokens=False. `continues` says that the text
+  /// follows a safe_cut(), so that it gets no leading space. Throws a DataError if the text is not UTF-8.
+  void encode(std::string_view text, std::vector<int32_t>& ids, bool continues = false) const;
+  /// The same ids, for a document in pieces that are cut anywhere and end with an empty one. It holds about 64 KiB
+  /// of text, or the longest stretch without a safe cut.
+  void encode(const std::function<std::string_view()>& next_piece,
+              const std::function<void(std::span<const int32_t>)>& emit, bool continues = false) const;
+  /// The last place in any part of a document where both sides, encoded apart, give the ids of the whole. 0 if none.
+  size_t safe_cut(std::string_view text) const;
+  /// What the post-processor puts before a text, such as Llama's BOS.
+  std::vector<int32_t> prefix_ids() const;
+
+  /// Raw bytes, which may end inside a character, so that the results of successive calls add up to the text. Ids
+  /// without a token give nothing. `starts_text` drops the leading space that encoding adds.
+  std::string decode(std::span<const int32_t> ids, bool starts_text) const;
+
+  std::optional<int32_t> id_of(std::string_view token) const;
+  std::optional<int32_t> eos_id() const;
+  /// One more than the highest id.
+  int64_t vocab() const;
+  /// The Jinja source, which is empty if there is none.
+  const std::string& chat_template() const;
+  const std::filesystem::path& path() const;
+  /// Changes with the content of any file that load() reads.
+  std::string fingerprint() const;
+
+ private:
+  struct State;
+
+  explicit Tokenizer(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace braid

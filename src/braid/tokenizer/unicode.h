@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace braid::tokenizer {
+
+struct Character {
+  char32_t code = 0;
+  size_t bytes = 0;  // 0 where the text is empty or not UTF-8
+};
+
+Character first_character(std::string_view text);
+Character last_character(std::string_view text);
+void append_character(char32_t code, std::string& text);
+/// Throws a DataError otherwise. `offset` is the text's place in its document.
+void require_utf8(std::string_view text, size_t offset);
+
+enum class Category { letter, mark, number, space, other, unassigned };
+
+Category category_of(char32_t code);
+/// Whether `\w` matches it.
+bool is_word_character(char32_t code);
+
+std::string_view trim_start(std::string_view text);
+std::string_view trim_end(std::string_view text);
+std::string replace_all(std::string_view text, std::string_view pattern, std::string_view replacement);
+std::string lowercase(std::string_view text);
+/// NFD, NFC (`composed`), NFKD (`compatible`) or NFKC (both).
+std::string normal_form(std::string_view text, bool composed, bool compatible);
+
+}  // namespace braid::tokenizer
