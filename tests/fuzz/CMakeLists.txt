@@ -1,0 +1,33 @@
+# braid_fuzzer(NAME USES layer ... SEEDS file ...) makes the harness NAME.cpp a program, for scripts/fuzz. Seeds are
+# relative to the repository. Without BRAID_FUZZ the harness is only compiled, which keeps it in step with the library.
+function(braid_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES;SEEDS")
+  list(TRANSFORM arg_USES PREPEND braid_)
+  list(TRANSFORM arg_SEEDS PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_library(${name}_harness OBJECT ${name}.cpp)
+  target_include_directories(${name}_harness PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name}_harness PUBLIC ${arg_USES} fmt::fmt)
+  if(NOT BRAID_FUZZ)
+    return()
+  endif()
+
+  set(folder ${PROJECT_BINARY_DIR}/fuzz/${name})
+  add_executable(${name}_fuzzer)
+  set_target_properties(${name}_fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder} OUTPUT_NAME fuzzer)
+  target_link_libraries(${name}_fuzzer PRIVATE ${name}_harness)
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  file(MAKE_DIRECTORY ${folder}/corpus)
+  foreach(seed ${arg_SEEDS})
+    file(SHA1 ${seed} hash)
+    file(COPY_FILE ${seed} ${folder}/corpus/${hash})
+  endforeach()
+endfunction()
+
+braid_fuzzer(configuration USES config
+  SEEDS configs/quickstart.yaml tests/fixtures/llama/sgd.yaml tests/fuzz/seeds/anchors.yaml)
+braid_fuzzer(hugging_face_config USES checkpoint
+  SEEDS tests/fixtures/gpt2/model/config.json tests/fixtures/llama/model/config.json)
+braid_fuzzer(manifest USES checkpoint SEEDS tests/checkpoint/format-1/manifest.json)
+braid_fuzzer(safetensors USES checkpoint
+  SEEDS tests/checkpoint/format-1/rank-00000.safetensors tests/fixtures/wide/model/model.safetensors)
+braid_fuzzer(weight_index USES checkpoint SEEDS tests/fuzz/seeds/index.json)
