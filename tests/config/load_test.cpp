@@ -211,5 +211,22 @@ TEST_F(Load, RefusesBrokenFiles) {
   EXPECT_TRUE(test::throws<ConfigError>([&] { load_config(folder_.path()); }, {"expected a file"}));
 }
 
+TEST_F(Load, AMixtureKeepsItsWeights) {
+  const Config config =
+      load("data: {train: [{path: /a, weight: 3}, {weight: 0.5, path: '/b, c'}], eos_token: '<|x|>'}");
+  EXPECT_EQ(config.data.train, (Strings{"/a", "/b, c"}));
+  EXPECT_EQ(config.data.train_weights, (std::vector{3.0, 0.5}));
+  EXPECT_TRUE(differences(config, parse_config(to_yaml(config), "copy")).empty());
+  EXPECT_TRUE(refused("data: {train: [{path: a, weight: 1}, b]}", {"data.train has weights for 1 of its 2"}));
+  EXPECT_TRUE(refused("data: {train: [{path: a, weight: 0}]}", {"data.train has a weight that must be"}));
+  EXPECT_TRUE(refused("data: {train: [{path: a, wieght: 1}]}", {"wieght", "only path and weight"}));
+  EXPECT_TRUE(refused("data: {train: [{weight: 1}]}", {"without a path"}));
+}
+
+TEST_F(Load, StepsAndEpochsReplaceEachOtherOnTheCommandLine) {
+  EXPECT_FALSE(load("train: {epochs: 2}", {"train.steps=3"}).train.epochs);
+  EXPECT_EQ(load("train: {steps: 2}", {"train.epochs=0.5"}).train.steps, 0);
+}
+
 }  // namespace
 }  // namespace braid

@@ -30,6 +30,9 @@ void check_each_key(const Config& config) {
 void check_combinations(const Config& config) {
   const DataConfig& data = config.data;
   const OptimizerConfig& optimizer = config.optimizer;
+  require<ConfigError>(config.train.steps > 0 || config.train.epochs,
+                       "{} is missing; set it to the number of optimizer steps, or set train.epochs",
+                       config.locate("train.steps"));
   require<ConfigError>(config.model.init != InitKind::weights || !config.model.from.empty(),
                        "{} is weights, but model.from is not set; set it, or use model.init: random",
                        config.locate("model.init"));

@@ -22,12 +22,15 @@ namespace braid {
 
 enum class Architecture : std::uint8_t { llama, gpt2 };
 enum class InitKind : std::uint8_t { weights, random };
+enum class Packing : std::uint8_t { stream, documents };
 enum class DeviceKind : std::uint8_t { automatic, cpu, cuda };
 enum class AttentionKind : std::uint8_t { automatic, tiled };
 enum class OptimizerKind : std::uint8_t { adamw, sgd };
 
 /// Stands in data.train or data.validation for random ids.
 inline constexpr std::string_view synthetic_source = "synthetic";
+/// Stands in data.tokenizer for the bytes of UTF-8 text.
+inline constexpr std::string_view byte_tokenizer = "bytes";
 /// optimizer.lr, unless weights are loaded.
 inline constexpr double default_learning_rate = 3e-4;
 
@@ -55,9 +58,15 @@ struct DataConfig {
   std::vector<std::string> train;             ///< Files, folders and globs, or the one word "synthetic".
   std::vector<std::string> validation;        ///< The same.
   std::optional<double> validation_fraction;  ///< `validation` given as a number: that share of the end of `train`.
-  std::optional<std::string> tokenizer;
+  std::vector<double> train_weights;          ///< One for each of `train` in a mixture, else none.
+  std::vector<double> validation_weights;     ///< The same. They have no effect, since each token is scored once.
+  std::optional<std::string> tokenizer;       ///< A path, or the word "bytes".
   int64_t seq_len = 0;
   bool shuffle = true;
+  std::optional<Packing> packing;
+  std::optional<std::string> eos_token;
+  std::optional<std::string> chat_template;
+  std::filesystem::path cache_dir;
 };
 
 struct ParallelConfig {
@@ -76,7 +85,8 @@ struct ParallelConfig {
 };
 
 struct TrainConfig {
-  int64_t steps = 0;
+  int64_t steps = 0;  ///< With `epochs`, the engine fills it in, and the YAML leaves it out.
+  std::optional<double> epochs;
   std::optional<double> max_minutes;
   int64_t global_batch = 0;
   int64_t micro_batch = 1;

@@ -26,27 +26,58 @@ fs::path read_path(const Value& value, const fs::path& folder) {
   return resolve_path(value.text, folder);
 }
 
-std::vector<std::string> read_sources(const Value& value, const fs::path& folder) {
-  std::vector<std::string> sources;
-  const auto add = [&](const Value& item) {
-    sources.push_back(item.text == synthetic_source ? item.text : read_path(item, folder).string());
+// Replaces a source that is written as {path, weight} by its path, and notes its weight.
+const Value& take_weight(const Value& source, std::vector<double>& weights) {
+  if (source.kind != Kind::map) return source;
+  const Value* path = nullptr;
+  for (const Value::Item& item : source.items) {
+    require<ConfigError>(item.key == "path" || item.key == "weight",
+                         "has a source with the key {}; a source takes only path and weight", excerpt(item.key));
+    if (item.key == "path") path = item.value.get();
+    if (item.key != "weight") continue;
+    try {
+      weights.push_back(read_real(*item.value, {.with_zero = false}));
+    } catch (const ConfigError& error) {
+      fail<ConfigError>("has a weight that {}", error.what());
+    }
+  }
+  require<ConfigError>(path != nullptr, "has a source without a path; write it like {{path: books/, weight: 2}}");
+  return *path;
+}
+
+void read_sources(const Value& value, const fs::path& folder, std::vector<std::string>& paths,
+                  std::vector<double>& weights) {
+  paths.clear();
+  weights.clear();
+  const auto add = [&](const Value& source) {
+    const Value& path = take_weight(source, weights);
+    paths.push_back(path.text == synthetic_source ? path.text : read_path(path, folder).string());
   };
   if (value.kind == Kind::list) {
     for (const Value::Item& item : value.items) add(*item.value);
   } else if (value.kind != Kind::null) {
     add(value);
   }
-  require<ConfigError>(sources.size() == 1 || std::ranges::count(sources, synthetic_source) == 0,
+  require<ConfigError>(paths.size() == 1 || std::ranges::count(paths, synthetic_source) == 0,
                        "lists synthetic beside other data; give it alone, or write ./synthetic for a file");
-  return sources;
+  require<ConfigError>(weights.empty() || weights.size() == paths.size(),
+                       "has weights for {} of its {} sources; give one to each, or to none", weights.size(),
+                       paths.size());
 }
 
-Value write_sources(const std::vector<std::string>& sources) {
+Value write_path(const std::string& path, std::string_view word) {
+  return Value::scalar(path == word || path.empty() ? path : fs::absolute(path).string());
+}
+
+Value write_sources(const std::vector<std::string>& paths, const std::vector<double>& weights) {
   Value list{.kind = Kind::list};
-  for (const std::string& source : sources) {
-    list.add(Value::scalar(source == synthetic_source || source.empty() ? source : fs::absolute(source).string()));
+  for (size_t i = 0; i < std::max(paths.size(), weights.size()); ++i) {
+    Value source{.kind = Kind::map};
+    if (i < paths.size()) source.add(write_path(paths[i], synthetic_source), "path");
+    if (i < weights.size()) source.add(Value::scalar(format_real(weights[i])), "weight");
+    list.add(weights.empty() ? *source.items.front().value : source);
   }
-  return sources.empty() ? Value{} : sources.size() == 1 ? *list.items.front().value : list;
+  return paths.empty() ? Value{} : paths.size() == 1 && weights.empty() ? *list.items.front().value : list;
 }
 
 }  // namespace
@@ -125,14 +156,36 @@ Field path(fs::path& member) {
           [&member] { return member.empty() ? Value{} : Value::scalar(fs::absolute(member).string()); }};
 }
 
-Field sources(std::vector<std::string>& member) {
-  return {[&member](const Value& value, const fs::path& folder) { member = read_sources(value, folder); },
-          [&member] { return write_sources(member); }};
+Field path_or_word(std::optional<std::string>& member, std::string_view word) {
+  return {[&member, word](const Value& value, const fs::path& folder) {
+            member.reset();
+            if (value.kind != Kind::null) member = value.text == word ? value.text : read_path(value, folder).string();
+          },
+          [&member, word] { return member ? write_path(*member, word) : Value{}; }};
 }
 
-Field sources_or_fraction(std::vector<std::string>& member, std::optional<double>& fraction) {
+Field text(std::optional<std::string>& member) {
+  const auto read = [](const Value& value) {
+    if (value.text.empty()) refuse(value, "text, in quotes if it has brackets");
+    return value.text;
+  };
+  return scalar(member, read, std::identity());
+}
+
+Field unless(const std::optional<double>& origin, const Field& field) {
+  return {field.read, [&origin, write = field.write] { return origin ? Value{} : write(); }};
+}
+
+Field sources(std::vector<std::string>& paths, std::vector<double>& weights) {
+  return {[&](const Value& value, const fs::path& folder) { read_sources(value, folder, paths, weights); },
+          [&] { return write_sources(paths, weights); }};
+}
+
+Field sources_or_fraction(std::vector<std::string>& paths, std::vector<double>& weights,
+                          std::optional<double>& fraction) {
   return {[&](const Value& value, const fs::path& folder) {
-            member.clear();
+            paths.clear();
+            weights.clear();
             fraction.reset();
             // Takes in 10% and 0,1, which are better refused as numbers than looked for as files.
             const bool numeric =
@@ -140,10 +193,10 @@ Field sources_or_fraction(std::vector<std::string>& member, std::optional<double
             if (numeric || parse_real(value.text)) {
               fraction = read_real(value, {.with_zero = false, .below = 1});
             } else {
-              member = read_sources(value, folder);
+              read_sources(value, folder, paths, weights);
             }
           },
-          [&] { return fraction ? Value::scalar(format_real(*fraction)) : write_sources(member); }};
+          [&] { return fraction ? Value::scalar(format_real(*fraction)) : write_sources(paths, weights); }};
 }
 
 fs::path resolve_path(const std::string& text, const fs::path& folder) {

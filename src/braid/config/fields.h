@@ -92,10 +92,15 @@ Field count(int64_t& member, uint64_t most);
 Field whole_list(std::vector<int64_t>& member, uint64_t most);
 Field real_pair(std::array<double, 2>& member, Interval interval);
 Field path(std::filesystem::path& member);
-/// A path, a list of paths or the word "synthetic".
-Field sources(std::vector<std::string>& member);
+Field path_or_word(std::optional<std::string>& member, std::string_view word);
+Field text(std::optional<std::string>& member);
+/// A path, a list of paths or of {path, weight}, or the word "synthetic".
+Field sources(std::vector<std::string>& paths, std::vector<double>& weights);
 /// The same, or a number.
-Field sources_or_fraction(std::vector<std::string>& member, std::optional<double>& fraction);
+Field sources_or_fraction(std::vector<std::string>& paths, std::vector<double>& weights,
+                          std::optional<double>& fraction);
+/// A field that is not written while `origin`, from which it then follows, is set.
+Field unless(const std::optional<double>& origin, const Field& field);
 
 /// An absolute path without `.`, `..` or a trailing slash, where a leading `~` is the home folder.
 std::filesystem::path resolve_path(const std::string& text, const std::filesystem::path& folder);

@@ -84,6 +84,9 @@ void apply_override(Config& config, const std::string& text) {
                        excerpt(name));
   const Value value = parse_override(text.substr(equals + 1), {"command line: " + excerpt(name), false});
   Reader(config, {"command line", false}, fs::current_path()).read(name, value, 0);
+  // These give a run's length in two ways, so each replaces the other.
+  if (name == "train.steps") config.train.epochs.reset();
+  if (name == "train.epochs" && config.train.epochs) config.train.steps = 0;
 }
 
 Config read_config(std::string_view yaml, const Origin& origin, const fs::path& folder) {
