@@ -87,6 +87,7 @@ class FaultyDevice final : public Device, Operators {
   BRAID_FORWARD(attention, (const AttentionTensors& all, const AttentionShape& shape), all.output, all, shape)
   BRAID_FORWARD(attention_gradient, (T dqkv, T given, const AttentionTensors& all, const AttentionShape& shape), dqkv,
                 dqkv, given, all, shape)
+  BRAID_FORWARD(cached_attention, (T y, T cache, T qkv, const AttentionShape& shape), y, y, cache, qkv, shape)
   BRAID_FORWARD(swiglu, (T y, T x), y, y, x)
   BRAID_FORWARD(swiglu_gradient, (T dx, T dy, T x), dx, dx, dy, x)
   BRAID_FORWARD(gelu, (T y, T x), y, y, x)

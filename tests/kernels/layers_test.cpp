@@ -180,11 +180,13 @@ TEST_P(Operator, RotateTurnsOnlyItsColumns) {
   }
 }
 
-void check_attention(Bench& bench, const AttentionShape& shape, const Matrix& qkv, const Matrix& doutput) {
+void check_attention(Bench& bench, const AttentionShape& shape, const Matrix& qkv, const Matrix& doutput,
+                     const Matrix& positions = {}) {
   SCOPED_TRACE(testing::Message() << "sequence " << shape.sequence << ", head size " << shape.head_size);
-  const reference::Attention expected = reference::attention(shape, bench.dtype(), qkv, doutput);
+  const reference::Attention expected = reference::attention(shape, bench.dtype(), qkv, doutput, positions);
   const AttentionTensors tensors{bench.put(qkv), bench.output(shape.tokens(), shape.queries().size()),
-                                 bench.output(shape.batch * shape.heads, shape.sequence, DType::f32)};
+                                 bench.output(shape.batch * shape.heads, shape.sequence, DType::f32),
+                                 bench.put(positions, DType::i32)};
   const Tensor dqkv = bench.output(qkv.rows, qkv.columns);
   bench.operators().attention(tensors, shape);
   bench.operators().attention_gradient(dqkv, bench.put(doutput), tensors, shape);
@@ -208,6 +210,38 @@ TEST_P(Operator, Attention) {
   for (const AttentionShape& shape :
        {AttentionShape{1, 1, 1, 1, 1}, {3, 17, 6, 2, 5}, {1, 97, 3, 1, 22}, {1, 601, 1, 1, 8}}) {
     check_attention(*this, shape);
+  }
+}
+
+TEST_P(Operator, AttentionStaysWithinDocuments) {
+  // Each sequence has its own. They start on the edges of tiles and between, and one follows a run of whole tiles.
+  const AttentionShape shape{2, 260, 2, 1, 8};
+  Matrix positions(1, shape.tokens());
+  int64_t token = 0;
+  for (const int length : {1, 1, 62, 5, 140, 51, 128, 3, 1, 128}) {
+    for (int position = 0; position < length; ++position) positions(0, token++) = position;
+  }
+  ASSERT_EQ(token, shape.tokens());
+  check_attention(*this, shape, random(token, shape.values().end), random(token, shape.queries().size()), positions);
+}
+
+TEST_P(Operator, CachedAttentionContinuesASequence) {
+  for (const AttentionShape& whole : {AttentionShape{1, 270, 4, 2, 8}, {1, 9, 3, 1, 5}, {1, 6, 1, 1, 264}}) {
+    const Matrix qkv = random(whole.sequence, whole.values().end);
+    const Matrix expected = reference::attention(whole, dtype(), qkv, random(qkv.rows, whole.queries().end)).output;
+    const auto part = [](const Matrix& all, Range rows, Range columns) {
+      return tabulate(rows.size(), columns.size(),
+                      [&](int64_t i, int64_t j) { return all(rows.begin + i, columns.begin + j); });
+    };
+    const Range kept{whole.keys().begin, whole.values().end};
+    const Tensor cache = output(qkv.rows, kept.size());
+    for (const Range tokens : {Range{0, qkv.rows - 4}, {qkv.rows - 4, qkv.rows - 1}, {qkv.rows - 1, qkv.rows}}) {
+      const Tensor mixed = output(tokens.size(), expected.columns);
+      operators().cached_attention(mixed, cache.slice_rows({0, tokens.end}), put(part(qkv, tokens, {0, qkv.columns})),
+                                   {1, tokens.size(), whole.heads, whole.kv_heads, whole.head_size});
+      EXPECT_TRUE(near(mixed, part(expected, tokens, whole.queries()))) << tokens.begin;
+    }
+    EXPECT_TRUE(equal(cache, part(qkv, {0, qkv.rows}, kept)));
   }
 }
 

@@ -92,13 +92,16 @@ Matrix rotate(const Matrix& x, const Matrix& positions, const Matrix& table, boo
   });
 }
 
-Attention attention(const AttentionShape& shape, DType dtype, const Matrix& qkv, const Matrix& doutput) {
+Attention attention(const AttentionShape& shape, DType dtype, const Matrix& qkv, const Matrix& doutput,
+                    const Matrix& positions) {
   const int64_t size = shape.head_size;
   const Real scale = 1 / sqrt(Real(size));
   Attention result{doutput, Matrix(shape.batch * shape.heads, shape.sequence), {}};
   std::vector<Sum> dqkv(qkv.values.size());
   for (int64_t t = 0; t < shape.tokens(); ++t) {
-    const int64_t count = t % shape.sequence + 1;  // of the tokens that this one sees
+    const int64_t count =
+        1 + (positions.empty() ? t % shape.sequence
+                               : std::lround(positions(0, t).value));  // of the tokens that this one sees
     const int64_t first = t + 1 - count;
     for (int64_t head = 0; head < shape.heads; ++head) {
       const int64_t query = head * size;
@@ -109,7 +112,7 @@ Attention attention(const AttentionShape& shape, DType dtype, const Matrix& qkv,
         return scale * sum(size, [&](int64_t i) { return qkv(t, query + i) * qkv(first + s, key + i); });
       });
       const Real log_sum_exp = softmax(weights.values.data(), count).log_sum_exp();
-      result.log_sum_exp(t / shape.sequence * shape.heads + head, count - 1) = log_sum_exp;
+      result.log_sum_exp(t / shape.sequence * shape.heads + head, t % shape.sequence) = log_sum_exp;
       for (Real& weight : weights.values) weight = exp(weight - log_sum_exp).rounded(dtype);
       for (int64_t i = 0; i < size; ++i) {
         result.output(t, query + i) = sum(count, [&](int64_t s) { return weights(0, s) * qkv(first + s, value + i); });

@@ -27,7 +27,8 @@ struct Attention {
   Matrix output, log_sum_exp, dqkv;
 };
 /// The bounds let a device round the factors of its products to `dtype`, as matrix units do.
-Attention attention(const AttentionShape& shape, DType dtype, const Matrix& qkv, const Matrix& doutput);
+Attention attention(const AttentionShape& shape, DType dtype, const Matrix& qkv, const Matrix& doutput,
+                    const Matrix& positions = {});
 
 struct Activation {
   Matrix y, dx;

@@ -172,6 +172,15 @@ Call attention_gradient(Operands& make, const Problem& size) {
                                                make.random(shape.tokens(), shape.queries().end), tensors, shape});
 }
 
+Call cached_attention(Operands& make, const Problem& size) {
+  const AttentionShape& all = size.attention;
+  const AttentionShape latest{1, size.options ? std::min<int64_t>(3, all.sequence) : 1, all.heads, all.kv_heads,
+                              all.head_size};
+  return call(&Operators::cached_attention, {make.output(latest.sequence, all.queries().end),
+                                             make.result(make.random(all.sequence, 2 * all.keys().size())),
+                                             make.random(latest.sequence, all.values().end), latest});
+}
+
 Call swiglu(Operands& make, const Problem& size) {
   return call(&Operators::swiglu, {make.output(size.tokens, size.ffn), make.random(size.tokens, 2 * size.ffn)});
 }
@@ -273,6 +282,7 @@ constexpr OperatorCase cases[] = {
     {"rotate", rotate},
     {"attention", attention, 1},                    // the softmax's weights
     {"attention_gradient", attention_gradient, 4},  // those, the output, the scores' gradient and each head's share
+    {"cached_attention", cached_attention},
     {"swiglu", swiglu},
     {"swiglu_gradient", swiglu_gradient},
     {"gelu", gelu},

@@ -48,6 +48,7 @@ struct AttentionTensors {
   Tensor qkv;          ///< [tokens, (heads + 2 kv_heads) head_size]
   Tensor output;       ///< [tokens, heads head_size]
   Tensor log_sum_exp;  ///< [batch heads, sequence] fp32, of the scaled scores
+  Tensor positions;  ///< [tokens] int32, or absent. Each counts within its document, and no token attends beyond that.
 };
 
 /// Whether element i is kept depends only on `random` and `first + i`, on every device.
@@ -148,6 +149,9 @@ class Operators {
   /// dqkv has the stride of qkv, and doutput that of output.
   virtual void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
                                   const AttentionShape& shape) = 0;
+  /// For generating one sequence, of which `qkv` has the latest shape.sequence tokens. Assigns their keys and values to
+  /// the last rows of `cache`, [all tokens, 2 kv_heads head_size], and attends to that.
+  virtual void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) = 0;
   /// Says for the log which implementation such a call uses.
   virtual std::string attention_method(const AttentionShape& shape, DType dtype) = 0;
 

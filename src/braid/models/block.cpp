@@ -10,10 +10,12 @@ struct Run {
   AttentionShape shape;
   Range fused;  // columns of the projection
   Range heads;
+  Tensor positions;  // if there are documents
 
   Tensor mixed(Tensor all) const { return all.slice_columns(heads.scaled(shape.head_size)); }
   AttentionTensors cut(const AttentionTensors& all) const {
-    return {all.qkv.slice_columns(fused), mixed(all.output), all.log_sum_exp.slice_rows(heads.scaled(shape.batch))};
+    return {all.qkv.slice_columns(fused), mixed(all.output), all.log_sum_exp.slice_rows(heads.scaled(shape.batch)),
+            positions};
   }
 };
 
@@ -23,10 +25,17 @@ std::vector<Run> place_runs(const SelfAttention& attention, const Pass& pass) {
   for (const AttentionShape& shape : attention.runs) {
     last = {{pass.batch.sequences, pass.batch.length, shape.heads, shape.kv_heads, shape.head_size},
             Range{0, shape.values().end}.shifted(last.fused.end),
-            Range{0, shape.heads}.shifted(last.heads.end)};
+            Range{0, shape.heads}.shifted(last.heads.end),
+            pass.batch.documents ? pass.batch.positions : Tensor{}};
     runs.push_back(last);
   }
   return runs;
+}
+
+void attend(const SelfAttention& attention, const Pass& pass, const Run& run, const AttentionTensors& tensors) {
+  if (!pass.cache) return pass.operators().attention(tensors, run.shape);
+  const Tensor cache = pass.cache->rows({&attention, run.heads.begin}, tensors.qkv.dtype, 2 * run.shape.keys().size());
+  pass.operators().cached_attention(tensors.output, cache, tensors.qkv, run.shape);
 }
 
 void rotate(const SelfAttention& attention, const Pass& pass, const AttentionShape& shape, Tensor qkv, bool inverse) {
@@ -72,7 +81,7 @@ Buffer SelfAttention::forward(const Pass& pass, const Buffer& x, Saved& saved) c
   for (const Run& run : placed) {
     const AttentionTensors tensors = run.cut({projected, mixed, log_sum_exp});
     rotate(*this, pass, run.shape, tensors.qkv, /*inverse=*/false);
-    pass.operators().attention(tensors, run.shape);
+    attend(*this, pass, run, tensors);
   }
   for (const Buffer& buffer : {projected, mixed, log_sum_exp}) saved.push(buffer);
   return output.forward(pass, mixed, x);

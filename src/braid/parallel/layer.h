@@ -47,6 +47,8 @@ class Head : public Module {
  public:
   /// Returns the input's gradient, if gradients are asked for.
   virtual Buffer loss(const Pass& pass, Buffer input, const LossRequest& request) = 0;
+  /// This rank's columns of the predictions, for all tokens.
+  virtual Buffer predict(const Pass& pass, Buffer input) = 0;
 };
 
 /// Modules are numbered in order, with the head last.

@@ -7,6 +7,7 @@
 #include "braid/comm/channel.h"
 #include "braid/core/arena.h"
 #include "braid/kernels/operators.h"
+#include "braid/parallel/decoding_cache.h"
 #include "braid/parallel/recompute.h"
 
 namespace braid {
@@ -19,6 +20,7 @@ struct MicroBatch {
   Tensor targets;  ///< Negative where masked.
   Tensor positions;
   int64_t first_sample = 0;  ///< In the global batch.
+  bool documents = false;    ///< Positions restart with each document, and attention stays within those.
 
   int64_t tokens() const { return sequences * length; }
 };
@@ -42,6 +44,7 @@ struct Pass {
   MicroBatch batch;
   std::optional<int64_t> training_step;             ///< Empty in evaluation.
   std::vector<WeightGradient>* deferred = nullptr;  ///< Set by a caller that runs weight gradients later.
+  DecodingCache* cache = nullptr;                   ///< Set by one that generates, whose batch is the new tokens.
 
   Operators& operators() const { return device.operators(); }
 

@@ -10,6 +10,7 @@
 #include "braid/kernels/cpu/simd/arrays-inl.h"
 #include "braid/kernels/cpu/simd/attention-inl.h"
 #include "braid/kernels/cpu/simd/attention_gradient-inl.h"
+#include "braid/kernels/cpu/simd/decoding-inl.h"
 #include "braid/kernels/cpu/simd/dropout-inl.h"
 #include "braid/kernels/cpu/simd/embedding-inl.h"
 #include "braid/kernels/cpu/simd/fixed_point-inl.h"
@@ -81,6 +82,9 @@ class CpuOperators final : public Operators {
   void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
                           const AttentionShape& shape) override {
     launch(kernel::attention_gradient, dqkv, doutput, tensors, shape);
+  }
+  void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) override {
+    launch(kernel::cached_attention, output, cache, qkv, shape);
   }
   std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "tiled"; }
 

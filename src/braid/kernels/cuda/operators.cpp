@@ -64,12 +64,15 @@ class CudaOperators final : public Operators {
   }
   // Both methods define log_sum_exp alike, so either backward pass can follow either forward pass.
   void attention(const AttentionTensors& tensors, const AttentionShape& shape) override {
-    if (!fused_ || !fused_->forward(tensors, shape)) tiled_attention(queue_, blas_, tensors, shape);
+    if (!may_fuse(tensors) || !fused_->forward(tensors, shape)) tiled_attention(queue_, blas_, tensors, shape);
   }
   void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
                           const AttentionShape& shape) override {
-    if (fused_ && fused_->backward(dqkv, doutput, tensors, shape)) return;
+    if (may_fuse(tensors) && fused_->backward(dqkv, doutput, tensors, shape)) return;
     tiled_attention_gradient(queue_, blas_, dqkv, doutput, tensors, shape);
+  }
+  void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) override {
+    cuda::cached_attention(queue_, output, cache, qkv, shape);
   }
   std::string attention_method(const AttentionShape& shape, DType dtype) override {
     const std::optional<std::string> obstacle = fused_ ? fused_->obstacle(shape, dtype) : unfused_because_;
@@ -97,6 +100,8 @@ class CudaOperators final : public Operators {
   }
 
  private:
+  bool may_fuse(const AttentionTensors& tensors) const { return fused_ && tensors.positions.empty(); }
+
   Workspace workspace_;
   Queue queue_;
   Blas blas_;

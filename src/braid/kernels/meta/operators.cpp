@@ -63,6 +63,9 @@ class MetaOperators final : public Operators {
     note("attention_gradient", {dqkv, doutput, tensors.qkv, tensors.output, tensors.log_sum_exp},
          5 * causal_product(shape));  // the scores are computed again
   }
+  void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& /*shape*/) override {
+    note("cached_attention", {output, cache, qkv}, 4 * cache.rows * output.count());
+  }
   std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "none"; }
 
   void swiglu(Tensor y, Tensor x) override { note("swiglu", {y, x}); }

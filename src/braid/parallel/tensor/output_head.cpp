@@ -21,6 +21,14 @@ Buffer OutputHead::loss(const Pass& pass, Buffer input, const LossRequest& reque
   return norm_.backward(pass, sum_terms(pass, dx).await(), {}, saved);
 }
 
+Buffer OutputHead::predict(const Pass& pass, Buffer input) {
+  Saved saved;
+  const Buffer x = gather_tokens(pass, norm_.forward(pass, input, saved)).await();
+  Buffer logits = pass.allocate_inner(weight_->rows());
+  pass.operators().linear(logits, x, weight_->value(), {}, {});
+  return logits;
+}
+
 void OutputHead::run_chunk(const Pass& pass, Range tokens, Tensor x, Tensor dx, const LossRequest& request) {
   Operators& operators = pass.operators();
   Channel& group = pass.tensor_group;

@@ -16,6 +16,7 @@ class OutputHead final : public Head {
   std::vector<Parameter*> parameters() override;
   int64_t cost() const override { return 2 * weight_->global_count(); }
   Buffer loss(const Pass& pass, Buffer input, const LossRequest& request) override;
+  Buffer predict(const Pass& pass, Buffer input) override;
 
  private:
   /// `dx` is absent in evaluation.

@@ -14,7 +14,7 @@ namespace braid::cpu::HWY_NAMESPACE {
 
 // Flash attention (Dao et al., 2022). A tile of scores has a row for each key and a column for each query, so each
 // lane follows one query and the softmax needs no sums across lanes. Queries go by strips, and a strip reads no key
-// beyond its last query.
+// beyond its last query, or before its first document.
 
 /// One head of one sequence.
 struct Head {
@@ -30,6 +30,29 @@ struct Head {
 };
 
 inline float score_scale(const AttentionShape& shape) { return 1 / std::sqrt(static_cast<double>(shape.head_size)); }
+
+/// The documents of one sequence.
+class Documents {
+ public:
+  Documents(const AttentionTensors& tensors, const AttentionShape& shape, int64_t sequence)
+      : positions_(tensors.positions.empty() ? nullptr : tensors.positions.row<int32_t>() + sequence * shape.sequence) {
+  }
+
+  /// The first key that a query sees. It never falls from one query to the next.
+  int64_t start(int64_t query) const { return positions_ ? std::max<int64_t>(0, query - positions_[query]) : 0; }
+
+  /// Assigns -infinity to the scores of keys in earlier documents.
+  void hide_earlier(Tile scores, Range keys, Range queries) const {
+    for (int64_t query = queries.end - 1; query >= queries.begin && start(query) > keys.begin; --query) {
+      for (int64_t key = keys.begin; key < std::min(keys.end, start(query)); ++key) {
+        scores.row(key - keys.begin)[query - queries.begin] = -infinity;
+      }
+    }
+  }
+
+ private:
+  const int32_t* positions_;
+};
 
 /// scores = keys queriesᵀ for the strip that begins at `first_query`, and -infinity where a key lies ahead.
 inline void score_strip(Tile scores, Tile all_keys, Range keys, Tile queries_transposed, int64_t first_query,
@@ -90,15 +113,18 @@ class AttentionForward {
   void attend(const Head& head, Range queries, float* log_sum_exp) {
     read_tile(queries_, head.of(tensors_.qkv, queries), score_scale(shape_));
     transpose(queries_transposed_, queries_, queries.size(), shape_.head_size);
-    std::fill_n(maxima_, strip, -infinity);
+    std::fill_n(maxima_, strip, std::numeric_limits<float>::lowest());  // finite, since a tile may hide all its keys
     std::fill_n(sums_, strip, 0.0F);
-    for (int64_t first = 0; first < queries.end; first += key_tile) {
+    const Documents documents(tensors_, shape_, head.sequence);
+    const int64_t start = documents.start(queries.begin);
+    for (int64_t first = start; first < queries.end; first += key_tile) {
       const Range keys{first, std::min(first + key_tile, queries.end)};
       score_strip(scores_, keys_, keys, queries_transposed_, queries.begin, shape_.head_size);
+      documents.hide_earlier(scores_, keys, queries);
       exponentiate(keys.size());
-      if (first > 0) rescale_output(queries.size());
+      if (first > start) rescale_output(queries.size());
       multiply_tiles<true>(output_, scores_, values_.from(first), {queries.size(), output_.stride, keys.size()},
-                           first > 0 ? Write::add : Write::assign);
+                           first > start ? Write::add : Write::assign);
     }
     for (int64_t query = 0; query < queries.size(); ++query) {
       factors_[query] = 1 / sums_[query];

@@ -33,14 +33,18 @@ class AttentionBackward {
     std::fill(dkeys_.data, dkeys_.row(shape_.sequence), 0.0F);
     std::fill(dvalues_.data, dvalues_.row(shape_.sequence), 0.0F);
 
+    const Documents documents(tensors_, shape_, shared.sequence);
     const Range heads = Range{shared.index, shared.index + 1}.scaled(shape_.heads / shape_.kv_heads);
     for (int64_t index = heads.begin; index < heads.end; ++index) {
       const Head head{shape_, shared.sequence, index};
       for (int64_t first = 0; first < shape_.sequence; first += side) {
         const Range queries = positions.intersect({first, first + side});
         read_queries(head, queries);
-        for (int64_t key = 0; key < queries.end; key += side)
-          accumulate(queries, positions.intersect({key, key + side}));
+        const int64_t start = documents.start(first) / side * side;
+        for (int64_t key = start; key < queries.end; key += side) {
+          accumulate(queries, positions.intersect({key, key + side}), documents,
+                     key > start ? Write::add : Write::assign);
+        }
         write_tile(head.of(dqkv_, queries), dqueries_, score_scale(shape_));
       }
     }
@@ -68,19 +72,20 @@ class AttentionBackward {
     }
   }
 
-  /// Adds one tile's share to all three gradients.
-  void accumulate(Range queries, Range keys) {
+  /// Adds one tile's share to all three gradients. `write` is for the queries'.
+  void accumulate(Range queries, Range keys, const Documents& documents, Write write) {
     const int64_t width = keys_.stride;
     for (int64_t column = 0; column < queries.size(); column += strip) {
       const Range mine = queries.intersect(Range{column, column + strip}.shifted(queries.begin));
       const Range visible = keys.intersect({0, mine.end});
       score_strip(weights_.from(0, column), keys_, visible, queries_transposed_.from(0, column), mine.begin,
                   shape_.head_size);
+      documents.hide_earlier(weights_.from(0, column), visible, mine);
       multiply_tiles(dscores_.from(0, column), values_.from(keys.begin), doutputs_transposed_.from(0, column),
                      {visible.size(), strip, shape_.head_size}, Write::assign);
       differentiate_softmax(visible.size(), column);
       multiply_tiles<true>(dqueries_.from(column), dscores_.from(0, column), keys_.from(keys.begin),
-                           {mine.size(), width, visible.size()}, keys.begin > 0 ? Write::add : Write::assign);
+                           {mine.size(), width, visible.size()}, write);
     }
     // On the diagonal, a band of keys has weights only from its own strip of queries onward.
     const int64_t band = keys == queries ? strip : side;

@@ -51,18 +51,22 @@ struct TileLayout {
   int tokens;
   int group;
   int sequence;
+  int kv_heads;
+  const int32_t* positions;  // may be null
 };
 
 struct Row {
   int64_t offset;     // in the tile's matrices
   int64_t statistic;  // in log_sum_exp
-  int visible;        // keys
+  int start;          // the first key that is visible
+  int visible;        // and the end of those
   int keys;
 
   __device__ Row(const TileLayout& tile, int64_t index) : offset(index * tile.stride) {
     const int64_t matrix = index / tile.group / tile.tokens;
     const int position = tile.first_token + static_cast<int>(index / tile.group % tile.tokens);
     statistic = (matrix * tile.group + index % tile.group) * tile.sequence + position;
+    start = tile.positions ? position - tile.positions[matrix / tile.kv_heads * tile.sequence + position] : 0;
     visible = position + 1;
     keys = tile.first_token + tile.tokens;
   }
@@ -80,7 +84,8 @@ struct Row {
   template <class Term>
   __device__ Floats<packet> read(const float* matrix, int column, float hidden, const Term& term) const {
     const Floats<packet> values = load<packet>(matrix + offset + column);
-    return tabulate<packet>([&](int i) { return column + i < visible ? term(values[i]) : hidden; });
+    return tabulate<packet>(
+        [&](int i) { return start <= column + i && column + i < visible ? term(values[i]) : hidden; });
   }
   __device__ Floats<packet> read(const float* matrix, int column, float hidden) const {
     return read(matrix, column, hidden, [](float value) { return value; });
@@ -137,13 +142,15 @@ __global__ void softmax_gradient_kernel(T* weights, T* dscores, const float* sco
   });
 }
 
-TileLayout layout_of(const ScoreTile& tile, const AttentionShape& shape) {
+TileLayout layout_of(const ScoreTile& tile, const AttentionTensors& tensors, const AttentionShape& shape) {
   return {tile.scores.rows,
           tile.scores.stride,
           static_cast<int>(tile.tokens.begin),
           static_cast<int>(tile.tokens.size()),
           static_cast<int>(shape.heads / shape.kv_heads),
-          static_cast<int>(shape.sequence)};
+          static_cast<int>(shape.sequence),
+          static_cast<int>(shape.kv_heads),
+          pointer<int32_t>(tensors.positions)};
 }
 
 Grid warp_grid(int64_t rows) {
@@ -160,19 +167,20 @@ void group_by_token(cudaStream_t stream, Tensor by_token, Tensor by_head, const 
   regroup<false>(stream, by_token, by_head, shape);
 }
 
-void causal_softmax(cudaStream_t stream, const ScoreTile& tile, Tensor log_sum_exp, const AttentionShape& shape) {
+void causal_softmax(cudaStream_t stream, const ScoreTile& tile, const AttentionTensors& tensors,
+                    const AttentionShape& shape) {
   with_type(tile.weights.dtype, [&]<class T>() {
     launch(softmax_kernel<T>, warp_grid(tile.scores.rows), stream, pointer<T>(tile.weights),
-           pointer<float>(log_sum_exp), pointer<float>(tile.scores), layout_of(tile, shape));
+           pointer<float>(tensors.log_sum_exp), pointer<float>(tile.scores), layout_of(tile, tensors, shape));
   });
 }
 
-void causal_softmax_gradient(cudaStream_t stream, const ScoreTile& tile, Tensor log_sum_exp,
+void causal_softmax_gradient(cudaStream_t stream, const ScoreTile& tile, const AttentionTensors& tensors,
                              const AttentionShape& shape) {
   with_type(tile.weights.dtype, [&]<class T>() {
     launch(softmax_gradient_kernel<T>, warp_grid(tile.scores.rows), stream, pointer<T>(tile.weights),
            pointer<T>(tile.dscores), pointer<float>(tile.scores), pointer<float>(tile.dweights),
-           pointer<float>(log_sum_exp), layout_of(tile, shape));
+           pointer<float>(tensors.log_sum_exp), layout_of(tile, tensors, shape));
   });
 }
 

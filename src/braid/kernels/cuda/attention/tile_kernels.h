@@ -19,15 +19,16 @@ void group_by_token(cudaStream_t stream, Tensor by_token, Tensor by_head, const 
 struct ScoreTile {
   Range tokens;
   Tensor scores;    ///< fp32
-  Tensor weights;   ///< Their softmax, and zero where the key comes after the query.
+  Tensor weights;   ///< Their softmax, and zero where the key comes after the query or before its document.
   Tensor dweights;  ///< fp32
   Tensor dscores;
 };
 
 /// Assigns the tile's weights, and its part of log_sum_exp.
-void causal_softmax(cudaStream_t stream, const ScoreTile& tile, Tensor log_sum_exp, const AttentionShape& shape);
+void causal_softmax(cudaStream_t stream, const ScoreTile& tile, const AttentionTensors& tensors,
+                    const AttentionShape& shape);
 /// Assigns its weights and dscores.
-void causal_softmax_gradient(cudaStream_t stream, const ScoreTile& tile, Tensor log_sum_exp,
+void causal_softmax_gradient(cudaStream_t stream, const ScoreTile& tile, const AttentionTensors& tensors,
                              const AttentionShape& shape);
 
 }  // namespace braid::cuda

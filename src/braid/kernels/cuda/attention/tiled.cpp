@@ -92,7 +92,7 @@ void tiled_attention(const Queue& queue, Blas& blas, const AttentionTensors& ten
   if (tensors.output.empty()) return;
   Tiles tiles(queue, blas, tensors.qkv, shape);
   tiles.for_each([&](const ScoreTile& tile) {
-    causal_softmax(queue.stream, tile, tensors.log_sum_exp, shape);
+    causal_softmax(queue.stream, tile, tensors, shape);
     tiles.multiply({tiles.own(tiles.output, tile), tiles.batch(tile.weights), tiles.seen(tiles.values, tile)});
   });
   group_by_token(queue.stream, tensors.output, tiles.output, shape);
@@ -106,7 +106,7 @@ void tiled_attention_gradient(const Queue& queue, Blas& blas, Tensor dqkv, Tenso
   tiles.for_each([&](const ScoreTile& tile) {
     const Operand given = tiles.own(tiles.output, tile);
     tiles.multiply({tiles.batch(tile.dweights), given, tiles.seen(tiles.values, tile).transpose()});
-    causal_softmax_gradient(queue.stream, tile, tensors.log_sum_exp, shape);
+    causal_softmax_gradient(queue.stream, tile, tensors, shape);
 
     const Operand dscores = tiles.batch(tile.dscores);
     const auto accumulate = [&](Tensor total, const Operand& left, const Operand& right, float scale) {

@@ -28,6 +28,7 @@ void norm_gradient(const Queue& queue, const NormGradients& gradients, Tensor dy
                    Tensor statistics, const NormWeights& weights);
 
 void rotate(const Queue& queue, Tensor x, Tensor positions, Tensor table, bool inverse);
+void cached_attention(const Queue& queue, Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape);
 
 void swiglu(const Queue& queue, Tensor y, Tensor x);
 void swiglu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);
