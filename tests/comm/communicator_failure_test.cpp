@@ -1,5 +1,6 @@
 // How every back end's Communicator must fail.
 
+#include "braid/core/host.h"
 #include "comm/processes.h"
 #include "comm/rig.h"
 #include "support/errors.h"
@@ -11,6 +12,8 @@ namespace {
 using Action = std::function<void(Rig&, Tensor)>;
 
 constexpr int ranks = 3;
+
+enum class Moment { start, collective, receive };
 
 void all_reduce(Rig& rig, Tensor data) { rig.everyone().all_reduce(rig.stream(), data); }
 
@@ -38,14 +41,55 @@ class Failures : public testing::TestWithParam<BackEnd> {
   }
 
   // Rank 2 takes the signal. In the receive, rank 0 waits only for rank 1, which waits for rank 2.
-  void expect_victim_named(int signal, bool in_receive, std::string_view verdict) {
-    on_unsupervised_ranks(ranks, 2, [&](World& world) {
-      Rig rig(GetParam(), world);
+  static void lose_rank(World& world, int signal, Moment moment) {
+    const auto strike = [&] {
       world.barrier();
       if (world.rank() == 2) raise(signal);
       if (signal == SIGSTOP) world.set_timeout(Seconds(0.7));
-      EXPECT_TRUE(fails(rig, in_receive ? receive(world.rank() + 1, 8) : all_reduce, {verdict}));
+    };
+    if (moment == Moment::start) strike();
+    Rig rig(GetParam(), world);
+    const Tensor data = rig.upload(DType::f32, std::vector<float>(3000));  // one piece, if it is staged
+    rig.everyone().set_purpose("the warm-up");
+    all_reduce(rig, data.slice({0, 5}));
+    rig.stream().synchronize();
+    std::this_thread::sleep_for(Seconds(0.4));  // for a heartbeat to tell of it
+    strike();
+    rig.everyone().set_purpose("the step");
+    (moment == Moment::receive ? receive(world.rank() + 1, 8) : all_reduce)(rig, data);
+    rig.stream().synchronize();
+  }
+
+  static void expect_account(const std::string& message, int signal, Moment moment) {
+    const std::string victim = "\n  rank 2 on " + host_name() + (signal == SIGSTOP ? ": silent" : ": ended");
+    EXPECT_TRUE(contains(message, {victim, "ranks 0-1: waiting in "}));
+    if (signal == SIGSTOP) {
+      EXPECT_TRUE(contains(message, {"rank 2 is frozen"}));
+    }
+    if (moment == Moment::start) return;
+    const std::string call = moment == Moment::receive ? "receive of 8" : "all_reduce of 3000";
+    EXPECT_TRUE(contains(message, {"all_reduce of 5 fp32 in group 'everyone' for the warm-up",
+                                   "waiting in " + call + " fp32 in group 'everyone' for the step"}));
+  }
+
+  static void expect_ranks_name_victim(int signal, Moment moment) {
+    on_unsupervised_ranks(ranks, 2, [&](World& world) {
+      try {
+        lose_rank(world, signal, moment);
+        ADD_FAILURE() << "nothing was thrown";
+      } catch (const CommError& error) {
+        expect_account(error.what(), signal, moment);
+      }
     });
+  }
+
+  static void expect_launcher_names_victim(int signal, Moment moment) {
+    std::vector<std::string> log;
+    const auto body = [&](World& world) { return lose_rank(world, signal, moment), 0; };
+    EXPECT_EQ(run_local_ranks(ranks, body, [&](std::string_view line) { log.emplace_back(line); }), 1);
+    ASSERT_EQ(log.size(), 1);
+    EXPECT_TRUE(log[0].starts_with(signal == SIGSTOP ? "rank 2 is frozen" : "rank 2 was killed by SIGKILL")) << log[0];
+    expect_account(log[0], signal, moment);
   }
 
   // Rank 2 has no part in it, and hears of it all the same.
@@ -61,17 +105,14 @@ class Failures : public testing::TestWithParam<BackEnd> {
   }
 };
 
-TEST_P(Failures, ADeadRankIsNamedInACollective) { expect_victim_named(SIGKILL, false, "rank 2"); }
-TEST_P(Failures, ADeadRankIsNamedInAReceive) { expect_victim_named(SIGKILL, true, "rank 2"); }
-TEST_P(Failures, AFrozenRankIsNamedInACollective) { expect_victim_named(SIGSTOP, false, "rank 2 is frozen"); }
-TEST_P(Failures, AFrozenRankIsNamedInAReceive) { expect_victim_named(SIGSTOP, true, "rank 2 is frozen"); }
-
-TEST_P(Failures, ADeadRankIsNamedAtStart) {
-  on_unsupervised_ranks(ranks, 2, [&](World& world) {
-    if (world.rank() == 2) raise(SIGKILL);
-    EXPECT_TRUE(throws<CommError>([&] { Rig(GetParam(), world); }, {"rank 2 has ended"}));
-  });
-}
+TEST_P(Failures, ADeadRankIsNamedAtStart) { expect_ranks_name_victim(SIGKILL, Moment::start); }
+TEST_P(Failures, ADeadRankIsNamedInACollective) { expect_ranks_name_victim(SIGKILL, Moment::collective); }
+TEST_P(Failures, ADeadRankIsNamedInAReceive) { expect_ranks_name_victim(SIGKILL, Moment::receive); }
+TEST_P(Failures, AFrozenRankIsNamedAtStart) { expect_ranks_name_victim(SIGSTOP, Moment::start); }
+TEST_P(Failures, AFrozenRankIsNamedInACollective) { expect_ranks_name_victim(SIGSTOP, Moment::collective); }
+TEST_P(Failures, AFrozenRankIsNamedInAReceive) { expect_ranks_name_victim(SIGSTOP, Moment::receive); }
+TEST_P(Failures, TheLauncherNamesADeadRank) { expect_launcher_names_victim(SIGKILL, Moment::receive); }
+TEST_P(Failures, TheLauncherNamesAFrozenRank) { expect_launcher_names_victim(SIGSTOP, Moment::collective); }
 
 class Mismatches : public Failures {};
 

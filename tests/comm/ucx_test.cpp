@@ -1,7 +1,10 @@
 // What the UCX transport promises beyond the communicator suite.
 
+#include <set>
+
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "comm/processes.h"
@@ -29,6 +32,56 @@ void expect_large_transfers_work(World& world, Rig& rig) {
   const Tensor data = rig.upload(DType::i32, std::vector<int32_t>(1 << 20, world.rank() + 1));
   rig.everyone().broadcast(rig.stream(), data, 1);
   EXPECT_EQ(rig.download<int32_t>(data), std::vector<int32_t>(1 << 20, 2));
+}
+
+// The numeric addresses on which this process accepts TCP connections.
+std::multiset<std::string> listening_addresses() {
+  std::multiset<std::string> addresses;
+  for (int number = 0; number < 1024; ++number) {
+    const auto option = [&](int name) {
+      int value = 0;
+      socklen_t length = sizeof value;
+      getsockopt(number, SOL_SOCKET, name, &value, &length);
+      return value;
+    };
+    if (option(SO_ACCEPTCONN) == 0 || option(SO_DOMAIN) == AF_UNIX) continue;
+    addresses.insert(local_address(Descriptor(dup(number), "copy a descriptor")));
+  }
+  return addresses;
+}
+
+TEST(Ucx, OnOneMachineListensOnLoopbackOnly) {
+  for (const std::string transports : {"", "tcp,self", "all"}) {
+    on_ranks(2, [&](World& world) {
+      unsetenv("UCX_NET_DEVICES");
+      transports.empty() ? unsetenv("UCX_TLS") : setenv("UCX_TLS", transports.c_str(), 1);
+      const Rig rig(ucx(), world);
+      const std::multiset<std::string> addresses = listening_addresses();
+      EXPECT_EQ(addresses.empty(), transports.empty()) << transports;
+      for (const std::string& address : addresses) EXPECT_EQ(address, "127.0.0.1") << transports;
+    });
+  }
+}
+
+TEST(Ucx, HandledSignalsDisturbNoThread) {
+  for (const BackEnd& back_end : back_ends()) {
+    on_ranks(2, [&](World& world) {
+      const struct sigaction interrupt{{[](int) {}}};  // without SA_RESTART
+      sigaction(SIGUSR1, &interrupt, nullptr);
+      const std::jthread storm([](const std::stop_token& stop) {
+        for (; !stop.stop_requested(); std::this_thread::sleep_for(Seconds(1e-3))) {
+          for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+            tgkill(getpid(), std::stoi(task.path().filename()), SIGUSR1);
+          }
+        }
+      });
+      Rig rig(back_end, world);
+      for (int round = 0; round < 5; ++round) {
+        expect_large_transfers_work(world, rig);
+        world.barrier();
+      }
+    });
+  }
 }
 
 TEST(Ucx, NeedsNeitherCrossMemoryAttachNorFilesInSharedMemory) {

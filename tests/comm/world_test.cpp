@@ -69,26 +69,6 @@ TEST(World, OnlyTheFirstFailureIsToBePrintedAndItEndsAllWaits) {
   EXPECT_EQ(server.failure()->status, 2);
 }
 
-TEST(World, ComesFromNoOtherLauncher) {
-  Child child([] {
-    unsetenv(store_variable);
-    setenv("RANK", "0", 1);
-    setenv("WORLD_SIZE", "1", 1);
-    EXPECT_FALSE(World::from_environment());
-    setenv("WORLD_SIZE", "4", 1);
-    EXPECT_TRUE(throws<ConfigError>(World::from_environment, {"WORLD_SIZE=4", "torchrun", "braidrun"}));
-    unsetenv("RANK");
-    setenv("OMPI_COMM_WORLD_RANK", "1", 1);
-    setenv("OMPI_COMM_WORLD_SIZE", "2", 1);
-    EXPECT_TRUE(throws<ConfigError>(World::from_environment, {"Open MPI"}));
-    setenv(store_variable, "nonsense", 1);
-    EXPECT_TRUE(throws<ConfigError>(World::from_environment, {"RANK is not"}));
-    EXPECT_TRUE(throws<ConfigError>([] { StoreAddress::parse("nonsense"); }, {"BRAID_STORE", "nonsense"}));
-    return testing::Test::HasFailure() ? 1 : 0;
-  });
-  EXPECT_EQ(child.wait(), 0);
-}
-
 TEST(World, ASignOffTellsEachPeerItsOwnCount) {
   on_ranks(3, [](World& world) {
     world.barrier();  // it reaches only ranks that have joined

@@ -1,11 +1,12 @@
 # The CUDA module has a copy of this part, which needs no transport's library.
 braid_layer(world
-  SOURCES arguments.cpp descriptor.cpp world.cpp store/gate.cpp store/protocol.cpp store/socket.cpp store/store.cpp
+  SOURCES arguments.cpp descriptor.cpp world.cpp
+    store/account.cpp store/gate.cpp store/network.cpp store/protocol.cpp store/socket.cpp store/store.cpp
   USES core
   LIBRARIES PkgConfig::sodium Threads::Threads)
 
 braid_layer(comm
-  SOURCES store/rendezvous.cpp store/server.cpp
+  SOURCES store/environment.cpp store/join.cpp store/rendezvous.cpp store/server.cpp
     launch/binding.cpp launch/follower.cpp launch/keeper.cpp launch/launch.cpp launch/leader.cpp launch/line.cpp
     launch/node.cpp launch/rank_output.cpp launch/roster.cpp launch/round.cpp launch/signals.cpp launch/supervisor.cpp
     launch/tee.cpp launch/topology.cpp

@@ -33,4 +33,8 @@ void require_transfers(const Group& group, std::span<const Transfer> transfers) 
   }
 }
 
+std::string describe_call(std::string_view call, const Group& group, std::string_view purpose) {
+  return fmt::format("{} in group '{}'{}{}", call, group.name, purpose.empty() ? "" : " for ", purpose);
+}
+
 }  // namespace braid

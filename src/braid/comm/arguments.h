@@ -16,4 +16,7 @@ void require_transfers(const Group& group, std::span<const Transfer> transfers);
 
 inline std::string_view name_of(Transfer::Kind kind) { return kind == Transfer::Kind::send ? "send" : "receive"; }
 
+/// Such as "all_reduce of 1024 fp32 in group 'data' for reduce[3]". The purpose may be empty.
+std::string describe_call(std::string_view call, const Group& group, std::string_view purpose);
+
 }  // namespace braid

@@ -1,8 +1,20 @@
 #include "braid/comm/channel.h"
 
+#include <utility>
+
 #include "braid/comm/local/transport.h"
 
 namespace braid {
+namespace {
+
+thread_local std::function<std::string()> describe_purpose;
+
+}  // namespace
+
+Channel::Purpose::Purpose(std::function<std::string()> describe)
+    : outer_(std::exchange(describe_purpose, std::move(describe))) {}
+
+Channel::Purpose::~Purpose() { describe_purpose = std::move(outer_); }
 
 // A group of one has nothing to overlap, so it is spared a stream, events and a library's communicator. This is the
 // only place that tells it apart.
@@ -14,7 +26,10 @@ Channel::Channel(Device& device, Transport& transport, const Group& group)
 template <class Call>
 Event Channel::start(const Call& call) {
   const bool overlaps = &stream_ != &compute_;
-  if (overlaps) stream_.wait(compute_.record());
+  if (overlaps) {
+    stream_.wait(compute_.record());
+    communicator_->set_purpose(describe_purpose ? describe_purpose() : "");
+  }
   call();
   return overlaps ? stream_.record() : nullptr;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "braid/comm/communicator.h"
 
 namespace braid {
@@ -10,6 +12,18 @@ namespace braid {
 /// must stay allocated, until that event has been passed to await().
 class Channel {
  public:
+  /// While it lives, it says what this thread's calls on all channels are for. A failure's message shows that.
+  class Purpose {
+   public:
+    explicit Purpose(std::function<std::string()> describe);
+    Purpose(const Purpose&) = delete;
+    Purpose& operator=(const Purpose&) = delete;
+    ~Purpose();
+
+   private:
+    std::function<std::string()> outer_;
+  };
+
   /// Collective over the group.
   Channel(Device& device, Transport& transport, const Group& group);
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "braid/core/device.h"
@@ -35,6 +36,9 @@ class Communicator {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
+
+  /// What the next calls are for, such as a pipeline action. It is shown if they fail.
+  virtual void set_purpose(std::string_view /*purpose*/) {}
 
   /// Sums in place.
   virtual void all_reduce(Stream& stream, Tensor data) = 0;

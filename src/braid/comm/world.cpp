@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <cstdlib>
 #include <numeric>
 
@@ -10,37 +9,6 @@
 #include "braid/core/check.h"
 
 namespace braid {
-namespace {
-
-std::optional<int> integer_variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr) return std::nullopt;
-  const std::string_view text = value;
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  require<ConfigError>(error == std::errc() && end == text.end(), "the variable {} is '{}', which is not an integer",
-                       name, text);
-  return number;
-}
-
-int launcher_variable(const char* name) {
-  const std::optional<int> number = integer_variable(name);
-  require<ConfigError>(number.has_value(), "{} is set but {} is not: start the program with braidrun, or unset {}",
-                       store_variable, name, store_variable);
-  return *number;
-}
-
-// Without this, each of another launcher's processes would train alone and write to the same folder.
-void refuse_launcher(std::string_view launcher, const char* rank_variable, const char* size_variable) {
-  if (std::getenv(rank_variable) == nullptr) return;
-  const int size = integer_variable(size_variable).value_or(1);
-  require<ConfigError>(size <= 1,
-                       "{} and {}={} come from {}, whose jobs Braid cannot join: start the program with "
-                       "`braidrun --nproc-per-node {}`, or unset them",
-                       rank_variable, size_variable, size, launcher, size);
-}
-
-}  // namespace
 
 struct World::State {
   std::shared_ptr<Store> store;
@@ -61,20 +29,6 @@ World::World(std::shared_ptr<Store> store, int local_rank, int local_size) : Wor
   state_->store = std::move(store);
   state_->local_rank = local_rank;
   state_->local_size = local_size;
-}
-
-std::optional<World> World::from_environment() {
-  const char* address = std::getenv(store_variable);
-  if (address == nullptr) {
-    refuse_launcher("torchrun or a launcher like it", "RANK", "WORLD_SIZE");
-    refuse_launcher("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
-    return std::nullopt;
-  }
-  const int rank = launcher_variable("RANK");
-  const int size = launcher_variable("WORLD_SIZE");
-  const int local_rank = launcher_variable("LOCAL_RANK");
-  const int local_size = launcher_variable("LOCAL_WORLD_SIZE");
-  return World(std::make_shared<Store>(StoreAddress::parse(address), rank, size), local_rank, local_size);
 }
 
 Store* World::store() const { return state_->store.get(); }
@@ -128,6 +82,10 @@ void World::barrier() const { all_gather("World::barrier", ""); }
 bool World::report_failure(const std::exception& error) const noexcept {
   if (state_->reported.exchange(true)) return false;
   return !store() || store()->report({.rank = rank(), .status = exit_status(error), .message = error.what()});
+}
+
+void World::set_activity(Activity activity) const {
+  if (store()) store()->set_activity(std::move(activity));
 }
 
 std::optional<std::string> World::fault() const { return store() ? store()->fault() : std::nullopt; }

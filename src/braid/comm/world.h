@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "braid/comm/activity.h"
 #include "braid/core/error.h"
 
 namespace braid {
@@ -27,7 +28,8 @@ class World {
   /// The store's rank and size, with all ranks on one machine.
   explicit World(const std::shared_ptr<Store>& store);
   World(std::shared_ptr<Store> store, int local_rank, int local_size);
-  /// Joins the job of the launcher that started this process, if one did.
+  /// Joins the job of the launcher that started this process, if one did: braidrun, torchrun, mpirun or srun. Under
+  /// the last three rank 0 hosts the store, so there the last copy's destructor waits for the other ranks to end.
   static std::optional<World> from_environment();
 
   int rank() const;
@@ -56,6 +58,8 @@ class World {
 
   // For transports. Any thread may call these.
 
+  /// Replaces this rank's record of its calls, from which a fault's message is made.
+  void set_activity(Activity activity) const;
   /// The job's fault, if this rank has heard of one.
   std::optional<std::string> fault() const;
   /// Whether that rank has ended, so that waiting for it is in vain.
@@ -68,7 +72,8 @@ class World {
   CommError raise(std::string_view cause) const;
   /// The same after a missed deadline. If a rank has fallen silent, the error names that one instead.
   CommError raise_timeout(std::string_view cause) const;
-  /// For a rank that may be unable to end by itself: has the launcher print `cause` and kill all ranks.
+  /// For a rank that may be unable to end by itself: has braidrun print `cause` and kill all ranks. Under another
+  /// launcher the other ranks fail with it.
   void end_job(std::string_view cause) const;
 
   /// Null in a World of one rank that has none.

@@ -13,6 +13,8 @@ class StagedCommunicator final : public Communicator {
   int rank() const override { return host_->rank(); }
   int size() const override { return host_->size(); }
 
+  void set_purpose(std::string_view purpose) override { host_->set_purpose(purpose); }
+
   void all_reduce(Stream& stream, Tensor data) override {
     require_contiguous("all_reduce", data);
     in_pieces(stream, data, 1, [&](Range piece, Tensor staged) {

@@ -43,6 +43,8 @@ class NcclCommunicator final : public Communicator {
   int rank() const override { return connection_.rank(); }
   int size() const override { return static_cast<int>(connection_.group().members.size()); }
 
+  void set_purpose(std::string_view purpose) override { purpose_ = purpose; }
+
   void all_reduce(Stream& stream, Tensor data) override {
     require_contiguous("all_reduce", data);
     sum(stream, {&connection_, "all_reduce", data}, data);
@@ -53,7 +55,7 @@ class NcclCommunicator final : public Communicator {
     require_equal_parts(data, size());
     if (data.empty()) return;
     const Tensor own = data.slice(split(data.count(), size(), rank()));
-    session_.enqueue(stream, {&connection_, "reduce_scatter", data}, [&](ncclComm_t handle, cudaStream_t queue) {
+    enqueue(stream, {&connection_, "reduce_scatter", data}, [&](ncclComm_t handle, cudaStream_t queue) {
       return ncclReduceScatter(data.data, own.data, own.count(), type_of(data), ncclSum, handle, queue);
     });
     bytes_sent_ += own.bytes() * (size() - 1);
@@ -62,7 +64,7 @@ class NcclCommunicator final : public Communicator {
   void all_gather(Stream& stream, Tensor whole, Tensor part) override {
     require_parts_of(whole, part, size());
     if (whole.empty()) return;
-    session_.enqueue(stream, {&connection_, "all_gather", whole}, [&](ncclComm_t handle, cudaStream_t queue) {
+    enqueue(stream, {&connection_, "all_gather", whole}, [&](ncclComm_t handle, cudaStream_t queue) {
       return ncclAllGather(part.data, whole.data, part.count(), type_of(part), handle, queue);
     });
     bytes_sent_ += part.bytes() * (size() - 1);
@@ -72,7 +74,7 @@ class NcclCommunicator final : public Communicator {
     require_contiguous("broadcast", data);
     require_member(connection_.group(), root);
     if (data.empty()) return;
-    session_.enqueue(stream, {&connection_, "broadcast", data}, [&](ncclComm_t handle, cudaStream_t queue) {
+    enqueue(stream, {&connection_, "broadcast", data}, [&](ncclComm_t handle, cudaStream_t queue) {
       return ncclBroadcast(data.data, data.data, data.count(), type_of(data), root, handle, queue);
     });
     if ((rank() + 1) % size() != root) bytes_sent_ += data.bytes();
@@ -91,14 +93,19 @@ class NcclCommunicator final : public Communicator {
       call.peers.push_back(connection_.group().members[peer]);
       if (kind == Transfer::Kind::send && peer != rank()) bytes_sent_ += tensor.bytes();
     }
-    session_.enqueue(stream, call,
-                     [&](ncclComm_t handle, cudaStream_t queue) { return transfer_together(kept, handle, queue); });
+    enqueue(stream, call,
+            [&](ncclComm_t handle, cudaStream_t queue) { return transfer_together(kept, handle, queue); });
   }
 
  private:
+  void enqueue(Stream& stream, Call call, const Session::Launch& launch) {
+    call.purpose = purpose_;
+    session_.enqueue(stream, call, launch);
+  }
+
   void sum(Stream& stream, const Call& call, Tensor data) {
     if (data.empty()) return;
-    session_.enqueue(stream, call, [&](ncclComm_t handle, cudaStream_t queue) {
+    enqueue(stream, call, [&](ncclComm_t handle, cudaStream_t queue) {
       return ncclAllReduce(data.data, data.data, data.count(), type_of(data), ncclSum, handle, queue);
     });
   }
@@ -107,6 +114,7 @@ class NcclCommunicator final : public Communicator {
   Connection& connection_;
   Tensor zero_;
   int64_t& bytes_sent_;
+  std::string purpose_;
 };
 
 }  // namespace

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "braid/comm/arguments.h"
+
 namespace braid::nccl {
 namespace {
 
@@ -17,7 +19,7 @@ bool passed(const Ledger::Mark& mark) {
 
 std::string Call::describe() const {
   const std::string size = tensor.empty() ? "" : fmt::format(" of {} {}", tensor.count(), name_of(tensor.dtype));
-  return fmt::format("{}{} in group '{}'", name, size, connection->group().name);
+  return describe_call(std::string(name) + size, connection->group(), purpose);
 }
 
 void Ledger::set_host_call(std::optional<Call> call) {
@@ -62,6 +64,8 @@ void Ledger::update() {
       if (!std::exchange(first.begun, true)) continue;
       spare_.push_back(std::move(first.before));
       spare_.push_back(std::move(first.after));
+      finished_.push_back(std::move(first.call));
+      if (finished_.size() > Activity::kept_calls) finished_.pop_front();
       queue.pop_front();
     }
   }
@@ -74,12 +78,24 @@ bool Ledger::empty() const {
 
 Ledger::Stall Ledger::stall() {
   const std::lock_guard lock(mutex_);
+  return {begun_calls(), still_.elapsed()};
+}
+
+Activity Ledger::activity() const {
+  const std::lock_guard lock(mutex_);
+  Activity activity;
+  for (const Call& call : begun_calls()) activity.add_waiting(call.describe());
+  for (const Call& call : finished_) activity.add_finished(call.describe());
+  return activity;
+}
+
+std::vector<Call> Ledger::begun_calls() const {
   std::vector<Call> calls;
   for (const auto& [connection, queue] : queues_) {
     if (!queue.empty() && queue.front().begun) calls.push_back(queue.front().call);
   }
   if (host_call_) calls.push_back(*host_call_);
-  return {std::move(calls), still_.elapsed()};
+  return calls;
 }
 
 }  // namespace braid::nccl

@@ -3,6 +3,7 @@
 #include <deque>
 #include <optional>
 
+#include "braid/comm/activity.h"
 #include "braid/comm/nccl/connection.h"
 #include "braid/comm/stopwatch.h"
 #include "braid/kernels/cuda/runtime.h"
@@ -14,6 +15,7 @@ struct Call {
   std::string_view name;
   Tensor tensor;           ///< Only its size and type matter.
   std::vector<int> peers;  ///< A world rank for each transfer. Empty in a collective.
+  std::string purpose;
 
   /// The world ranks that it needs.
   std::span<const int> ranks() const { return peers.empty() ? connection->group().members : peers; }
@@ -44,6 +46,7 @@ class Ledger {
   };
   /// Call it at least once a second.
   Stall stall();
+  Activity activity() const;
 
  private:
   struct Entry {
@@ -53,10 +56,13 @@ class Ledger {
     bool begun = false;
   };
 
+  std::vector<Call> begun_calls() const;
+
   std::mutex updating_;       // its holder alone removes entries
   mutable std::mutex mutex_;  // guards all below
   std::optional<Call> host_call_;
   std::map<const Connection*, std::deque<Entry>> queues_;
+  std::deque<Call> finished_;  // the last few
   std::vector<Mark> spare_;
   Stopwatch still_;
 };

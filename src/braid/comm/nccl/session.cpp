@@ -174,6 +174,7 @@ void Session::guard(const std::stop_token& stop) {
   try {
     while (rest(stop)) {
       if (const std::exception_ptr failure = health_.failure()) std::rethrow_exception(failure);
+      world_.set_activity(ledger_.activity());
       if (ledger_.empty()) continue;
       check_peers(world_, ledger_.stall());
       check_connections();

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "braid/comm/nccl/communicator.h"
+#include "braid/comm/store/network.h"
 #include "braid/core/check.h"
 
 namespace braid::nccl {
@@ -15,7 +16,10 @@ void choose_settings(const World& world) {
   setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*replace=*/0);
   // Otherwise each algorithm connects when some size first selects it, and holds up the host in the middle of a step.
   setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
-  if (world.local_size() == world.size()) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+  // Without the sign, NCCL takes the name for a prefix.
+  if (const std::string interface = job_interface(world); !interface.empty()) {
+    setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), /*replace=*/0);
+  }
 }
 
 class NcclTransport final : public Transport {

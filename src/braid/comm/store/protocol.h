@@ -11,6 +11,10 @@ namespace braid {
 
 inline constexpr Seconds default_timeout{300};
 inline constexpr Seconds heartbeat_period{0.1};
+/// Shorter silences happen on a busy machine, so they fail no job, however small its timeout.
+inline constexpr Seconds tolerated_silence{2};
+/// The longest that a fault is held back, for the other ranks to run into the calls that it will name.
+inline constexpr Seconds longest_inquiry{1};
 inline constexpr uint64_t longest_message = 1 << 30;
 
 /// Why a job ends.
@@ -29,8 +33,8 @@ struct Message {
     response,   // ; random bytes, proof
     verdict,    // version; proof, empty for a refusal
     // From a rank.
-    hello,      // rank, size
-    heartbeat,  // timeout in ms
+    hello,      // rank, size; host
+    heartbeat,  // timeout in ms; the Activity's two texts
     gather,     // members; purpose, value
     raise,      // ; cause
     overdue,    // timeout in ms; cause
@@ -38,7 +42,8 @@ struct Message {
     sign_off,   // a peer and its calls, for each peer; topic
     goodbye,
     // From the server.
-    welcome,
+    welcome,     // whether it is supervised; host
+    pulse,       // the rank that is to print the job's message if the store is lost
     gathered,    // ; values
     fault,       // ; description
     left,        // rank

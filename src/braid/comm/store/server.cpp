@@ -3,20 +3,28 @@
 #include <algorithm>
 
 #include "braid/core/check.h"
+#include "braid/core/host.h"
 
 namespace braid {
 namespace {
 
+using State = Sighting::State;
 using Type = Message::Type;
 
 // How long a peer that has passed the gate may take to say which rank it is.
 constexpr Seconds hello_timeout{60};
 // How long after its connection a rank counts as gone. A launcher knows sooner, and knows how it ended.
 constexpr Seconds leave_delay{0.5};
-// Shorter silences happen on a busy machine, so they fail no job, however small its timeout.
-constexpr Seconds tolerated_silence{2};
+// Enough for each rank to have sent a heartbeat with news.
+constexpr Seconds shortest_inquiry = 2.5 * heartbeat_period;
+// How long ranks have to hear of a fault before the server goes.
+constexpr Seconds last_call{5};
 
 Seconds from_milliseconds(int64_t count) { return Seconds(static_cast<double>(count) / 1e3); }
+
+std::string fault_of(const Failure& failure) {
+  return fmt::format("rank {} failed: {}", failure.rank, failure.message);
+}
 
 }  // namespace
 
@@ -33,8 +41,21 @@ void StoreServer::mark_left(int rank) {
 }
 
 bool StoreServer::claim(const Failure& failure) {
-  const std::lock_guard lock(mutex_);
-  return record(failure);
+  std::unique_lock lock(mutex_);
+  if (failure_ || !failure.message.starts_with(fmt::format("rank {} ", failure.rank))) return record(failure);
+  failure_ = failure;
+  // A program that never uses the store has nothing to account for.
+  if (std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.sighting.state == State::absent; })) {
+    publish(fault_of(failure));
+    return true;
+  }
+  State& state = ranks_.at(failure.rank).sighting.state;
+  if (state == State::running) state = State::ended;
+  overdue_ = true;
+  raise(fault_of(failure));
+  changed_.wait_for(lock, 5 * longest_inquiry, [&] { return fault_.has_value(); });
+  failure_->message += account_;
+  return true;
 }
 
 std::optional<Failure> StoreServer::failure() const {
@@ -45,6 +66,18 @@ std::optional<Failure> StoreServer::failure() const {
 std::optional<Failure> StoreServer::frozen() const {
   const std::lock_guard lock(mutex_);
   return frozen_;
+}
+
+void StoreServer::see_off(Seconds timeout) {
+  const auto gone = [](const Rank& rank) {
+    return rank.sighting.state == State::ended || rank.sighting.state == State::silent;
+  };
+  std::unique_lock lock(mutex_);
+  std::optional<Stopwatch> since_fault;
+  for (Stopwatch wait; !std::ranges::all_of(ranks_, gone); changed_.wait_for(lock, heartbeat_period)) {
+    if (fault_ && !since_fault) since_fault.emplace();
+    if (since_fault ? since_fault->elapsed() > last_call : wait.elapsed() > timeout) return;
+  }
 }
 
 void StoreServer::serve(const std::stop_token& stop) {
@@ -64,6 +97,8 @@ void StoreServer::serve(const std::stop_token& stop) {
     }
     for (Connection& connection : gate_.admit()) clients_.push_back({std::move(connection)});
     watch();
+    inquire();
+    changed_.notify_all();
   }
 }
 
@@ -84,6 +119,8 @@ void StoreServer::admit(Client& client, const Message& hello) {
   const int64_t rank = hello.numbers.at(0);
   require<CommError>(hello.type == Type::hello && hello.numbers.at(1) == size() && 0 <= rank && rank < size(),
                      "not a rank of this job");
+  require<CommError>(supervised_ || ranks_[rank].sighting.state == State::absent, "this rank has been here");
+  ranks_[rank].sighting = {.state = State::running, .host = hello.texts.at(0)};
   client.rank = static_cast<int>(rank);
   client.silence = {};
   ++ranks_[rank].connections;
@@ -92,16 +129,20 @@ void StoreServer::admit(Client& client, const Message& hello) {
     if (ranks_[other].left) client.connection.send({Type::left, {other}});
   }
   if (fault_) client.connection.send({Type::fault, {}, {*fault_}});
-  client.connection.send({Type::welcome});
+  choose_speaker();
+  if (!supervised_) client.connection.send({Type::pulse, {speaker_}});
+  client.connection.send({Type::welcome, {supervised_}, {host_name()}});
 }
 
 void StoreServer::handle(Client& client, Message message) {
   switch (message.type) {
     case Type::heartbeat:
       client.timeout = from_milliseconds(message.numbers.at(0));
+      ranks_[client.rank].sighting.activity = {message.texts.at(0), message.texts.at(1)};
+      if (!supervised_) client.connection.send({Type::pulse, {speaker_}});
       break;
     case Type::gather:
-      if (!fault_) gather(client, std::move(message));
+      if (!fault_ && !inquiry_) gather(client, std::move(message));
       break;
     case Type::raise:
       raise(message.texts.at(0));
@@ -110,8 +151,11 @@ void StoreServer::handle(Client& client, Message message) {
       diagnose_timeout(client.rank, from_milliseconds(message.numbers.at(0)), message.texts.at(0));
       break;
     case Type::report: {
+      // Without a launcher to print it, it is only a fault, and the next rank to fail does.
+      const bool printable = supervised_ || message.numbers.at(1) != 0;
+      if (!printable) publish(message.texts.at(0));
       const auto status = static_cast<int>(message.numbers.at(0));
-      const bool first = record({client.rank, status, message.texts.at(0), message.numbers.at(1) != 0});
+      const bool first = printable && record({client.rank, status, message.texts.at(0), message.numbers.at(1) != 0});
       client.connection.send({Type::reported, {first}});
       break;
     }
@@ -166,6 +210,7 @@ void StoreServer::diagnose_timeout(int rank, Seconds timeout, std::string cause)
   for (Client& client : clients_) {
     if (client.rank >= 0 && client.silence.elapsed() > suspicious) freeze(client);
   }
+  overdue_ = true;
   const char* separator = " for ";
   for (const int other : rendezvous_.awaited_by(rank)) {
     cause += fmt::format("{}rank {}", std::exchange(separator, ", "), other);
@@ -180,7 +225,10 @@ void StoreServer::watch() {
       if (silence > hello_timeout) client.connection.close();
     } else if (!client.connection.open()) {
       Rank& rank = ranks_[client.rank];
-      if (--rank.connections == 0 && !(supervised_ && client.said_goodbye)) rank.disconnected.emplace();
+      if (--rank.connections > 0) continue;
+      rank.sighting.state = State::ended;
+      if (!(supervised_ && client.said_goodbye)) rank.disconnected.emplace();
+      choose_speaker();
     } else if (silence > std::max(client.timeout, tolerated_silence)) {
       freeze(client);
     }
@@ -192,7 +240,9 @@ void StoreServer::watch() {
 }
 
 void StoreServer::freeze(Client& client) {
-  if (frozen_ || ranks_[client.rank].left) return;
+  if (ranks_[client.rank].left) return;
+  ranks_[client.rank].sighting.state = State::silent;
+  if (frozen_) return;
   const std::string message = fmt::format("rank {} is frozen: it has sent no heartbeat for {:.1f} s", client.rank,
                                           client.silence.elapsed().count());
   frozen_ = Failure{.rank = client.rank, .message = message, .printed_by_rank = false};
@@ -216,13 +266,49 @@ void StoreServer::check_awaited(int rank) {
 bool StoreServer::record(const Failure& failure) {
   if (failure_) return false;
   failure_ = failure;
-  raise(fmt::format("rank {} failed: {}", failure.rank, failure.message));
+  choose_speaker();
+  publish(fault_of(failure));
   return true;
 }
 
-void StoreServer::raise(const std::string& fault) {
+void StoreServer::raise(const std::string& cause) {
+  if (!fault_ && !inquiry_) inquiry_ = {cause};
+}
+
+void StoreServer::inquire() {
+  if (!inquiry_ || inquiry_->duration.elapsed() < shortest_inquiry) return;
+  const std::vector<Sighting> all = sightings();
+  const auto lost = [](const Sighting& rank) { return rank.state == State::ended || rank.state == State::silent; };
+  const auto busy = [](const Sighting& rank) { return rank.state == State::running && !rank.waits(); };
+  if (overdue_ || std::ranges::any_of(all, lost)) {
+    if (std::ranges::any_of(all, busy) && inquiry_->duration.elapsed() < longest_inquiry) return;
+    account_ = give_account(all);
+  }
+  publish(inquiry_->cause + account_);
+}
+
+std::vector<Sighting> StoreServer::sightings() const {
+  std::vector<Sighting> all;
+  for (int rank = 0; rank < size(); ++rank) all.emplace_back(ranks_[rank].sighting).rank = rank;
+  return all;
+}
+
+// If rank 0's whole machine fails, only a rank on another is left to say so.
+void StoreServer::choose_speaker() {
+  if (supervised_) return;
+  int speaker = 0;
+  for (int rank = size() - 1; rank > 0; --rank) {
+    const auto remote = [&](int other) { return other != 0 && ranks_[other].sighting.host != ranks_[0].sighting.host; };
+    if (ranks_[rank].sighting.state == State::running && (remote(rank) || !remote(speaker))) speaker = rank;
+  }
+  if (failure_) speaker = failure_->rank;
+  if (std::exchange(speaker_, speaker) != speaker) broadcast({Type::pulse, {speaker}});
+}
+
+void StoreServer::publish(const std::string& fault) {
   if (fault_) return;
   fault_ = fault;
+  inquiry_.reset();
   broadcast({Type::fault, {}, {fault}});
 }
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <condition_variable>
 #include <list>
 #include <mutex>
 #include <thread>
 
+#include "braid/comm/store/account.h"
 #include "braid/comm/store/gate.h"
 #include "braid/comm/store/rendezvous.h"
 
@@ -13,20 +15,27 @@ namespace braid {
 ///
 /// It keeps two things apart. The fault makes all waits fail, and a program may handle that. The failure is what the
 /// job ends with, and only the first to claim it prints a message.
+///
+/// A fault is held back for a moment of inquiry, in which the ranks run into their waits and their heartbeats tell of
+/// those. If a rank has died or a deadline was missed, it then goes out with an account of all ranks.
 class StoreServer {
  public:
   /// A `supervised` server is told when processes end, so a rank may close its Store and open another later.
+  /// Otherwise rank 0 hosts it, and each rank joins once.
   StoreServer(Listener listener, int size, bool supervised = false);
 
   const StoreAddress& address() const { return gate_.address(); }
 
   /// Says that a rank's process has ended well.
   void mark_left(int rank);
-  /// True if this is the job's first failure.
+  /// True if this is the job's first failure. A message that begins with the failed rank, as in "rank 3 was killed",
+  /// is given the account, which takes up to `longest_inquiry`.
   bool claim(const Failure& failure);
   std::optional<Failure> failure() const;
   /// Set once a rank's heartbeats have stopped for too long. That rank will never end by itself.
   std::optional<Failure> frozen() const;
+  /// Returns when all ranks have come and gone, after `timeout`, or some seconds after a fault.
+  void see_off(Seconds timeout);
 
  private:
   struct Client {
@@ -41,6 +50,11 @@ class StoreServer {
     int connections = 0;
     std::optional<Stopwatch> disconnected;
     bool left = false;
+    Sighting sighting;
+  };
+  struct Inquiry {
+    std::string cause;
+    Stopwatch duration;
   };
 
   void serve(const std::stop_token& stop);
@@ -55,7 +69,11 @@ class StoreServer {
   void leave(int rank);
   void check_awaited(int rank);
   bool record(const Failure& failure);
-  void raise(const std::string& fault);
+  void raise(const std::string& cause);
+  void inquire();
+  void publish(const std::string& fault);
+  std::vector<Sighting> sightings() const;
+  void choose_speaker();
   void broadcast(const Message& message);
   int size() const { return static_cast<int>(ranks_.size()); }
 
@@ -64,9 +82,14 @@ class StoreServer {
   Doorbell doorbell_;
 
   mutable std::mutex mutex_;  // guards all below
+  std::condition_variable changed_;
   std::list<Client> clients_;
   std::vector<Rank> ranks_;
   Rendezvous rendezvous_;
+  std::optional<Inquiry> inquiry_;
+  bool overdue_ = false;  // or a launcher has seen a rank fail, so that an account is due in any case
+  std::string account_;
+  int speaker_ = 0;  // prints the job's message if this server is lost
   std::optional<std::string> fault_;
   std::optional<Failure> failure_;
   std::optional<Failure> frozen_;

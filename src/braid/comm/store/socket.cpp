@@ -4,13 +4,16 @@
 #include <array>
 #include <cerrno>
 #include <charconv>
+#include <cstddef>
 #include <cstring>
 #include <random>
 #include <vector>
 
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "braid/core/check.h"
@@ -18,14 +21,16 @@
 namespace braid {
 namespace {
 
-/// An address of either family.
+/// An address of any family.
 struct SocketAddress {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
 
   sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
-  /// The port lies at the same place in both families.
-  int port() const { return ntohs(reinterpret_cast<const sockaddr_in&>(storage).sin_port); }
+  /// It lies at the same place for IPv4 and IPv6.
+  int port() const {
+    return storage.ss_family == AF_UNIX ? 0 : ntohs(reinterpret_cast<const sockaddr_in&>(storage).sin_port);
+  }
 
   std::string host() {
     std::array<char, NI_MAXHOST> buffer{};
@@ -38,7 +43,16 @@ struct SocketAddress {
   }
 };
 
+SocketAddress abstract_address(std::string_view name) {
+  sockaddr_un local{.sun_family = AF_UNIX};
+  const size_t length = name.copy(local.sun_path + 1, sizeof local.sun_path - 1);
+  SocketAddress address{.length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length)};
+  std::memcpy(&address.storage, &local, sizeof local);
+  return address;
+}
+
 std::vector<SocketAddress> resolve(const std::string& host, int port, int flags = 0) {
+  if (host.starts_with('@')) return {abstract_address(host.substr(1))};
   const addrinfo hints{.ai_flags = AI_NUMERICSERV | flags, .ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
@@ -112,6 +126,7 @@ int connect_within(SocketAddress address, Seconds timeout, Descriptor& socket) {
 }  // namespace
 
 std::string StoreAddress::endpoint() const {
+  if (host.starts_with('@')) return host;
   return host.find(':') == host.npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
 }
 
@@ -172,6 +187,21 @@ std::string local_address(const Descriptor& socket) {
 std::string peer_address(const Descriptor& socket) {
   SocketAddress address;
   return getpeername(socket.get(), address.get(), &address.length) == 0 ? address.host() : "";
+}
+
+std::string interface_with(std::string_view address) {
+  ifaddrs* interfaces = nullptr;
+  if (getifaddrs(&interfaces) != 0) return "";
+  std::string name;
+  for (const ifaddrs* entry = interfaces; entry != nullptr && name.empty(); entry = entry->ifa_next) {
+    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+    if (family != AF_INET && family != AF_INET6) continue;
+    SocketAddress own{.length = static_cast<socklen_t>(family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6))};
+    std::memcpy(&own.storage, entry->ifa_addr, own.length);
+    if (own.host() == address) name = entry->ifa_name;
+  }
+  freeifaddrs(interfaces);
+  return name;
 }
 
 }  // namespace braid

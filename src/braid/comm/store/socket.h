@@ -13,7 +13,8 @@ namespace braid {
 inline constexpr const char* store_variable = "BRAID_STORE";
 
 struct StoreAddress {
-  std::string host;  ///< A name, or an IPv4 or IPv6 address without brackets.
+  /// A name, an IPv4 or IPv6 address without brackets, or "@name" for an abstract Unix socket, which has no port.
+  std::string host;
   int port = 0;
   std::string job;  ///< Keeps a process from joining another job that has come to use the same port.
 
@@ -46,5 +47,8 @@ Descriptor connect_to(const StoreAddress& address, Seconds timeout);
 /// The numeric address of this end of a socket, and of the other.
 std::string local_address(const Descriptor& socket);
 std::string peer_address(const Descriptor& socket);
+
+/// The name of this machine's network interface that has this numeric address, or an empty text.
+std::string interface_with(std::string_view address);
 
 }  // namespace braid

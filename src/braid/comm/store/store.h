@@ -8,8 +8,10 @@
 #include <set>
 #include <thread>
 
+#include "braid/comm/activity.h"
 #include "braid/comm/store/protocol.h"
 #include "braid/comm/store/socket.h"
+#include "braid/core/error.h"
 
 namespace braid {
 
@@ -17,13 +19,24 @@ namespace braid {
 /// World describes the methods. One thread at a time may gather, and any may call the rest.
 class Store {
  public:
-  Store(const StoreAddress& address, int rank, int size);
+  /// The job's store is there, but has no place for this rank.
+  class TurnedAway : public CommError {
+   public:
+    using CommError::CommError;
+  };
+
+  /// Waits for the server to listen, for as long as `patience`.
+  Store(const StoreAddress& address, int rank, int size, Seconds patience = Seconds(60));
   ~Store();
 
   int rank() const { return rank_; }
   int size() const { return size_; }
   Seconds timeout() const { return timeout_; }
   void set_timeout(Seconds timeout) { timeout_ = timeout; }
+
+  /// The numeric addresses of this end of the connection, and of the server's.
+  std::pair<std::string, std::string> route() const;
+  void set_activity(Activity activity);
 
   std::vector<std::string> gather(std::string_view purpose, std::span<const int> members, std::string_view value);
 
@@ -34,13 +47,15 @@ class Store {
   /// Both return the job's fault.
   std::string raise(std::string_view cause);
   std::string raise_timeout(std::string_view cause);
-  /// True if this is the job's first failure, or the server cannot be asked.
+  /// True if this rank is to print its failure: it is the job's first, or the server is lost and has left that to it.
   bool report(const Failure& failure);
 
  private:
   using Lock = std::unique_lock<std::mutex>;
 
   void listen(const std::stop_token& stop);
+  void lose_server(Lock& lock, bool frozen, const std::stop_token& stop);
+  Activity activity() const;
   void handle(Message message);
   void send(const Message& message);
   bool wait(Lock& lock, Seconds limit, const std::function<bool()>& done);
@@ -56,6 +71,13 @@ class Store {
   std::condition_variable changed_;
   Connection connection_;
   bool welcomed_ = false;
+  bool supervised_ = true;  // otherwise rank 0 hosts the server, and may freeze or end like any rank
+  std::string server_host_;
+  Stopwatch server_silence_;
+  bool server_lost_ = false;
+  int speaker_;
+  Activity activity_;      // the transport's
+  std::string gathering_;  // the purpose
   std::optional<std::vector<std::string>> gathered_;
   std::optional<bool> reported_first_;
   std::optional<std::string> fault_;

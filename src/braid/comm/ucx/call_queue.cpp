@@ -2,16 +2,21 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include "braid/comm/arguments.h"
 
 namespace braid::ucx {
+
+void CallQueue::push(Call call) {
+  call.group = &link_.group();
+  calls_.push_back(std::move(call));
+}
 
 bool CallQueue::agreed() {
   agreed_ = agreed_ || agreement_.test();
   return agreed_;
 }
 
-bool CallQueue::advance() {
+bool CallQueue::advance(std::deque<Call>& finished) {
   if (calls_.empty()) return false;
   if (!routine_) {
     // The first messages leave with the announcement. Until the call is agreed, nothing that arrives is looked at.
@@ -27,6 +32,7 @@ bool CallQueue::advance() {
   } else {
     const Completion completion = std::move(calls_.front().completion);
     routine_.reset();
+    finished.push_back(std::move(calls_.front()));
     calls_.pop_front();
     completion(nullptr);
   }
@@ -47,16 +53,16 @@ std::vector<int> CallQueue::awaited() const {
   return ranks;
 }
 
-std::string CallQueue::describe() const {
+std::string Call::describe() const {
   std::vector<std::string> parts;
-  for (const std::vector<Intent>& intents : calls_.front().intents) {
-    for (const Intent& intent : intents) {
+  for (const std::vector<Intent>& with_member : intents) {
+    for (const Intent& intent : with_member) {
       if (std::ranges::count(parts, intent.describe()) == 0) parts.push_back(intent.describe());
     }
   }
   std::string text = parts.empty() ? "the transport's destructor" : parts[0];
   for (size_t index = 1; index < parts.size(); ++index) text += " and " + parts[index];
-  return fmt::format("{} in group '{}'", text, link_.group().name);
+  return describe_call(text, *group, purpose);
 }
 
 }  // namespace braid::ucx

@@ -13,6 +13,10 @@ struct Call {
   std::vector<std::vector<Intent>> intents;  ///< By member.
   std::function<Routine(Link&)> algorithm;
   Completion completion;
+  std::string purpose;
+  const Group* group = nullptr;  ///< Set by the queue.
+
+  std::string describe() const;
 };
 
 /// Runs one communicator's calls, one after another. Only the progress thread uses it.
@@ -22,17 +26,18 @@ class CallQueue {
 
   const Link& link() const { return link_; }
   bool empty() const { return calls_.empty(); }
-  void push(Call call) { calls_.push_back(std::move(call)); }
+  void push(Call call);
 
-  /// Takes the first call's next step if it can, and says whether it did. Completes the call after its last.
-  bool advance();
+  /// Takes the first call's next step if it can, and says whether it did. After its last, the call is completed and
+  /// moved to the end of `finished`.
+  bool advance(std::deque<Call>& finished);
   /// Completes all calls with a failure. The worker must never make progress again.
   void fail(const std::exception_ptr& failure);
 
   /// What the first call waits for: the world ranks, since when, and in words.
   std::vector<int> awaited() const;
   Seconds waited() { return wait_.elapsed(); }
-  std::string describe() const;
+  std::string describe() const { return calls_.front().describe(); }
 
  private:
   bool agreed();

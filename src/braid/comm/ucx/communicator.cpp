@@ -20,6 +20,8 @@ class UcxCommunicator final : public Communicator {
   int rank() const override { return queue_.link().rank(); }
   int size() const override { return queue_.link().size(); }
 
+  void set_purpose(std::string_view purpose) override { purpose_ = purpose; }
+
   void all_reduce(Stream& stream, Tensor data) override {
     require_contiguous("all_reduce", data);
     in_place(stream, intent_of(Kind::all_reduce, data), [=](Link& link) { return ucx::all_reduce(link, data); });
@@ -69,6 +71,7 @@ class UcxCommunicator final : public Communicator {
 
   // The stream may get here after the transport has gone, so it shares `progress`, which then refuses the call.
   void enqueue(Stream& stream, Call call) {
+    call.purpose = purpose_;
     stream.call_host([progress = progress_, queue = &queue_, call = std::move(call)](Completion completion) mutable {
       call.completion = std::move(completion);
       progress->submit(queue, std::move(call));
@@ -77,6 +80,7 @@ class UcxCommunicator final : public Communicator {
 
   std::shared_ptr<Progress> progress_;
   CallQueue& queue_;
+  std::string purpose_;
 };
 
 }  // namespace

@@ -50,9 +50,11 @@ void Progress::run(const std::stop_token& stop) {
   std::exception_ptr failure;
   try {
     serve(stop);
+    record_activity();
     // No fault is raised for this: the rank may be on its way to report the real cause.
     failure = std::make_exception_ptr(CommError("the transport was destroyed before this call had finished"));
   } catch (const std::exception& error) {
+    record_activity();
     failure = std::make_exception_ptr(world_.raise(error.what()));
   }
   {
@@ -75,6 +77,7 @@ void Progress::serve(const std::stop_token& stop) {
     if (busy) moved = now;
     if (now - checked >= check_period) {
       checked = now;
+      record_activity();
       check_peers();
     }
     if (busy) continue;
@@ -101,7 +104,9 @@ bool Progress::accept() {
 // One step of each, so that a large reduction does not hold up a small one.
 bool Progress::advance() {
   bool advanced = false;
-  for (CallQueue* queue : active_) advanced |= queue->advance();
+  for (CallQueue* queue : active_) advanced |= queue->advance(finished_);
+  while (finished_.size() > Activity::kept_calls) finished_.pop_front();
+  recorded_ &= !advanced;
   std::erase_if(active_, [](const CallQueue* queue) { return queue->empty(); });
   return advanced;
 }
@@ -116,12 +121,21 @@ bool Progress::sleep(Seconds idle) {
   // UCX refuses to arm when something has just arrived, or while sends are queued.
   const bool armed = worker_.arm();
   if (!armed && worker_.progress()) return false;
-  Seconds limit = active_.empty() ? Seconds(1) : check_period;
+  Seconds limit = active_.empty() && recorded_ ? Seconds(1) : check_period;
   if (!armed) limit = std::clamp(idle / 2, yield_time, longest_nap);
   std::array events{doorbell_.event(), pollfd{armed ? worker_.descriptor() : -1, POLLIN, 0}};
   wait_for_events(events, limit);
   if (events[0].revents != 0) doorbell_.clear();
   return true;
+}
+
+// Calls are put into words only now and then, so that a short one does not pay for it.
+void Progress::record_activity() {
+  if (std::exchange(recorded_, true)) return;
+  Activity activity;
+  for (const CallQueue* queue : active_) activity.add_waiting(queue->describe());
+  for (const Call& call : finished_) activity.add_finished(call.describe());
+  world_.set_activity(std::move(activity));
 }
 
 void Progress::check_peers() {

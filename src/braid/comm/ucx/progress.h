@@ -33,12 +33,15 @@ class Progress {
   bool accept();
   bool advance();
   bool sleep(Seconds idle);
+  void record_activity();
   void check_peers();
 
   World world_;
   Worker& worker_;
   Doorbell doorbell_;
   std::vector<CallQueue*> active_;  // those with calls
+  std::deque<Call> finished_;       // the last few
+  bool recorded_ = true;            // whether the world knows of all that has happened
 
   mutable std::mutex mutex_;  // guards the next three
   std::vector<Submission> submitted_;

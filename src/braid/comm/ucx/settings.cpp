@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
 
 #include <sys/shm.h>
 
+#include "braid/comm/store/network.h"
 #include "braid/comm/ucx/collectives.h"
 
 namespace braid::ucx {
@@ -31,6 +34,31 @@ bool allows_tcp(const std::string& transports) {
   return transports == "all" || listed != transports.starts_with('^');
 }
 
+std::string first_line(const std::filesystem::path& file) {
+  std::string line;
+  std::getline(std::ifstream(file), line);
+  return line;
+}
+
+// Naming an interface hides all other devices from UCX, so this adds the active RDMA ports that can be relied on: those
+// of the interface itself, and InfiniBand's, which need no route. Such as ",mlx5_0:1".
+std::string rdma_ports(const std::string& interface) {
+  namespace fs = std::filesystem;
+  std::string names;
+  std::error_code ignored;
+  for (const fs::path& device : fs::directory_iterator("/sys/class/infiniband", ignored)) {
+    if (!fs::exists("/dev/infiniband", ignored)) break;  // a container sees the host's devices, but cannot open them
+    const bool own = fs::exists(device / "device/net" / interface, ignored);
+    for (const fs::path& port : fs::directory_iterator(device / "ports", ignored)) {
+      if (!first_line(port / "state").ends_with(" ACTIVE")) continue;
+      if (own || first_line(port / "link_layer") == "InfiniBand") {
+        names += "," + device.filename().string() + ":" + port.filename().string();
+      }
+    }
+  }
+  return names;
+}
+
 }  // namespace
 
 Settings choose_settings(const World& world) {
@@ -40,7 +68,9 @@ Settings choose_settings(const World& world) {
     return settings[name] = value != nullptr ? value : fallback;
   };
   const std::string transports = choose("TLS", default_transports(world));
-  if (world.local_size() == world.size() && allows_tcp(transports)) choose("NET_DEVICES", "lo");
+  if (const std::string interface = job_interface(world); !interface.empty() && allows_tcp(transports)) {
+    choose("NET_DEVICES", world.local_size() == world.size() ? interface : interface + rdma_ports(interface));
+  }
   // Chunks need no handshake, since few are in flight. Anything larger waits for its receive instead of being buffered.
   choose("RNDV_THRESH", std::to_string(largest_chunk_bytes + 1));
   return settings;

@@ -48,7 +48,10 @@ class UcxTransport final : public Transport {
   std::string description() const override {
     std::string transports;
     for (const char letter : settings_.at("TLS")) transports += letter == ',' ? ", " : std::string(1, letter);
-    return fmt::format("UCX {} ({})", Worker::version(), transports);
+    if (transports.starts_with('^')) transports.replace(0, 1, "all but ");
+    const bool between_nodes = world_.local_size() < world_.size() && settings_.contains("NET_DEVICES");
+    return fmt::format("UCX {} ({}){}", Worker::version(), transports,
+                       between_nodes ? " on " + settings_.at("NET_DEVICES") : "");
   }
 
   int64_t bytes_sent() const override { return bytes_sent_; }

@@ -69,6 +69,7 @@ class Executor {
 
  private:
   void run(const Action& action) {
+    const Channel::Purpose purpose([&] { return to_string(action); });
     switch (action.kind) {
       case Kind::forward:
         return forward(action);
