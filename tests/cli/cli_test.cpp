@@ -126,8 +126,9 @@ TEST_P(LostRank, EndsTheJobIsNamedAndLeavesNoProcess) {
 
   kill(ranks[5], GetParam());
   EXPECT_EQ(job.wait(), 1);
-  EXPECT_TRUE(contains(job.errors(), {"rank 5"}));
-  EXPECT_EQ(std::ranges::count(job.errors(), '\n'), 1) << job.errors();
+  EXPECT_TRUE(job.errors().starts_with("braid: rank 5 ")) << job.errors();
+  EXPECT_EQ(job.errors().rfind("braid:"), 0) << job.errors();
+  EXPECT_TRUE(contains(job.errors(), {"\n  rank 5 on ", ": waiting in "}));
   for (const auto& [rank, id] : ranks) EXPECT_FALSE(fs::exists(fmt::format("/proc/{}", id))) << rank;
 }
 

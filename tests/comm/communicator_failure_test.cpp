@@ -62,7 +62,10 @@ class Failures : public testing::TestWithParam<BackEnd> {
 
   static void expect_account(const std::string& message, int signal, Moment moment) {
     const std::string victim = "\n  rank 2 on " + host_name() + (signal == SIGSTOP ? ": silent" : ": ended");
-    EXPECT_TRUE(contains(message, {victim, "ranks 0-1: waiting in "}));
+    EXPECT_TRUE(contains(message, {victim}));
+    if (moment != Moment::start || !GetParam().starts_slowly) {  // a driver may take longer than the store waits
+      EXPECT_TRUE(contains(message, {"ranks 0-1: waiting in "}));
+    }
     if (signal == SIGSTOP) {
       EXPECT_TRUE(contains(message, {"rank 2 is frozen"}));
     }

@@ -24,7 +24,7 @@ std::unique_ptr<Device> own_gpu(const World& world) {
     setenv("NCCL_P2P_DISABLE", "1", 1);
     setenv("NCCL_SHM_DISABLE", "1", 1);
   }
-  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  unsetenv("NCCL_SOCKET_IFNAME");
   return gpu::make_device({.index = world.rank() % gpu::count()});
 }
 
@@ -47,6 +47,13 @@ class Gpus : public testing::Test {
     if (!gpu::present()) GTEST_SKIP() << "there is no GPU";
   }
 };
+
+TEST_F(Gpus, NcclKeepsToLoopbackOnOneMachine) {
+  on_ranks(2, [](World& world) {
+    const Rig rig(nccl(), world);
+    EXPECT_STREQ(std::getenv("NCCL_SOCKET_IFNAME"), "=lo");
+  });
+}
 
 TEST_F(Gpus, TheTransportDependsOnWhetherRanksShareOne) {
   on_ranks(2, [](World& world) {

@@ -116,7 +116,7 @@ TEST_F(Launch, ASignalToTheLauncherLeavesNothing) {
 }
 
 TEST_F(Launch, RanksHearOfASignalBeforeTheyAreKilled) {
-  Child launcher([&] { return launch_script(2, "trap 'touch heard.$RANK; exit' TERM; " + family("wait")); });
+  Child launcher([&] { return launch_script(2, "trap 'touch heard.$RANK; exit 143' TERM; " + family("wait")); });
   ASSERT_TRUE(eventually([&] { return family_started(); }));
   launcher.signal(SIGTERM);
   EXPECT_EQ(launcher.wait(), 128 + SIGTERM);

@@ -55,9 +55,10 @@ TEST(Ucx, OnOneMachineListensOnLoopbackOnly) {
     on_ranks(2, [&](World& world) {
       unsetenv("UCX_NET_DEVICES");
       transports.empty() ? unsetenv("UCX_TLS") : setenv("UCX_TLS", transports.c_str(), 1);
+      const size_t inherited = listening_addresses().size();
       const Rig rig(ucx(), world);
       const std::multiset<std::string> addresses = listening_addresses();
-      EXPECT_EQ(addresses.empty(), transports.empty()) << transports;
+      EXPECT_EQ(addresses.size() == inherited, transports.empty()) << transports;
       for (const std::string& address : addresses) EXPECT_EQ(address, "127.0.0.1") << transports;
     });
   }

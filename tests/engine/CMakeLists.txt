@@ -3,3 +3,4 @@ braid_test(engine
     reproducible_test.cpp
   USES test_training)
 braid_test(resume SOURCES faulty_disk.cpp resume_test.cpp saving_test.cpp USES test_training)
+braid_test(diagnosis SOURCES diagnosis_test.cpp USES test_training)

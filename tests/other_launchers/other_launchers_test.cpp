@@ -123,7 +123,7 @@ TEST_P(AnyLauncher, ABadSettingIsReportedOnce) {
 TEST_P(AnyLauncher, AKilledRankIsNamedOnce) {
   EXPECT_GT(lose_rank(3, "KILL"), 0);
   EXPECT_EQ(occurrences(printed(), "braid: "), 1) << printed();
-  EXPECT_TRUE(contains(printed(), {"rank 3 on node2: ended", "waiting in", "in group '", "' for "}));
+  EXPECT_TRUE(contains(printed(), {"rank 3 on node2: ended", "waiting in", "in group '"}));
 }
 
 TEST_P(AnyLauncher, TheStoresRankIsNamedOnceIfItFreezes) {

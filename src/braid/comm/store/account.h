@@ -16,6 +16,7 @@ struct Sighting {
   std::string host;
   Activity activity;
 
+  bool lost() const { return state == State::ended || state == State::silent; }
   bool waits() const { return state == State::running && !activity.waiting.empty(); }
 };
 

@@ -16,7 +16,7 @@ constexpr Seconds hello_timeout{60};
 // How long after its connection a rank counts as gone. A launcher knows sooner, and knows how it ended.
 constexpr Seconds leave_delay{0.5};
 // Enough for each rank to have sent a heartbeat with news.
-constexpr Seconds shortest_inquiry = 2.5 * heartbeat_period;
+constexpr Seconds news_time = 2.5 * heartbeat_period;
 // How long ranks have to hear of a fault before the server goes.
 constexpr Seconds last_call{5};
 
@@ -51,7 +51,7 @@ bool StoreServer::claim(const Failure& failure) {
   }
   State& state = ranks_.at(failure.rank).sighting.state;
   if (state == State::running) state = State::ended;
-  overdue_ = true;
+  account_due_ = true;
   raise(fault_of(failure));
   changed_.wait_for(lock, 5 * longest_inquiry, [&] { return fault_.has_value(); });
   failure_->message += account_;
@@ -69,9 +69,7 @@ std::optional<Failure> StoreServer::frozen() const {
 }
 
 void StoreServer::see_off(Seconds timeout) {
-  const auto gone = [](const Rank& rank) {
-    return rank.sighting.state == State::ended || rank.sighting.state == State::silent;
-  };
+  const auto gone = [](const Rank& rank) { return rank.sighting.lost(); };
   std::unique_lock lock(mutex_);
   std::optional<Stopwatch> since_fault;
   for (Stopwatch wait; !std::ranges::all_of(ranks_, gone); changed_.wait_for(lock, heartbeat_period)) {
@@ -138,7 +136,7 @@ void StoreServer::handle(Client& client, Message message) {
   switch (message.type) {
     case Type::heartbeat:
       client.timeout = from_milliseconds(message.numbers.at(0));
-      ranks_[client.rank].sighting.activity = {message.texts.at(0), message.texts.at(1)};
+      note(client.rank, {message.texts.at(0), message.texts.at(1)});
       if (!supervised_) client.connection.send({Type::pulse, {speaker_}});
       break;
     case Type::gather:
@@ -168,6 +166,12 @@ void StoreServer::handle(Client& client, Message message) {
     default:
       fail<CommError>("unknown message");
   }
+}
+
+void StoreServer::note(int rank, Activity activity) {
+  Activity& known = ranks_[rank].sighting.activity;
+  if (inquiry_ && activity.waiting != known.waiting) inquiry_->calm = {};
+  known = std::move(activity);
 }
 
 void StoreServer::gather(Client& client, Message message) {
@@ -210,7 +214,7 @@ void StoreServer::diagnose_timeout(int rank, Seconds timeout, std::string cause)
   for (Client& client : clients_) {
     if (client.rank >= 0 && client.silence.elapsed() > suspicious) freeze(client);
   }
-  overdue_ = true;
+  account_due_ = true;
   const char* separator = " for ";
   for (const int other : rendezvous_.awaited_by(rank)) {
     cause += fmt::format("{}rank {}", std::exchange(separator, ", "), other);
@@ -276,12 +280,13 @@ void StoreServer::raise(const std::string& cause) {
 }
 
 void StoreServer::inquire() {
-  if (!inquiry_ || inquiry_->duration.elapsed() < shortest_inquiry) return;
+  if (!inquiry_) return;
+  const bool patient = inquiry_->duration.elapsed() < longest_inquiry;
+  if (patient && inquiry_->calm.elapsed() < news_time) return;
   const std::vector<Sighting> all = sightings();
-  const auto lost = [](const Sighting& rank) { return rank.state == State::ended || rank.state == State::silent; };
   const auto busy = [](const Sighting& rank) { return rank.state == State::running && !rank.waits(); };
-  if (overdue_ || std::ranges::any_of(all, lost)) {
-    if (std::ranges::any_of(all, busy) && inquiry_->duration.elapsed() < longest_inquiry) return;
+  if (account_due_ || std::ranges::any_of(all, &Sighting::lost)) {
+    if (patient && std::ranges::any_of(all, busy)) return;
     account_ = give_account(all);
   }
   publish(inquiry_->cause + account_);

@@ -55,12 +55,14 @@ class StoreServer {
   struct Inquiry {
     std::string cause;
     Stopwatch duration;
+    Stopwatch calm;  // since a rank last moved on
   };
 
   void serve(const std::stop_token& stop);
   void read(Client& client);
   void admit(Client& client, const Message& hello);
   void handle(Client& client, Message message);
+  void note(int rank, Activity activity);
   void gather(Client& client, Message message);
   void sign_off(int rank, const Message& message);
   void diagnose_timeout(int rank, Seconds timeout, std::string cause);
@@ -87,7 +89,7 @@ class StoreServer {
   std::vector<Rank> ranks_;
   Rendezvous rendezvous_;
   std::optional<Inquiry> inquiry_;
-  bool overdue_ = false;  // or a launcher has seen a rank fail, so that an account is due in any case
+  bool account_due_ = false;  // even if no rank is lost: after a timeout, or on a launcher's word
   std::string account_;
   int speaker_ = 0;  // prints the job's message if this server is lost
   std::optional<std::string> fault_;
