@@ -30,4 +30,5 @@ braid_fuzzer(hugging_face_config USES checkpoint
 braid_fuzzer(manifest USES checkpoint SEEDS tests/checkpoint/format-1/manifest.json)
 braid_fuzzer(safetensors USES checkpoint
   SEEDS tests/checkpoint/format-1/rank-00000.safetensors tests/fixtures/wide/model/model.safetensors)
+braid_fuzzer(tokenizer USES tokenizer SEEDS tests/fuzz/seeds/byte-fallback.txt tests/fuzz/seeds/byte-level.txt)
 braid_fuzzer(weight_index USES checkpoint SEEDS tests/fuzz/seeds/index.json)

@@ -77,8 +77,11 @@ std::vector<Message> rewrite(std::span<const Message> messages, const ChatFormat
 
 }  // namespace
 
-ChatTemplate::ChatTemplate(Tokenizer tokenizer, std::optional<ChatKind> kind)
-    : tokenizer_(std::move(tokenizer)), format_(chat_format_of(tokenizer_, kind)) {
+ChatTemplate::ChatTemplate(const Tokenizer& tokenizer, std::optional<ChatKind> kind)
+    : ChatTemplate(tokenizer, chat_format_of(tokenizer, kind)) {}
+
+ChatTemplate::ChatTemplate(Tokenizer tokenizer, ChatFormat format)
+    : tokenizer_(std::move(tokenizer)), format_(std::move(format)) {
   const Markers markers = markers_of(format_.kind);
   for (const string_view marker : {markers.start, markers.open, markers.close, markers.end}) {
     require<ConfigError>(marker.empty() || tokenizer_.id_of(marker),

@@ -25,7 +25,8 @@ class ChatTemplate {
 
   /// Follows the tokenizer's own template, or throws a ConfigError that says why it cannot. With a `kind`, any
   /// template that it cannot follow, or of another kind, gives way to that kind's plain form.
-  explicit ChatTemplate(Tokenizer tokenizer, std::optional<ChatKind> kind = std::nullopt);
+  explicit ChatTemplate(const Tokenizer& tokenizer, std::optional<ChatKind> kind = std::nullopt);
+  ChatTemplate(Tokenizer tokenizer, ChatFormat format);
 
   /// `generation_prompt` opens one more turn, for the assistant. Throws a DataError for no messages, or for a role
   /// other than system, user and assistant.

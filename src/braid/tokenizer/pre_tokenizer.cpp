@@ -30,7 +30,7 @@ bool digits_split(char32_t left, char32_t right, bool individual) {
 bool always_ends_word(char32_t left, char32_t right) {
   const Category before = category_of(left);
   if (right == ' ') return before != Category::space;
-  // New letters come above this plane, and PCRE2 may know fewer of them than utf8proc does.
+  // Most new letters come above U+FFFF, and PCRE2 may know fewer of them than utf8proc does.
   if ((before != Category::letter && before != Category::number) || left > 0xFFFF || right > 0xFFFF) return false;
   const Category after = category_of(right);
   return after != before && after != Category::mark && after != Category::unassigned;

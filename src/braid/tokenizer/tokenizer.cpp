@@ -73,6 +73,9 @@ struct Tokenizer::State {
 };
 
 Tokenizer Tokenizer::load(const fs::path& tokenizer_json) {
+  require<DataError>(tokenizer_json.extension() != ".model",
+                     "{}: SentencePiece and tiktoken files are not supported; give the model's tokenizer.json",
+                     tokenizer_json.string());
   const std::string content = File::open(tokenizer_json).read_all();
   require<DataError>(!content.starts_with("version https://git-lfs"),
                      "{}: this is a Git LFS pointer, not the tokenizer; run `git lfs pull` in its folder",
