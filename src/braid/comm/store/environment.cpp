@@ -71,10 +71,12 @@ int tasks_on_this_node() {
     next = std::from_chars(next, end, tasks).ptr;
     if (std::string_view(next, end).starts_with("(x")) {
       next = std::from_chars(next + 2, end, nodes).ptr;
-      if (next == end || *next++ != ')') break;
+      if (next == end || *next != ')') break;
+      ++next;
     }
     if (tasks < 1 || nodes < 1) break;
-    if ((node -= nodes) < 0) return tasks;
+    if (node < nodes) return tasks;
+    node -= nodes;
   }
   fail<ConfigError>("SLURM_STEP_TASKS_PER_NODE is '{}', which has no count for node {}", list,
                     variable("SLURM_NODEID"));
