@@ -6,3 +6,6 @@ set_tests_properties(cli.soak PROPERTIES TIMEOUT 120 LABELS cpu ENVIRONMENT BRAI
 
 braid_test(braidrun SOURCES braidrun_test.cpp nodes_test.cpp USES world)
 add_dependencies(braidrun_test braid braidrun)
+
+braid_test(cluster LABEL slow SOURCES cluster_test.cpp USES world LIBRARIES yaml-cpp)
+add_dependencies(cluster_test braid braidrun)
