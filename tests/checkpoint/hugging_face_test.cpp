@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "braid/checkpoint/export.h"
 #include "braid/checkpoint/hugging_face_config.h"
 #include "braid/checkpoint/hugging_face_weights.h"
 #include "braid/core/error.h"
@@ -36,12 +37,90 @@ TEST(HuggingFaceConfig, ReadsBothSpellingsOfRope) {
   }
 }
 
+TEST(HuggingFaceConfig, EachFamilyHasItsOwnDefaults) {
+  EXPECT_EQ(parse("mistral").shape, (ModelShape{Architecture::mistral,
+                                                4096,
+                                                32,
+                                                32,
+                                                8,
+                                                128,
+                                                14336,
+                                                32000,
+                                                131072,
+                                                false,
+                                                1e4,
+                                                1e-6,
+                                                {},
+                                                SlidingWindow{4096}}));
+  EXPECT_EQ(parse("qwen2", R"("hidden_size": 64)").shape,
+            (ModelShape{Architecture::qwen2, 64, 32, 32, 32, 2, 22016, 151936, 32768, false, 1e4, 1e-6}));
+  EXPECT_EQ(parse("qwen3", R"("hidden_size": 64)").shape.head_size, 128);
+  EXPECT_TRUE(parse("qwen3").special_ids.empty());
+}
+
+TEST(HuggingFaceConfig, ReadsBothSpellingsOfLlama3sScaling) {
+  const std::string scaling = R"({"rope_type": "llama3", "factor": 32.0, "low_freq_factor": 2, "high_freq_factor": 5,
+                                  "original_max_position_embeddings": 512})";
+  for (const std::string key : {R"("rope_scaling": )", R"("rope_parameters": )"}) {
+    EXPECT_EQ(parse("llama", key + scaling).shape.rope_scaling, (RopeScaling{32, 2, 5, 512})) << key;
+  }
+  EXPECT_TRUE(
+      throws<DataError>([&] { parse("llama", R"("rope_parameters": {}, "rope_scaling": )" + scaling); }, {"differs"}));
+}
+
+TEST(HuggingFaceConfig, KeepsASlidingWindowOnlyIfALayerUsesIt) {
+  const std::string used = R"("use_sliding_window": true, "sliding_window": 9, )";
+  EXPECT_FALSE(parse("mistral", R"("sliding_window": null)").shape.window);
+  EXPECT_FALSE(parse("qwen2", R"("use_sliding_window": false, "sliding_window": 9)").shape.window);
+  EXPECT_FALSE(parse("qwen2", used + R"("max_window_layers": 32)").shape.window);
+  EXPECT_EQ(parse("qwen2", used + R"("max_window_layers": 31)").shape.window, (SlidingWindow{9, 31}));
+  EXPECT_EQ(parse("qwen3", used + R"("num_hidden_layers": 2, "layer_types": ["full_attention", "sliding_attention"])")
+                .shape.window,
+            (SlidingWindow{9, 1}));
+}
+
+TEST(HuggingFaceConfig, ReadsAFileHoweverItWasSaved) {
+  const TemporaryFolder folder;
+  const auto read = [&](const std::string& text) {
+    return read_hugging_face_config(folder.write("config.json", text)).shape;
+  };
+  const std::string plain = "\r\n{\"model_type\": \"qwen3\",\r\n\r\n\"note\": \"\\\"" + std::string(99, '[') + "\"}";
+  std::string little = "\xFF\xFE";
+  std::string big = "\xFE\xFF";
+  for (const char letter : plain) {
+    little += {letter, '\0'};
+    big += {'\0', letter};
+  }
+  for (const std::string& text : {plain, "\xEF\xBB\xBF" + plain, little, little.substr(2), big}) {
+    EXPECT_EQ(read(text), parse("qwen3").shape);
+  }
+  const std::vector<std::array<std::string, 3>> broken{
+      {"{\n\"a\": \"caf\xE9\"}", "line 2", "save it as UTF-8"},
+      {"{\n\"a\": 1,\n}", "line 3", "correct the file"},
+      {"\xFF\xFE{", "not text", "UTF-8"},
+      {"\n" + std::string(65, '['), "line 2", "64 deep"},
+      {plain + std::string(1 << 20, ' '), "too large", "at most 1.0 MiB"},
+      {"version https://git-lfs.github.com/spec/v1\n", "Git LFS", "git lfs pull"}};
+  for (const auto& one : broken) {
+    EXPECT_TRUE(throws<DataError>([&] { read(one[0]); }, {"config.json", one[1], one[2]}));
+  }
+}
+
 TEST(HuggingFaceConfig, RefusesByNameWhatWouldBeComputedDifferently) {
   const std::vector<std::array<const char*, 3>> cases{
-      {"mistral", "", "model_type is \"mistral\""},
+      {"mixtral", "", "model_type is \"mixtral\""},
+      {"qwen2", R"("rope_scaling": {"type": "yarn", "factor": 4})", "rope_scaling.type is \"yarn\""},
+      {"qwen3", R"("attention_bias": true)", "attention_bias"},
+      {"qwen3", R"("rope_parameters": {"full_attention": {}})", "full_attention"},
+      {"qwen3", R"("num_hidden_layers": 1, "layer_types": ["linear_attention"])", "layer_types[0]"},
+      {"qwen2", R"("num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"])", "layer_types[1]"},
+      {"mistral", R"("num_hidden_layers": 1, "layer_types": ["full_attention"])", "layer_types"},
+      {"llama", R"("rms_norm_eps": 0)", "rms_norm_eps is 0"},
+      {"gpt2", R"("layer_norm_epsilon": 1e-60)", "layer_norm_epsilon"},
+      {"llama", R"("num_hidden_layers": 1000000)", "at most 65536"},
       {"llama", R"("rope_scaling": {"type": "linear", "factor": 2})", "rope_scaling.type is \"linear\""},
       {"llama", R"("rope_scaling": {"factor": 2})", "RoPE scaling"},
-      {"llama", R"("rope_parameters": {"rope_type": "llama3"})", "rope_parameters.rope_type is \"llama3\""},
+      {"llama", R"("rope_parameters": {"rope_type": "llama3"})", "rope_parameters.factor is missing"},
       {"llama", R"("rope_theta": 1, "rope_parameters": {"rope_theta": 2})", "also sets rope_theta to 1"},
       {"llama", R"("rope_theta": 0)", "rope_theta is 0"},
       {"llama", R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
@@ -78,12 +157,16 @@ TEST(HuggingFaceConfig, KeepsOnlySpecialIdsWithinTheVocabulary) {
 TEST(HuggingFaceConfig, ReadsBackWhatItWrites) {
   const TemporaryFolder folder;
   for (const ModelShape& shape :
-       {small_info().shape, {Architecture::gpt2, 6, 2, 3, 3, 2, 7, 11, 5, false, 1e4, 1e-3}}) {
+       {small_info().shape,
+        {Architecture::gpt2, 6, 2, 3, 3, 2, 7, 11, 5, false, 1e4, 1e-3},
+        {Architecture::llama, 6, 2, 3, 1, 4, 7, 11, 5, true, 5e5, 1e-3, RopeScaling{8, 2, 3, 4}},
+        {Architecture::mistral, 6, 2, 3, 1, 4, 7, 11, 5},
+        {Architecture::mistral, 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3}},
+        {Architecture::qwen2, 6, 2, 3, 1, 4, 7, 11, 5},
+        {Architecture::qwen3, 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3, 1}}}) {
     const std::string text = format_hugging_face_config({shape}, DType::f32);
     EXPECT_EQ(read_hugging_face_config(folder.write("config.json", text)).shape, shape);
-    EXPECT_EQ(read_hugging_face_config(folder.write("config.json", "\xef\xbb\xbf" + text)).shape, shape);
   }
-  EXPECT_TRUE(throws<DataError>([&] { read_hugging_face_config(folder.write("wide", "\xff\xfe{")); }, {"UTF-8"}));
 }
 
 /// A tied GPT-2, of which only two tensors matter.
@@ -187,11 +270,27 @@ TEST_F(HuggingFaceFolder, SaysWhatToDoWithoutWeights) {
   EXPECT_TRUE(refused({"git lfs pull"}));
 }
 
+TEST_F(HuggingFaceFolder, HandsOnGenerationSettingsWithoutTakingThemForATokenizer) {
+  folder.write("generation_config.json", R"({"top_p": 0.8})");
+  const auto model = StoredModel::open(folder.path());
+  CheckpointInfo info = small_info();
+  info.tokenizer = model->read_tokenizer();
+  save_marked(folder / "run", info);
+  export_model(folder / "run", folder / "out");
+  EXPECT_EQ(read_file(folder / "out/generation_config.json"), R"({"top_p": 0.8})");
+  EXPECT_FALSE(model->has_tokenizer() || StoredModel::open(folder / "run")->has_tokenizer());
+
+  folder.write("tokenizer.model", "version https://git-lfs.github.com/spec/v1\n");
+  EXPECT_TRUE(throws<DataError>([&] { model->read_tokenizer(); }, {"tokenizer.model", "git lfs pull"}));
+}
+
 TEST_F(HuggingFaceFolder, RefusesWhatIsNoModel) {
   EXPECT_TRUE(throws<DataError>([&] { StoredModel::open(folder / "absent"); }, {"absent", "no such folder"}));
   EXPECT_TRUE(throws<DataError>([&] { StoredModel::open(folder / "config.json"); }, {"not a folder"}));
   fs::remove(folder / "config.json");
   EXPECT_TRUE(throws<DataError>([&] { StoredModel::open(folder.path()); }, {"no model here"}));
+  fs::create_directory(folder / "snapshots");
+  EXPECT_TRUE(throws<DataError>([&] { StoredModel::open(folder.path()); }, {"cache", "snapshots/*"}));
 }
 
 }  // namespace

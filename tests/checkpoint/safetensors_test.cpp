@@ -104,6 +104,8 @@ TEST(Safetensors, NamesWhatIsWrongWithAFile) {
       {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n", "git lfs pull"},
       {"<!DOCTYPE html><html>", "not a safetensors file"},
       {safetensors_bytes("{\"t\":", ""), "not valid JSON"},
+      {safetensors_bytes("{}" + std::string(16 << 20, ' '), ""), "the limit is 16777216"},
+      {safetensors_bytes(std::string(65, '['), ""), "64 deep"},
       {safetensors_bytes("[]", ""), "must be an object"},
       {one("[3]", "[0,8]"), "must span 12 bytes"},
       {one("[-2]", "[0,8]"), "t.shape[0] is -2"},

@@ -2,6 +2,8 @@
 #include <cstdlib>
 #include <locale>
 
+#include <fmt/core.h>
+
 #include "braid/config/config.h"
 #include "braid/core/error.h"
 #include "support/errors.h"
@@ -194,7 +196,28 @@ model:
   EXPECT_TRUE(refused("model: {<<: 3}", {"<< takes a section"}));
 }
 
+TEST_F(Load, ASectionWithinASectionLoadsBack) {
+  const Config config = load("model:\n  rope_scaling:\n    factor: 8\n    original_positions: 64\n");
+  EXPECT_EQ(load(to_yaml(config)).model.rope_scaling.factor, 8);
+  EXPECT_EQ(load(to_yaml(config)).model.rope_scaling.original_positions, 64);
+}
+
+TEST_F(Load, LimitsNestingAndTheExpansionOfAliases) {
+  const auto nested = [](int depth) { return "x-a: " + std::string(depth - 1, '[') + std::string(depth - 1, ']'); };
+  EXPECT_NO_THROW(load(nested(32)));
+  EXPECT_TRUE(refused(nested(33), {"run.yaml:1:", "32 deep"}));
+  std::string doubling = "x-0: &a0 word\n";
+  for (int level = 1; level < 40; ++level) {
+    doubling += fmt::format("x-{0}: &a{0} [*a{1}, *a{1}]\n", level, level - 1);
+    if (level == 18) {
+      EXPECT_NO_THROW(load(doubling));
+    }
+  }
+  EXPECT_TRUE(refused(doubling, {"run.yaml:20:", "aliases expand to more than 4.0 MiB"}));
+}
+
 TEST_F(Load, RefusesBrokenFiles) {
+  EXPECT_TRUE(refused("# caf\xE9\noutput: caf\xE9", {"run.yaml:2:", "save the file as UTF-8"}));
   EXPECT_TRUE(refused("train: {steps: 1}\n---\ntrain: {steps: 2}", {"run.yaml:3: a second YAML document"}));
   EXPECT_TRUE(refused("train:\n\tsteps: 1", {"run.yaml:2:", "tabs"}));
   EXPECT_TRUE(refused("train:\n\xC2\xA0 steps: 1", {"run.yaml:2:", "no-break space"}));

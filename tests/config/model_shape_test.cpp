@@ -56,9 +56,40 @@ TEST(ResolveShape, OnlyGpt2LimitsTheSequence) {
   EXPECT_NO_THROW(resolve({}, resolve({.hidden = 8, .layers = 1, .heads = 2}), 33));
 }
 
+TEST(ResolveShape, ChecksHeadSizeAndRopeScaling) {
+  const ModelConfig plain{.hidden = 64, .layers = 1, .heads = 4};
+  const auto with = [&](Architecture arch, std::optional<int64_t> head_size, RopeScalingConfig scaling = {}) {
+    ModelConfig model = plain;
+    model.arch = arch;
+    model.head_size = head_size;
+    model.rope_scaling = scaling;
+    return model;
+  };
+  EXPECT_EQ(resolve(with(qwen3, 6)).head_size, 6);
+  EXPECT_EQ(resolve(with(llama, {}, {8})).rope_scaling, (RopeScaling{8, 1, 4, 8192}));
+  EXPECT_TRUE(refused(with(qwen3, 7), {"model.head_size", "even"}));
+  EXPECT_TRUE(refused(with(qwen3, 1 << 24), {"model.head_size", "wider"}));
+  EXPECT_TRUE(refused(with(gpt2, 6), {"model.head_size (6)", "gpt2"}));
+  EXPECT_TRUE(refused(with(gpt2, {}, {8}), {"model.rope_scaling.factor", "gpt2"}));
+  EXPECT_TRUE(refused(with(llama, {}, {{}, 2}), {"model.rope_scaling.factor is missing"}));
+  EXPECT_TRUE(refused(with(llama, {}, {8, 4}), {"high_freq_factor (4)", "above"}));
+  EXPECT_EQ(resolve(with(llama, 16), resolve(plain)), resolve(plain));
+  EXPECT_TRUE(
+      test::throws<ConfigError>([&] { resolve(with(llama, {}, {8}), resolve(plain)); }, {"factor is 8", "has none"}));
+}
+
+TEST(ResolveShape, ASequenceMustFitIntoTheSlidingWindow) {
+  ModelShape stored = resolve({.arch = mistral, .hidden = 8, .layers = 1, .heads = 2});
+  stored.window = SlidingWindow{16};
+  EXPECT_EQ(resolve({}, stored, 16), stored);
+  EXPECT_TRUE(
+      test::throws<ConfigError>([&] { resolve({}, stored, 17); }, {"data.seq_len (17)", "sliding_window", "to 16"}));
+}
+
 TEST(WriteShape, ResolvesToTheSameShape) {
   for (const ModelShape& shape :
        {resolve({.hidden = 8, .layers = 3, .heads = 2, .kv_heads = 1, .ffn = 7, .vocab = 9, .rope_theta = 5}),
+        resolve({.arch = qwen3, .hidden = 8, .layers = 1, .heads = 2, .head_size = 6, .rope_scaling = {8, 2, 3, 64}}),
         resolve({.arch = gpt2, .hidden = 8, .layers = 1, .heads = 2, .tie_embeddings = false, .norm_eps = 0.5})}) {
     ModelConfig model;
     write_shape(model, shape);

@@ -1,5 +1,6 @@
 // Whole trainings against Transformers in float64, through the checkpoint and its export.
 
+#include "braid/checkpoint/stored_model.h"
 #include "support/files.h"
 #include "support/training.h"
 
@@ -23,6 +24,12 @@ std::vector<Case> cases() {
     all.push_back({model + "_pipeline4", model, "parallel.pipeline=4"});
     for (const char* stage : {"0", "1", "2", "3"}) all.push_back({model + "_cube_zero" + stage, model, cube + stage});
   }
+  for (const std::string model : {"llama3", "mistral", "qwen2", "qwen3"}) {
+    all.push_back({model + "_one", model, ""});
+    if (!model.starts_with("qwen")) continue;  // the others' layers are Llama's
+    all.push_back({model + "_tensor4", model, "parallel.tensor=4 parallel.sequence=true train.recompute=selective"});
+    all.push_back({model + "_cube", model, cube + "3 parallel.schedule=zero_bubble"});
+  }
   return all;
 }
 
@@ -37,6 +44,7 @@ TEST_P(Parity, MatchesTransformersAndExportsWhatItTrained) {
 
   export_model(config.output, folder / "export");
   EXPECT_TRUE(read_weights(folder / "export", config) == outcome.end);
+  EXPECT_EQ(StoredModel::open(folder / "export")->shape(), StoredModel::open(config.model.from)->shape());
 }
 
 TEST_P(Parity, MatchesTransformersInBf16) {

@@ -26,7 +26,8 @@ endfunction()
 braid_fuzzer(configuration USES config
   SEEDS configs/quickstart.yaml tests/fixtures/llama/sgd.yaml tests/fuzz/seeds/anchors.yaml)
 braid_fuzzer(hugging_face_config USES checkpoint
-  SEEDS tests/fixtures/gpt2/model/config.json tests/fixtures/llama/model/config.json)
+  SEEDS tests/fixtures/gpt2/model/config.json tests/fixtures/llama3/model/config.json
+    tests/fixtures/mistral/model/config.json tests/fixtures/qwen3/model/config.json)
 braid_fuzzer(manifest USES checkpoint SEEDS tests/checkpoint/format-1/manifest.json)
 braid_fuzzer(safetensors USES checkpoint
   SEEDS tests/checkpoint/format-1/rank-00000.safetensors tests/fixtures/wide/model/model.safetensors)

@@ -57,7 +57,10 @@ TEST_P(Parity, MatchesTransformers) {
 INSTANTIATE_TEST_SUITE_P(
     Fixtures, Parity,
     testing::Values(Case{"llama_fp32", "llama", "train.precision=fp32"},
-                    Case{"wide_fp32", "wide", "train.precision=fp32"}, Case{"gpt2_bf16", "gpt2", "", bf16_tolerance},
+                    Case{"qwen2_fp32", "qwen2", "train.precision=fp32"},
+                    Case{"qwen3_fp32", "qwen3", "train.precision=fp32"},
+                    Case{"qwen3_bf16", "qwen3", "", bf16_tolerance}, Case{"wide_fp32", "wide", "train.precision=fp32"},
+                    Case{"gpt2_bf16", "gpt2", "", bf16_tolerance},
                     Case{"gpt2_fp32_cube_zero1", "gpt2", cube + "parallel.zero=1 train.precision=fp32"},
                     Case{"llama_fp32_cube_zero3", "llama", cube + "parallel.zero=3 train.precision=fp32"},
                     Case{"gpt2_bf16_cube_zero2", "gpt2", cube + "parallel.zero=2", bf16_tolerance}),

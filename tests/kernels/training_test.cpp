@@ -36,6 +36,26 @@ TEST_P(Operator, Convert) {
   }
 }
 
+TEST_P(Operator, ConvertTakesSlicesOfColumns) {
+  for (const Range columns : {Range{8, 24}, Range{3, 10}}) {
+    const Matrix wide = random(5, 32);
+    Matrix part(wide.rows, columns.size());
+    Matrix rest(wide.rows, wide.columns, 7);
+    const Tensor packed = put(part);
+    const Tensor spread = put(rest);
+    for (int64_t row = 0; row < wide.rows; ++row) {
+      for (int64_t column = columns.begin; column < columns.end; ++column) {
+        const double value = wide.values[row * wide.columns + column];
+        part.values[row * part.columns + column - columns.begin] = rest.values[row * wide.columns + column] = value;
+      }
+    }
+    operators().convert(packed, put(wide).slice_columns(columns), Write::assign);
+    operators().convert(spread.slice_columns(columns), packed, Write::assign);
+    EXPECT_TRUE(equal(packed, part));
+    EXPECT_TRUE(equal(spread, rest));
+  }
+}
+
 TEST_P(Operator, ConvertRoundsTiesToEven) {
   const double largest = std::numeric_limits<float>::max();
   const double full_nan = std::bit_cast<float>(0x7fffffffU);  // rounding its bits up would give minus zero

@@ -73,14 +73,17 @@ Draw draw(uint64_t seed) {
   set(drawn.layout, "parallel.offload_dir", std::filesystem::temp_directory_path().string());
   set(drawn.layout, "train.recompute", dice.among<std::string>({"none", "selective", "full"}));
 
-  const bool gpt2 = dice.between(0, 1) == 1;
+  const auto arch = dice.among<std::string>({"gpt2", "gpt2", "llama", "mistral", "qwen2", "qwen3", "qwen3"});
+  const bool gpt2 = arch == "gpt2";
   const int heads = dice.between(tensor, 12);
   const int kv_heads = gpt2 ? heads : dice.divisor_of(heads);
-  set(drawn.job, "model.arch", gpt2 ? "gpt2" : "llama");
+  set(drawn.job, "model.arch", arch);
   set(drawn.job, "model.layers", layers);
   set(drawn.job, "model.heads", heads);
   set(drawn.job, "model.kv_heads", kv_heads);
   set(drawn.job, "model.hidden", heads * 2 * dice.between(2, 3));
+  if (!gpt2) set(drawn.job, "model.head_size", dice.among<std::string>({"null", "4", "8"}));
+  if (!gpt2) set(drawn.job, "model.rope_scaling.factor", dice.among<std::string>({"null", "8"}));
   set(drawn.job, "model.ffn", dice.between(std::max(4, tensor), 40));
   set(drawn.job, "model.vocab", dice.between(std::max(5, tensor), 150));
   set(drawn.job, "model.tie_embeddings", dice.between(0, 1) == 1);

@@ -62,6 +62,10 @@ void CheckpointReader::verify() const {
   }
 }
 
+bool CheckpointReader::has_tokenizer() const {
+  return std::ranges::any_of(manifest_.tokenizer_files, [](const auto& file) { return shows_tokenizer(file.first); });
+}
+
 TokenizerInfo CheckpointReader::read_tokenizer() const {
   TokenizerInfo tokenizer = info().tokenizer;
   for (const auto& [name, checksum] : manifest_.tokenizer_files) {

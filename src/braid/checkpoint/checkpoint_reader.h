@@ -27,7 +27,7 @@ class CheckpointReader final : public StoredModel {
   void verify() const;
 
   const ModelShape& shape() const override { return info().shape; }
-  bool has_tokenizer() const override { return !manifest_.tokenizer_files.empty(); }
+  bool has_tokenizer() const override;
   TokenizerInfo read_tokenizer() const override;
   void require_weights(std::span<const GlobalTensor> tensors) const override;
   void read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const override {

@@ -13,6 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* head_name = "lm_head.weight";
+constexpr int64_t index_limit = 16 << 20;
 
 /// Older versions of Transformers saved the causal mask and RoPE's frequencies, which follow from the configuration.
 bool is_buffer(std::string_view name) {
@@ -40,7 +41,7 @@ std::set<std::string> weight_files(const fs::path& folder) {
   if (is_present(folder / weights_file_name)) return {weights_file_name};  // Transformers prefers it too
   if (!is_present(folder / weight_index_name)) fail_without_weights(folder);
   std::set<std::string> names;
-  for (const auto& [tensor, file] : JsonField::load(folder / weight_index_name)["weight_map"].members()) {
+  for (const auto& [tensor, file] : JsonField::load(folder / weight_index_name, index_limit)["weight_map"].members()) {
     if (!is_plain_name(file.text())) file.refuse("must name a file in the same folder");
     if (names.insert(file.text()).second && !is_present(folder / file.text())) {
       file.refuse("that file is missing; download the rest of the model");

@@ -17,52 +17,58 @@ constexpr const char* format_name = "braid-checkpoint";
 constexpr std::string_view checksum_entry = ",\n \"xxh3\": ";            // the last one, of all that comes before it
 constexpr int64_t largest_extent = std::numeric_limits<int32_t>::max();  // keeps products within 64 bits
 
-const char* arch_name(Architecture arch) {
-  switch (arch) {
-    case Architecture::llama:
-      return "llama";
-    case Architecture::gpt2:
-      return "gpt2";
-  }
-  fail<Bug>("unknown architecture");
-}
-
 json shape_json(const ModelShape& shape) {
-  return {{"arch", arch_name(shape.arch)},
-          {"hidden", shape.hidden},
-          {"layers", shape.layers},
-          {"heads", shape.heads},
-          {"kv_heads", shape.kv_heads},
-          {"head_size", shape.head_size},
-          {"ffn", shape.ffn},
-          {"vocab", shape.vocab},
-          {"positions", shape.positions},
-          {"tie_embeddings", shape.tie_embeddings},
-          {"rope_theta", shape.rope_theta},
-          {"norm_eps", shape.norm_eps}};
+  json model = {{"arch", family_of(shape.arch).name},
+                {"hidden", shape.hidden},
+                {"layers", shape.layers},
+                {"heads", shape.heads},
+                {"kv_heads", shape.kv_heads},
+                {"head_size", shape.head_size},
+                {"ffn", shape.ffn},
+                {"vocab", shape.vocab},
+                {"positions", shape.positions},
+                {"tie_embeddings", shape.tie_embeddings},
+                {"rope_theta", shape.rope_theta},
+                {"norm_eps", shape.norm_eps}};
+  if (const auto& scaling = shape.rope_scaling) {
+    model["rope_scaling"] = {{"factor", scaling->factor},
+                             {"low_freq_factor", scaling->low_freq_factor},
+                             {"high_freq_factor", scaling->high_freq_factor},
+                             {"original_positions", scaling->original_positions}};
+  }
+  if (shape.window) model["window"] = {{"tokens", shape.window->tokens}, {"first_layer", shape.window->first_layer}};
+  return model;
 }
 
 Architecture parse_arch(const JsonField& field) {
-  for (const Architecture arch : {Architecture::llama, Architecture::gpt2}) {
-    if (field.text() == arch_name(arch)) return arch;
+  for (const Family& family : families) {
+    if (field.text() == family.name) return family.arch;
   }
   field.refuse("this version of Braid does not know that architecture; use a newer one");
 }
 
 ModelShape parse_shape(const JsonField& field) {
-  const auto size = [&](const char* key) { return field[key].integer(1, largest_extent); };
-  return {.arch = parse_arch(field["arch"]),
-          .hidden = size("hidden"),
-          .layers = size("layers"),
-          .heads = size("heads"),
-          .kv_heads = size("kv_heads"),
-          .head_size = size("head_size"),
-          .ffn = size("ffn"),
-          .vocab = size("vocab"),
-          .positions = field["positions"].integer(0, largest_extent),
-          .tie_embeddings = field["tie_embeddings"].flag(),
-          .rope_theta = field["rope_theta"].number(),
-          .norm_eps = field["norm_eps"].number()};
+  ModelShape shape{.arch = parse_arch(field["arch"]),
+                   .hidden = field["hidden"].integer(1, most::width),
+                   .layers = field["layers"].integer(1, most::layers),
+                   .heads = field["heads"].integer(1, most::width),
+                   .kv_heads = field["kv_heads"].integer(1, most::width),
+                   .head_size = field["head_size"].integer(1, most::width),
+                   .ffn = field["ffn"].integer(1, most::ffn),
+                   .vocab = field["vocab"].integer(1, most::count),
+                   .positions = field["positions"].integer(0, most::count),
+                   .tie_embeddings = field["tie_embeddings"].flag(),
+                   .rope_theta = field["rope_theta"].positive(),
+                   .norm_eps = field["norm_eps"].number()};
+  if (const JsonField scaling = field["rope_scaling"]; scaling.present()) {
+    shape.rope_scaling = {scaling["factor"].positive(), scaling["low_freq_factor"].positive(),
+                          scaling["high_freq_factor"].positive(),
+                          scaling["original_positions"].integer(1, most::count)};
+  }
+  if (const JsonField window = field["window"]; window.present()) {
+    shape.window = {window["tokens"].integer(1), window["first_layer"].integer(0, shape.layers - 1)};
+  }
+  return shape;
 }
 
 json tensor_json(const GlobalTensor& tensor) {

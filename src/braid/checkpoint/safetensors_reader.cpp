@@ -3,6 +3,7 @@
 #include "braid/checkpoint/safetensors.h"
 #include "braid/core/check.h"
 #include "braid/core/json.h"
+#include "braid/core/text_file.h"
 
 namespace braid {
 namespace {
@@ -10,7 +11,7 @@ namespace {
 using Entry = SafetensorsFile::Entry;
 
 constexpr int64_t length_bytes = 8;
-constexpr uint64_t header_limit = 100'000'000;  // that of the reference implementation
+constexpr uint64_t header_limit = 16 << 20;  // room for 100,000 tensors
 
 // A slice of each row is read by itself if it is worth a system call, or if the gap to the next one is.
 constexpr int64_t worthwhile_slice_bytes = 512;
@@ -41,8 +42,7 @@ std::string read_header(const File& file) {
   if (file.size() < length_bytes) fail_truncated(file, length_bytes);
   std::string start(std::min<int64_t>(file.size(), 32), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
-  require<DataError>(!start.starts_with("version https://git-lfs"),
-                     "{}: this is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", name);
+  refuse_lfs_pointer(file.path(), start);
   uint64_t length = 0;
   std::memcpy(&length, start.data(), length_bytes);
   require<DataError>(length <= header_limit,

@@ -8,6 +8,7 @@
 #include "braid/checkpoint/hugging_face_weights.h"
 #include "braid/core/check.h"
 #include "braid/core/folders.h"
+#include "braid/core/text_file.h"
 
 namespace braid {
 namespace {
@@ -22,13 +23,18 @@ class HuggingFaceModel final : public StoredModel {
   const ModelShape& shape() const override { return config_.shape; }
 
   bool has_tokenizer() const override {
-    return std::ranges::any_of(tokenizer_file_names, [&](std::string_view name) { return is_present(folder_ / name); });
+    return std::ranges::any_of(tokenizer_file_names, [&](std::string_view name) {
+      return shows_tokenizer(name) && is_present(folder_ / name);
+    });
   }
 
   TokenizerInfo read_tokenizer() const override {
     TokenizerInfo tokenizer{.special_ids = config_.special_ids};
     for (const std::string_view name : tokenizer_file_names) {
-      if (is_present(folder_ / name)) tokenizer.files.emplace(name, File::open(folder_ / name).read_all());
+      if (!is_present(folder_ / name)) continue;
+      std::string content = File::open(folder_ / name).read_all();
+      refuse_lfs_pointer(folder_ / name, content);
+      tokenizer.files.emplace(name, std::move(content));
     }
     return tokenizer;
   }
@@ -61,6 +67,9 @@ std::unique_ptr<StoredModel> StoredModel::open(const fs::path& folder) {
   require<DataError>(is_folder(folder), "{}: not a folder; give the folder that holds the model", folder.string());
   if (is_present(folder / "config.json")) return std::make_unique<HuggingFaceModel>(folder);
   if (const auto checkpoint = find_checkpoint(folder)) return std::make_unique<CheckpointReader>(*checkpoint);
+  require<DataError>(!is_folder(folder / "snapshots"),
+                     "{0}: this folder of Hugging Face's cache holds revisions of a model; give one of {0}/snapshots/*",
+                     folder.string());
   fail<DataError>(
       "{}: no model here; give a Hugging Face folder (with config.json), a run that has saved a checkpoint, or one "
       "checkpoints/step-N",

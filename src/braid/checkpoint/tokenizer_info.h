@@ -10,10 +10,15 @@
 
 namespace braid {
 
-/// The files of a Hugging Face folder that belong to its tokenizer.
-inline constexpr std::array<std::string_view, 8> tokenizer_file_names{
-    "tokenizer.json",        "tokenizer.model",         "vocab.json",        "merges.txt",
-    "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"};
+inline constexpr std::string_view generation_file_name = "generation_config.json";
+
+/// The files of a Hugging Face folder that say what its token ids mean.
+inline constexpr std::array<std::string_view, 9> tokenizer_file_names{
+    "tokenizer.json",          "tokenizer.model",   "vocab.json",          "merges.txt",        "tokenizer_config.json",
+    "special_tokens_map.json", "added_tokens.json", "chat_template.jinja", generation_file_name};
+
+/// Whether a folder with this one of them has a tokenizer. Transformers saves generation settings even without one.
+inline bool shows_tokenizer(std::string_view file_name) { return file_name != generation_file_name; }
 
 /// What a model's token ids mean. Training only carries it from a StoredModel through checkpoints to exports.
 /// The default is that of a model without a tokenizer.

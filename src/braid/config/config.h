@@ -20,7 +20,7 @@ namespace braid {
 // One struct for each section of the YAML file, with the same names: see docs/configuration.md.
 // An empty optional takes a default that depends on other settings, the model's files or the machine.
 
-enum class Architecture : std::uint8_t { llama, gpt2 };
+enum class Architecture : std::uint8_t { llama, gpt2, qwen2, qwen3, mistral };
 enum class InitKind : std::uint8_t { weights, random };
 enum class Packing : std::uint8_t { stream, documents };
 enum class DeviceKind : std::uint8_t { automatic, cpu, cuda };
@@ -34,6 +34,13 @@ inline constexpr std::string_view byte_tokenizer = "bytes";
 /// optimizer.lr, unless weights are loaded.
 inline constexpr double default_learning_rate = 3e-4;
 
+struct RopeScalingConfig {
+  std::optional<double> factor;
+  std::optional<double> low_freq_factor;
+  std::optional<double> high_freq_factor;
+  std::optional<int64_t> original_positions;
+};
+
 struct ModelConfig {
   std::filesystem::path from;
   std::optional<InitKind> init;
@@ -42,10 +49,12 @@ struct ModelConfig {
   std::optional<int64_t> layers;
   std::optional<int64_t> heads;
   std::optional<int64_t> kv_heads;
+  std::optional<int64_t> head_size;
   std::optional<int64_t> ffn;
   std::optional<int64_t> vocab;
   std::optional<bool> tie_embeddings;
   std::optional<double> rope_theta;
+  RopeScalingConfig rope_scaling;
   std::optional<double> norm_eps;
   double init_std = 0.02;
   double dropout = 0;

@@ -67,7 +67,7 @@ Field flag(Member& member) {
 
 /// One of a few named values of type `T`.
 template <class T, class Member>
-Field choice(Member& member, std::initializer_list<std::pair<std::string_view, T>> options) {
+Field choice(Member& member, const std::vector<std::pair<std::string_view, T>>& options) {
   std::vector<std::string_view> names;
   std::vector<T> values;
   for (const auto& [name, value] : options) {

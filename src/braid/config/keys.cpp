@@ -1,16 +1,24 @@
 #include "braid/config/keys.h"
 
+#include "braid/config/model_shape.h"
+
 namespace braid::settings {
 namespace {
 
-// Far above any real setting, and low enough that a product of two, in bytes, fits 64 bits.
-constexpr uint64_t most_width = 1 << 24;
-constexpr uint64_t most_count = std::numeric_limits<int32_t>::max();
+constexpr uint64_t most_width = most::width;
+constexpr uint64_t most_count = most::count;
 constexpr uint64_t most_degree = 1 << 20;
 
 constexpr Interval non_negative{};
 constexpr Interval positive{.with_zero = false};
 constexpr Interval below_one{.below = 1};
+
+Field architecture(std::optional<Architecture>& member) {
+  std::vector<std::pair<std::string_view, Architecture>> options;
+  options.reserve(families.size());
+  for (const Family& family : families) options.emplace_back(family.name, family.arch);
+  return choice<Architecture>(member, options);
+}
 
 }  // namespace
 
@@ -21,7 +29,6 @@ std::vector<Key> keys_of(Config& config) {
   TrainConfig& train = config.train;
   OptimizerConfig& optimizer = config.optimizer;
   CheckpointConfig& checkpoint = config.checkpoint;
-  using enum Architecture;
   using enum DecayKind;
   using enum DeviceKind;
   using enum InitKind;
@@ -32,15 +39,20 @@ std::vector<Key> keys_of(Config& config) {
 
       {"model.from", path(model.from)},
       {"model.init", choice<InitKind>(model.init, {{"weights", weights}, {"random", random}})},
-      {"model.arch", choice<Architecture>(model.arch, {{"llama", llama}, {"gpt2", gpt2}})},
+      {"model.arch", architecture(model.arch)},
       {"model.hidden", whole(model.hidden, 1, most_width)},
-      {"model.layers", whole(model.layers, 1, 1 << 16)},
+      {"model.layers", whole(model.layers, 1, most::layers)},
       {"model.heads", whole(model.heads, 1, most_width)},
       {"model.kv_heads", whole(model.kv_heads, 1, most_width)},
-      {"model.ffn", whole(model.ffn, 1, 4 * most_width)},
+      {"model.head_size", whole(model.head_size, 1, most_width)},
+      {"model.ffn", whole(model.ffn, 1, most::ffn)},
       {"model.vocab", whole(model.vocab, 1, most_count)},
       {"model.tie_embeddings", flag(model.tie_embeddings)},
       {"model.rope_theta", real(model.rope_theta, positive)},
+      {"model.rope_scaling.factor", real(model.rope_scaling.factor, positive)},
+      {"model.rope_scaling.low_freq_factor", real(model.rope_scaling.low_freq_factor, positive)},
+      {"model.rope_scaling.high_freq_factor", real(model.rope_scaling.high_freq_factor, positive)},
+      {"model.rope_scaling.original_positions", whole(model.rope_scaling.original_positions, 1, most_count)},
       {"model.norm_eps", real(model.norm_eps, positive)},
       {"model.init_std", real(model.init_std, non_negative)},
       {"model.dropout", real(model.dropout, below_one)},

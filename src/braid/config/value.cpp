@@ -10,12 +10,16 @@
 #include <yaml-cpp/parser.h>
 
 #include "braid/core/check.h"
+#include "braid/core/text.h"
 
 namespace braid::settings {
 namespace {
 
 using Kind = Value::Kind;
 using SharedValue = std::shared_ptr<const Value>;
+
+constexpr size_t most_depth = 32;
+constexpr int64_t most_expanded_bytes = 4 << 20;
 
 // Builds a Value from the parser's events. YAML::Node would accept repeated keys and cycles, and ignore merge keys.
 class Builder final : public YAML::EventHandler {
@@ -28,16 +32,22 @@ class Builder final : public YAML::EventHandler {
   void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
   void OnDocumentEnd() override {}
 
-  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override { finish({}, mark.line + 1, anchor); }
+  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
+    finish({}, mark.line + 1, anchor, expanded_bytes_);
+  }
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
     check_tag(tag, mark);
-    finish(Value::scalar(text), mark.line + 1, anchor);
+    finish(Value::scalar(text), mark.line + 1, anchor, expanded_bytes_);
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     require<ConfigError>(anchors_.contains(anchor), "{}: an alias cannot stand inside its own anchor",
                          origin_.at(mark.line + 1));
-    attach(anchors_.at(anchor), mark.line + 1);
+    expanded_bytes_ += anchors_.at(anchor).bytes;
+    require<ConfigError>(expanded_bytes_ <= most_expanded_bytes,
+                         "{}: aliases expand to more than {}; use fewer of them", origin_.at(mark.line + 1),
+                         format_bytes(most_expanded_bytes));
+    attach(anchors_.at(anchor).value, mark.line + 1);
   }
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
@@ -52,11 +62,17 @@ class Builder final : public YAML::EventHandler {
   void OnMapEnd() override { close(); }
 
  private:
+  struct Anchored {
+    SharedValue value;
+    int64_t bytes = 0;  // what it would take to write out
+  };
+
   // A list or map whose end has not come yet.
   struct Collection {
     Value value;
     int line = 0;
     YAML::anchor_t anchor = YAML::NullAnchor;
+    int64_t start = 0;  // expanded_bytes_ before it
     std::optional<Value::Item> awaiting_value;
     std::optional<Value::Item> merge;
     std::map<std::string, int> key_lines;
@@ -70,8 +86,10 @@ class Builder final : public YAML::EventHandler {
 
   void open(Kind kind, const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor) {
     check_tag(tag, mark);
-    require<ConfigError>(open_.size() < 32, "{}: lists or sections are nested too deeply", origin_.at(mark.line + 1));
-    open_.push_back({.value = {.kind = kind}, .line = mark.line + 1, .anchor = anchor});
+    require<ConfigError>(open_.size() < most_depth,
+                         "{}: lists or sections are nested more than {} deep; check the brackets",
+                         origin_.at(mark.line + 1), most_depth);
+    open_.push_back({.value = {.kind = kind}, .line = mark.line + 1, .anchor = anchor, .start = expanded_bytes_});
   }
 
   void close() {
@@ -82,7 +100,7 @@ class Builder final : public YAML::EventHandler {
     } else if (closed.merge) {
       merge(closed, *closed.merge->value);
     }
-    finish(std::move(closed.value), closed.line, closed.anchor);
+    finish(std::move(closed.value), closed.line, closed.anchor, closed.start);
   }
 
   // A map's own keys win over merged ones, and earlier merged ones over later.
@@ -94,9 +112,10 @@ class Builder final : public YAML::EventHandler {
     }
   }
 
-  void finish(Value value, int line, YAML::anchor_t anchor) {
+  void finish(Value value, int line, YAML::anchor_t anchor, int64_t start) {
+    expanded_bytes_ += std::ssize(value.text) + 1;
     const auto shared = std::make_shared<const Value>(std::move(value));
-    if (anchor != YAML::NullAnchor) anchors_[anchor] = shared;
+    if (anchor != YAML::NullAnchor) anchors_[anchor] = {shared, expanded_bytes_ - start};
     attach(shared, line);
   }
 
@@ -136,7 +155,8 @@ class Builder final : public YAML::EventHandler {
 
   const Origin& origin_;
   std::vector<Collection> open_;
-  std::map<YAML::anchor_t, SharedValue> anchors_;
+  std::map<YAML::anchor_t, Anchored> anchors_;
+  int64_t expanded_bytes_ = 0;  // of the document so far, with each alias written out
   SharedValue root_ = std::make_shared<const Value>();
   int root_line_ = 1;
 };

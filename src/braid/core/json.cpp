@@ -1,12 +1,33 @@
 #include "braid/core/json.h"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "braid/core/check.h"
-#include "braid/core/file.h"
+#include "braid/core/text_file.h"
 
 namespace braid {
 namespace {
+
+constexpr int most_depth = 64;
+
+// The parser has no limit of its own, and takes many bytes of memory for each open bracket.
+void check_depth(std::string_view text, const std::string& source) {
+  int depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') quoted = !quoted;
+    if (quoted) {
+      if (text[i] == '\\') ++i;
+    } else if (text[i] == ']' || text[i] == '}') {
+      --depth;
+    } else if ((text[i] == '[' || text[i] == '{') && ++depth > most_depth) {
+      fail<DataError>("{}: lists or objects are nested more than {} deep at line {}", source, most_depth,
+                      std::ranges::count(text.substr(0, i), '\n') + 1);
+    }
+  }
+}
 
 std::string show(const nlohmann::json* value) {
   if (value == nullptr) return "missing";
@@ -22,6 +43,7 @@ struct JsonField::Document {
 };
 
 JsonField JsonField::parse(std::string_view text, std::string source) {
+  check_depth(text, source);
   try {
     const auto document = std::make_shared<const Document>(Document{nlohmann::json::parse(text), source});
     return {document, &document->root, ""};
@@ -31,11 +53,14 @@ JsonField JsonField::parse(std::string_view text, std::string source) {
   }
 }
 
-JsonField JsonField::load(const std::filesystem::path& file) {
-  const std::string text = File::open(file).read_all();
-  const bool wide = text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") || text.find('\0') < 2;
-  require<DataError>(!wide, "{}: the file is in UTF-16 or is not text; save it as UTF-8", file.string());
-  return parse(text, file.string());
+JsonField JsonField::load(const std::filesystem::path& file, int64_t most_bytes) {
+  const std::string text = read_text_file(file, most_bytes);
+  try {
+    return parse(text, file.string());
+  } catch (const DataError& error) {
+    fail<DataError>("{}; {}", error.what(),
+                    is_utf8(text) ? "correct the file, or download it again" : "save it as UTF-8");
+  }
 }
 
 bool JsonField::present() const { return value_ != nullptr && !value_->is_null(); }
@@ -81,6 +106,13 @@ double JsonField::number() const {
   if (!present() || !value_->is_number()) refuse("must be a number");
   if (value_->get<double>() < 0) refuse("must not be negative");
   return value_->get<double>();
+}
+
+double JsonField::positive() const {
+  const double value = number();
+  if (value < std::numeric_limits<float>::min()) refuse("must be above 0, also as fp32");
+  if (value >= std::numeric_limits<float>::max()) refuse("must fit fp32");
+  return value;
 }
 
 bool JsonField::flag() const {

@@ -18,9 +18,10 @@ namespace braid {
 /// type throws a DataError that names the file and the key.
 class JsonField {
  public:
-  /// `source` starts every message.
+  /// `source` starts every message. Lists and objects may be nested 64 deep.
   static JsonField parse(std::string_view text, std::string source);
-  static JsonField load(const std::filesystem::path& file);
+  /// Reads UTF-8 or UTF-16.
+  static JsonField load(const std::filesystem::path& file, int64_t most_bytes = 256 << 20);
 
   bool present() const;
   /// Absent, and not by an explicit null.
@@ -35,6 +36,8 @@ class JsonField {
   int64_t integer(int64_t least = 0, int64_t most = std::numeric_limits<int64_t>::max()) const;
   /// Never negative.
   double number() const;
+  /// Above zero and finite, also as fp32.
+  double positive() const;
   bool flag() const;
   std::string text() const;
   /// A list of two integers: the beginning and the end.

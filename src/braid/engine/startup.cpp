@@ -53,8 +53,7 @@ std::vector<std::string> describe_job(const Job& job) {
   const int64_t slots = round_up(config.train.global_batch, config.train.micro_batch * job.replicas());
 
   std::vector lines{
-      fmt::format("model: {}, {} parameters, {}", job.shape.arch == Architecture::gpt2 ? "GPT-2" : "Llama",
-                  format_count(parameters),
+      fmt::format("model: {}, {} parameters, {}", family_of(job.shape.arch).title, format_count(parameters),
                   loads_weights(config.model) ? "from " + config.model.from.string() : "random weights"),
       fmt::format("layout: data {} × tensor {} × pipeline {}, ZeRO {}, {}", job.replicas(), config.parallel.tensor,
                   config.parallel.pipeline, config.parallel.zero, name_of(job.precision())),

@@ -98,7 +98,7 @@ class Operators {
 
   /// Any type.
   virtual void zero(Tensor tensor) = 0;
-  /// Between fp32 and bf16 in any combination, rounding to nearest even.
+  /// Between fp32 and bf16 in any combination, rounding to nearest even. Matrices of one shape may have any strides.
   virtual void convert(Tensor to, Tensor from, Write write) = 0;
   /// Adds the sum of fp32 `values`, or of their squares, to `total`: [1] fp64.
   virtual void add_sum(Tensor total, Tensor values) = 0;

@@ -75,6 +75,7 @@ Buffer activate(const FeedForward& feed_forward, const Pass& pass, Tensor raised
 Buffer SelfAttention::forward(const Pass& pass, const Buffer& x, Saved& saved) const {
   const std::vector<Run> placed = place_runs(*this, pass);
   const Buffer projected = normalise_and_project(norm, qkv, pass, x, saved);
+  if (head_norms) head_norms->forward(pass, projected, runs, saved);
   const Buffer mixed = pass.allocate_inner(output.inputs());
   const Buffer log_sum_exp =
       pass.allocate(DType::f32, pass.batch.sequences * placed.back().heads.end, pass.batch.length);
@@ -98,6 +99,7 @@ Buffer SelfAttention::backward(const Pass& pass, const Buffer& dy, Saved& saved)
     pass.operators().attention_gradient(dqkv, run.mixed(dmixed), run.cut({projected, mixed, log_sum_exp}), run.shape);
     rotate(*this, pass, run.shape, dqkv, /*inverse=*/true);
   }
+  if (head_norms) head_norms->backward(pass, dprojected, runs, saved);
   return undo_projection_and_norm(norm, qkv, pass, dprojected, dy, saved);
 }
 
@@ -128,6 +130,7 @@ std::vector<Parameter*> Block::parameters() {
   std::vector<Parameter*> list;
   attention_.norm.list_parameters(list);
   attention_.qkv.list_parameters(list);
+  if (attention_.head_norms) attention_.head_norms->list_parameters(list);
   attention_.output.list_parameters(list);
   feed_forward_.norm.list_parameters(list);
   feed_forward_.up.list_parameters(list);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "braid/models/head_norms.h"
 #include "braid/models/rotary_table.h"
 #include "braid/parallel/layer.h"
 #include "braid/parallel/tensor/linear.h"
@@ -14,6 +15,7 @@ struct SelfAttention {
   RowLinear output;
   std::vector<AttentionShape> runs;     ///< Side by side in the projection. Batch and sequence come from each pass.
   std::shared_ptr<RotaryTable> rotary;  ///< Null with learned positions.
+  std::optional<HeadNorms> head_norms;
 
   Buffer forward(const Pass& pass, const Buffer& x, Saved& saved) const;
   Buffer backward(const Pass& pass, const Buffer& dy, Saved& saved);

@@ -24,17 +24,29 @@ RowLinear combine(const ModelRecipe& recipe, const std::string& name, int64_t wi
 
 ColumnLinear queries_keys_values(const ModelRecipe& recipe, const std::string& name) {
   const ModelShape& shape = recipe.shape;
-  std::vector<Piece> pieces;
+  std::vector<Piece> weights;
+  std::vector<Piece> biases;
+  const auto add = [&](const char* kind, int64_t heads, Range share, bool owner, Holders holders) {
+    const int64_t width = heads * shape.head_size;
+    const Piece weight = spread(recipe, name + kind, width, share.scaled(shape.head_size));
+    weights.push_back({weight.tensor, weight.box, owner, holders});
+    biases.push_back({ModelRecipe::vector(name + kind + ".bias", width, 0), {weight.box.rows, {0, 1}}, owner, holders});
+  };
   for (const HeadRun& run : recipe.head_runs()) {
-    pieces.push_back(
-        spread(recipe, name + ".q_proj", shape.heads * shape.head_size, run.queries.scaled(shape.head_size)));
-    for (const char* kind : {".k_proj", ".v_proj"}) {
-      const Piece piece =
-          spread(recipe, name + kind, shape.kv_heads * shape.head_size, run.keys.scaled(shape.head_size));
-      pieces.push_back({piece.tensor, piece.box, run.owner, run.holders});
-    }
+    add(".q_proj", shape.heads, run.queries, /*owner=*/true, Holders::one);
+    for (const char* kind : {".k_proj", ".v_proj"}) add(kind, shape.kv_heads, run.keys, run.owner, run.holders);
   }
-  return ColumnLinear(Parameter(std::move(pieces)));
+  if (shape.arch != Architecture::qwen2) return ColumnLinear(Parameter(std::move(weights)));
+  return ColumnLinear(Parameter(std::move(weights)), Parameter(std::move(biases)));
+}
+
+std::optional<HeadNorms> head_norms(const ModelRecipe& recipe, const std::string& name) {
+  if (recipe.shape.arch != Architecture::qwen3) return std::nullopt;
+  const auto norm = [&](const char* kind) -> Norm {
+    const GlobalTensor gain = ModelRecipe::vector(name + kind + ".weight", recipe.shape.head_size, 1);
+    return {recipe.shape.norm_eps, Parameter(recipe.split.headwise(gain))};
+  };
+  return HeadNorms{norm(".q_norm"), norm(".k_norm")};
 }
 
 std::unique_ptr<Block> block(const ModelRecipe& recipe, const std::string& name, std::shared_ptr<RotaryTable> rotary) {
@@ -47,6 +59,7 @@ std::unique_ptr<Block> block(const ModelRecipe& recipe, const std::string& name,
       .output = combine(recipe, name + ".self_attn.o_proj", shape.heads * shape.head_size, heads),
       .runs = recipe.attention_shapes(),
       .rotary = std::move(rotary),
+      .head_norms = head_norms(recipe, name + ".self_attn"),
   };
   FeedForward feed_forward{
       .norm = rms_norm(recipe, name + ".post_attention_layernorm"),
@@ -63,7 +76,7 @@ std::unique_ptr<Block> block(const ModelRecipe& recipe, const std::string& name,
 Model make_llama(const ModelRecipe& recipe) {
   const ModelShape& shape = recipe.shape;
   const auto tokens = recipe.vocabulary_table("model.embed_tokens.weight");
-  const auto rotary = std::make_shared<RotaryTable>(recipe.sequence, shape.head_size, shape.rope_theta);
+  const auto rotary = std::make_shared<RotaryTable>(recipe.sequence, shape);
 
   Model model;
   model.layers.push_back(std::make_unique<Embedding>(tokens, std::nullopt, recipe.dropout("model.embed_tokens")));

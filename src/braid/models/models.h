@@ -42,6 +42,7 @@ struct ModelRecipe {
   }
 };
 
+/// Also Qwen2, Qwen3 and Mistral.
 Model make_llama(const ModelRecipe& recipe);
 Model make_gpt2(const ModelRecipe& recipe);
 

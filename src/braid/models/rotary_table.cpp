@@ -1,20 +1,33 @@
 #include "braid/models/rotary_table.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numbers>
 
 namespace braid {
+namespace {
+
+/// In radians a position. It and the angles are rounded to fp32 as in Transformers: published weights were trained so.
+float frequency_of(int64_t pair, const ModelShape& shape) {
+  const float exponent = static_cast<float>(2 * pair) / static_cast<float>(shape.head_size);
+  const float plain = 1 / std::pow(static_cast<float>(shape.rope_theta), exponent);
+  if (!shape.rope_scaling) return plain;
+  const auto [factor, low, high, original_positions] = *shape.rope_scaling;
+  const double turns = static_cast<double>(original_positions) * plain / (2 * std::numbers::pi);
+  return static_cast<float>(plain * std::lerp(1 / factor, 1.0, std::clamp((turns - low) / (high - low), 0.0, 1.0)));
+}
+
+}  // namespace
 
 void RotaryTable::prepare(Device& device, Arena& arena) {
   if (!values_.empty()) return;
-  values_ = arena.allocate(Category::buffers, DType::f32, positions_, head_size_);
+  values_ = arena.allocate(Category::buffers, DType::f32, positions_, shape_.head_size);
   const Memory pinned = device.allocate_pinned(values_.bytes());
-  const Tensor table = Tensor::matrix(pinned.get(), DType::f32, positions_, head_size_);
+  const Tensor table = Tensor::matrix(pinned.get(), DType::f32, positions_, shape_.head_size);
 
-  const int64_t half = head_size_ / 2;
+  const int64_t half = shape_.head_size / 2;
   for (int64_t i = 0; i < half; ++i) {
-    // Angles are rounded to fp32 as in Transformers: published weights were trained with those.
-    const float exponent = static_cast<float>(i) / static_cast<float>(half);
-    const float frequency = 1 / std::pow(static_cast<float>(theta_), exponent);
+    const float frequency = frequency_of(i, shape_);
     for (int64_t position = 0; position < positions_; ++position) {
       const float angle = static_cast<float>(position) * frequency;
       table.row<float>(position)[i] = std::cos(angle);

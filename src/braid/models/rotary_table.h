@@ -1,5 +1,6 @@
 #pragma once
 
+#include "braid/config/model_shape.h"
 #include "braid/core/arena.h"
 
 namespace braid {
@@ -7,8 +8,7 @@ namespace braid {
 /// The cosines and sines of rotary position embeddings, which all blocks of a model share.
 class RotaryTable {
  public:
-  RotaryTable(int64_t positions, int64_t head_size, double theta)
-      : positions_(positions), head_size_(head_size), theta_(theta) {}
+  RotaryTable(int64_t positions, const ModelShape& shape) : positions_(positions), shape_(shape) {}
 
   /// Uploads the table unless that was done before.
   void prepare(Device& device, Arena& arena);
@@ -17,8 +17,7 @@ class RotaryTable {
 
  private:
   int64_t positions_;
-  int64_t head_size_;
-  double theta_;
+  ModelShape shape_;
   Buffer values_;
 };
 

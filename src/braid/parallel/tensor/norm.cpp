@@ -12,7 +12,7 @@ NormWeights Norm::weights() const {
 }
 
 Buffer Norm::forward(const Pass& pass, const Buffer& x, Saved& saved) const {
-  Buffer y = pass.allocate(x.columns);
+  Buffer y = pass.allocate(x.dtype, x.rows, x.columns);
   const Buffer statistics = pass.allocate(DType::f32, x.rows, 2);
   pass.operators().norm(y, statistics, x, weights());
   saved.push(x);
@@ -28,7 +28,7 @@ Buffer Norm::recompute(const Pass& pass, Saved& saved) const {
 Buffer Norm::backward(const Pass& pass, Tensor dy, Tensor residual, Saved& saved) {
   const Buffer statistics = saved.pop();
   const Buffer x = saved.pop();
-  Buffer dx = pass.allocate(x.columns);
+  Buffer dx = pass.allocate(x.dtype, x.rows, x.columns);
   const auto compute = [&](Tensor dgain, Tensor dbias, Write write) {
     pass.operators().norm_gradient({dx, dgain, dbias, write}, dy, residual, x, statistics, weights());
   };

@@ -7,7 +7,7 @@
 
 namespace braid {
 
-/// Layer norm if it has a bias, else RMS norm. Its parameters are TensorSplit::tokenwise().
+/// Layer norm of each row if it has a bias, else RMS norm. Between layers, its parameters are TensorSplit::tokenwise().
 class Norm {
  public:
   Norm(double epsilon, Parameter gain, std::optional<Parameter> bias = {})

@@ -19,6 +19,8 @@ struct TensorSplit {
   Piece tokenwise(const GlobalTensor& tensor) const {
     return whole_on_all(tensor, splits_tokens ? Holders::partial : Holders::copies);
   }
+  /// For one that all heads share, of which each rank sees only its own.
+  Piece headwise(const GlobalTensor& tensor) const { return whole_on_all(tensor, Holders::partial); }
   static Piece rows(const GlobalTensor& tensor, Range range) { return {tensor, {range, {0, tensor.columns}}}; }
   static Piece columns(const GlobalTensor& tensor, Range range) { return {tensor, {{0, tensor.rows}, range}}; }
 

@@ -21,19 +21,20 @@ inline void zero(const Workers& workers, Tensor tensor) {
                 [&](Range bytes, int) { std::memset(tensor.row<std::byte>() + bytes.begin, 0, bytes.size()); });
 }
 
-inline void convert(const Workers& workers, Tensor to, Tensor from, Write write) {
-  with_type(to.dtype, [&]<class To>(To) {
-    with_type(from.dtype, [&]<class From>(From) {
-      workers.share(to.count(), 1, [&](Range run, int) { convert_run(to.row<To>(), from.row<From>(), run, write); });
-    });
-  });
-}
-
-/// As convert(), between matrices of one shape and any strides.
+/// Between matrices of one shape and any strides.
 inline void convert_rows(const Workers& workers, Tensor to, Tensor from, Write write) {
   with_type(from.dtype, [&]<class From>(From) {
     for_rows(workers, to, [&]<class To>(To, int64_t row) {
       convert_run(to.row<To>(row), from.row<From>(row), {0, to.columns}, write);
+    });
+  });
+}
+
+inline void convert(const Workers& workers, Tensor to, Tensor from, Write write) {
+  if (!to.contiguous() || !from.contiguous()) return convert_rows(workers, to, from, write);
+  with_type(to.dtype, [&]<class To>(To) {
+    with_type(from.dtype, [&]<class From>(From) {
+      workers.share(to.count(), 1, [&](Range run, int) { convert_run(to.row<To>(), from.row<From>(), run, write); });
     });
   });
 }

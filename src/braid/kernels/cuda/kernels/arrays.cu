@@ -8,6 +8,15 @@ __global__ void convert_kernel(To* to, const From* from, int64_t count, bool add
   for_grid<N>(count, [&](int64_t i) { store_or_add(to + i, load<N>(from + i), add); });
 }
 
+/// A block for each row.
+template <class To, class From, int N>
+__global__ void convert_rows_kernel(To* to, int64_t to_stride, const From* from, int64_t from_stride, int columns,
+                                    bool add) {
+  for_block<N>(columns, [&](int column) {
+    store_or_add(to + blockIdx.x * to_stride + column, load<N>(from + blockIdx.x * from_stride + column), add);
+  });
+}
+
 /// partials: [blocks]
 template <int N>
 __global__ void partial_totals_kernel(double* partials, const float* values, int64_t count, bool squares) {
@@ -62,6 +71,12 @@ void sum_bands(cudaStream_t stream, Tensor sums, Tensor matrix, Write write) {
 
 void convert(const Queue& queue, Tensor to, Tensor from, Write write) {
   with_type(from.dtype, [&]<class From>() {
+    if (!to.contiguous() || !from.contiguous()) {
+      return dispatch({to, from}, {to.columns}, [&]<class To, int N>() {
+        launch(convert_rows_kernel<To, From, N>, row_grid(to.rows, to.columns / N), queue.stream, pointer<To>(to),
+               to.stride, pointer<From>(from), from.stride, to.columns, write == Write::add);
+      });
+    }
     dispatch({to, from}, {to.count()}, [&]<class To, int N>() {
       launch(convert_kernel<To, From, N>, flat_grid(to.count() / N), queue.stream, pointer<To>(to), pointer<From>(from),
              to.count(), write == Write::add);
