@@ -106,6 +106,7 @@ void PreTokenizer::split(size_t index, std::string_view text, Start start, const
 }
 
 PreTokenizer::Seam PreTokenizer::seam(char32_t& left, char32_t& right) const {
+  if (std::ranges::count(steps_, Step::Kind::spaces, &Step::kind) > 1) return Seam::unknown;
   // A later step would put a space before a new word, but not after a cut. The two agree only where there is one.
   for (size_t index = 1; index < steps_.size(); ++index) {
     if (steps_[index].prepend == Prepend::always && right != ' ') return Seam::unknown;
