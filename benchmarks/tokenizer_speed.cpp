@@ -1,7 +1,7 @@
 // Braid's side of tokenizer_speed.py.
 //
 //     tokenizer_speed TOKENIZER FILE          encodes the documents that zero bytes separate, on OpenMP's threads
-//     tokenizer_speed TOKENIZER FILE BYTES    encodes one document of about that size, which repeats the file
+//     tokenizer_speed TOKENIZER FILE COPIES   encodes that many copies of the file as one document
 
 #include <chrono>
 #include <cstdio>
@@ -35,18 +35,16 @@ int64_t encode_documents(const Tokenizer& tokenizer, std::string_view text) {
   return sum;
 }
 
-int64_t encode_stream(const Tokenizer& tokenizer, std::string_view text, int64_t bytes) {
+int64_t encode_stream(const Tokenizer& tokenizer, std::string_view text, int64_t copies) {
   int64_t sum = 0;
-  int64_t repeats = bytes / std::ssize(text);
-  tokenizer.encode([&] { return repeats-- > 0 ? text : ""; },
-                   [&](std::span<const int32_t> ids) { sum += sum_of(ids); });
+  tokenizer.encode([&] { return copies-- > 0 ? text : ""; }, [&](std::span<const int32_t> ids) { sum += sum_of(ids); });
   return sum;
 }
 
 }  // namespace
 
 int main(int count, char** arguments) try {
-  braid::require<braid::ConfigError>(count == 3 || count == 4, "usage: tokenizer_speed TOKENIZER FILE [BYTES]");
+  braid::require<braid::ConfigError>(count == 3 || count == 4, "usage: tokenizer_speed TOKENIZER FILE [COPIES]");
   const Tokenizer tokenizer = Tokenizer::load(arguments[1]);
   const std::string text = braid::File::open(arguments[2]).read_all();
   braid::require<braid::DataError>(!text.empty(), "{} is empty", arguments[2]);

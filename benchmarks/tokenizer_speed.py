@@ -71,9 +71,11 @@ def main() -> None:
 
     print()
     header("One document, MB", "Seconds", "Peak RSS, MiB")
+    size = options.text.stat().st_size
     for megabytes in options.megabytes:
-        seconds, _, peak = time_braid(1, options.tokenizer_json, options.text, megabytes * 10**6)
-        row(megabytes, f"{seconds:.1f}", peak / 2**20)
+        copies = max(1, round(megabytes * 1e6 / size))
+        seconds, _, peak = time_braid(1, options.tokenizer_json, options.text, copies)
+        row(copies * size / 1e6, f"{seconds:.1f}", peak / 2**20)
 
 
 if __name__ == "__main__":

@@ -95,6 +95,14 @@ INSTANTIATE_TEST_SUITE_P(Variants, Encoding,
                                          "own_patterns", "llama2", "llama2_flags", "mistral", "unknown", "unfused"),
                          [](const auto& info) { return info.param; });
 
+// After b and c have merged, a and bc must wait for their own rank, and not take that of a and b.
+TEST(Tokenizer, APairThatChangedLosesItsTurn) {
+  const Tokenizer tokenizer = Tokenizer::load(TemporaryFolder().write("tokenizer.json", R"({"model": {
+      "vocab": {"a": 0, "b": 1, "c": 2, "d": 3, "bc": 4, "ab": 5, "bcd": 6, "abc": 7},
+      "merges": ["b c", "a b", "bc d", "a bc"]}})"));
+  EXPECT_EQ(ids_of(tokenizer, "abcd"), (Ids{0, 6}));
+}
+
 TEST(Tokenizer, TextWithoutSpacesIsNotHeldWhole) {
   std::string document;
   while (document.size() < 300'000) document += "模型在训练。";
