@@ -6,7 +6,8 @@
 namespace braid::tokenizer {
 
 Decoder::Decoder(const JsonField& field) {
-  if (!field.present()) steps_.emplace_back([](std::string& token, bool first) { token.insert(0, first ? "" : " "); });
+  if (!field.present())
+    steps_.emplace_back([](std::string& token, bool first) { token.insert(token.begin(), first ? 0 : 1, ' '); });
   bool fused = false;  // later steps see the whole text as one token
   for (const JsonField& step : steps_of(field, "decoders")) {
     const std::string type = step["type"].text();
