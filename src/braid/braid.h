@@ -9,5 +9,7 @@
 #include "braid/config/config.h"
 #include "braid/core/error.h"
 #include "braid/core/text.h"
+#include "braid/data/write_megatron.h"
 #include "braid/doctor/doctor.h"
 #include "braid/engine/engine.h"
+#include "braid/engine/preview.h"

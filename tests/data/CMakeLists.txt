@@ -1,1 +1,4 @@
-braid_test(data SOURCES files_test.cpp samples_test.cpp USES data)
+braid_test(data
+  SOURCES cache_test.cpp files_test.cpp megatron_test.cpp packing_test.cpp samples_test.cpp text_test.cpp
+  USES data
+  LIBRARIES ZLIB::ZLIB)

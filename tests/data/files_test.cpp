@@ -11,12 +11,6 @@ namespace fs = std::filesystem;
 using namespace std::string_literals;
 using Files = DataTest;
 
-std::string little_endian(uint32_t value, int bytes) {
-  std::string text;
-  for (int i = 0; i < bytes; ++i) text += static_cast<char>(value >> (8 * i));
-  return text;
-}
-
 std::string header(int id_bytes, int64_t count) {
   const bool narrow = id_bytes == 2;
   return little_endian(narrow ? 20240520 : 20240801, 4) + little_endian(narrow ? 1 : 7, 4) +
@@ -111,13 +105,11 @@ TEST_F(Files, DamagedTokenFilesAreRefusedByName) {
 TEST_F(Files, WhatIsNotPlainTextIsRefused) {
   const std::vector<std::array<std::string, 3>> cases{
       {"a.txt", "\x1F\x8B\x08 more", "gzip"},
-      {"a.txt", "\xFF\xFEh\0i\0"s, "UTF-16"},
-      {"a.txt", "h\0i\0"s, "UTF-16"},
-      {"a.txt", "caf\xE9 noir", "Latin-1"},
-      {"a.txt", "{\"text\": \"a\"}\r\n{\"text\": \"b\"}\r\n", "JSON Lines"},
-      {"a.txt", "{\"text\": \"" + std::string(100000, 'a') + "\"}\n", "JSON Lines"},
-      {"a.jsonl", "[1, 2]\n", "JSON Lines"},
-      {"a.json", "[\n{\"text\": \"a\"}\n]", "JSON"},
+      {"a.txt", "\1\2\0\3"s, "binary"},
+      {"a.txt", "noir\ncaf\xE9 noir", ":2: byte 0xE9"},
+      {"a.jsonl", "[1, 2]\n", "jq -c"},
+      {"a.jsonl", "12\n", "must be an object"},
+      {"a.json", "[\n{\"text\": \"a\"}\n]", "jq -c"},
       {"a.npy", "\x93NUMPY\x01", "NumPy"},
       {"a.bin", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"}};
   for (const auto& [name, content, problem] : cases) {

@@ -4,17 +4,31 @@
 #include <vector>
 
 #include "braid/core/error.h"
-#include "braid/data/dataset.h"
+#include "braid/data/datasets.h"
 #include "support/errors.h"
-#include "support/files.h"
+#include "support/letter_tokenizer.h"
 
 namespace braid::test {
 
 using Ids = std::vector<int32_t>;
 
+inline Ids ids_of(std::string_view text) { return {text.begin(), text.end()}; }
+
+inline Ids operator+(Ids ids, const Ids& more) {
+  ids.insert(ids.end(), more.begin(), more.end());
+  return ids;
+}
+
+inline std::string little_endian(int64_t value, int bytes) {
+  std::string text;
+  for (int i = 0; i < bytes; ++i) text += static_cast<char>(value >> (8 * i));
+  return text;
+}
+
 struct Sample {
   Ids inputs;
   Ids targets;
+  Ids positions;
 };
 
 class DataTest : public testing::Test {
@@ -25,22 +39,33 @@ class DataTest : public testing::Test {
       config_.data.train.push_back(source == synthetic_source ? source : (folder_ / source).string());
     }
     config_.data.seq_len = seq_len;
-    return open_datasets(config_, vocab);
+    return open_datasets(config_, vocab, options_);
   }
 
   Sample read(const Dataset& dataset, int64_t index) const {
-    Sample sample{Ids(config_.data.seq_len, -7), Ids(config_.data.seq_len, -7)};
+    const Ids unset(config_.data.seq_len, -7);
+    Sample sample{unset, unset, unset};
     dataset.read(index, sample.inputs, sample.targets);
+    dataset.read_positions(index, sample.positions);
+    EXPECT_EQ(dataset.target_count(index), std::ssize(unset) - std::ranges::count(sample.targets, masked_target));
     return sample;
   }
 
-  /// The whole stream of some sources.
-  std::string text_of(const std::vector<std::string>& sources) {
-    const Datasets data = open(sources, 1);
-    std::string text(1, static_cast<char>(read(*data.train, 0).inputs[0]));
-    for (int64_t i = 0; i < data.train->size(); ++i) text += static_cast<char>(read(*data.train, i).targets[0]);
-    return text;
+  /// The whole stream of some sources, in which all but the first id are masked as targets are.
+  Ids stream_of(const std::vector<std::string>& sources, int64_t vocab = 256) {
+    config_.data.packing = Packing::stream;
+    const int64_t targets = open(sources, 1, vocab).train->size();
+    Sample all = read(*open(sources, targets, vocab).train, 0);
+    all.targets.insert(all.targets.begin(), all.inputs.front());
+    return all.targets;
   }
+
+  std::string text_of(const std::vector<std::string>& sources) {
+    const Ids ids = stream_of(sources);
+    return {ids.begin(), ids.end()};
+  }
+
+  void use_letters() { config_.data.tokenizer = write_letter_tokenizer(folder_); }
 
   testing::AssertionResult refused(const std::string& source, std::initializer_list<std::string_view> parts,
                                    int64_t vocab = 256) {
@@ -48,6 +73,7 @@ class DataTest : public testing::Test {
   }
 
   TemporaryFolder folder_;
+  DataOptions options_;
   Config config_{.data = {.shuffle = false}};
 };
 

@@ -10,8 +10,6 @@ namespace {
 
 using Samples = DataTest;
 
-Ids ids_of(std::string_view text) { return {text.begin(), text.end()}; }
-
 TEST_F(Samples, OverlapByOneTokenAndWrap) {
   folder_.write("a.txt", "abcdefghijkl");
   const Datasets data = open({"a.txt"}, 3);
@@ -78,6 +76,38 @@ TEST_F(Samples, EachShuffledPassVisitsAllInItsOwnOrder) {
   };
   EXPECT_EQ(order(0, 1), order(0, 1));
   EXPECT_EQ((std::set{sorted, order(0, 0), order(0, 1), order(1, 0), order(1, 1)}).size(), 5U);
+}
+
+TEST_F(Samples, AMixtureKeepsItsProportionsAndEachSourcesOrder) {
+  folder_.write("a.txt", "abcdefg.");
+  folder_.write("b.txt", "ABC.");
+  folder_.write("c.txt", "01234.");
+  config_.data.train_weights = {0.5, 3, 1.5};
+  const Datasets data = open({"a.txt", "b.txt", "c.txt"}, 1);
+  EXPECT_EQ(data.train->size(), 15);
+  const std::array<std::string, 3> passes{"abcdefg", "ABC", "01234"};
+  std::array<size_t, 3> taken{};
+  for (int64_t i = 0; i < 1000; ++i) {
+    const int32_t id = read(*data.train, i).inputs[0];
+    const size_t source = id >= 'a' ? 0 : id >= 'A' ? 1 : 2;
+    ASSERT_EQ(id, passes[source][taken[source]++ % passes[source].size()]);
+    ASSERT_NEAR(taken[source], (i + 1) * config_.data.train_weights[source] / 5, 1);
+  }
+  int seconds = 0;
+  for (int64_t i = 0; i < 100; ++i) seconds += std::isupper(read(*data.train, (int64_t{1} << 60) + i).inputs[0]) != 0;
+  EXPECT_NEAR(seconds, 60, 2);
+}
+
+TEST_F(Samples, AValidationFractionComesOffEachSourceOfAMixture) {
+  folder_.write("a.txt", "abcdefgh");
+  folder_.write("b.txt", "ABCDEFGHIJKL");
+  config_.data = {.validation_fraction = 0.25, .train_weights = {1, 1}};
+  const Datasets data = open({"a.txt", "b.txt"}, 2);
+  EXPECT_EQ(data.train->size(), 2 + 4);
+  ASSERT_EQ(data.validation->size(), 2);
+  EXPECT_EQ(read(*data.validation, 0).targets, (Ids{'h', masked_target}));
+  EXPECT_EQ(read(*data.validation, 1).targets, ids_of("KL"));
+  EXPECT_EQ(data.validation->target_count(2), 0);
 }
 
 TEST(Permute, IsABijectionAtAnySize) {

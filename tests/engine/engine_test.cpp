@@ -108,10 +108,10 @@ TEST(Engine, TextIsNotFedAsBytesToAModelWithATokenizer) {
   config.output = folder / "run";
   run(config);
   export_model(config.output, folder / "model");
-  folder.write("model/tokenizer.json", "{}");
+  folder.write("model/tokenizer.model", "{}");
   const std::string settings = "model.vocab=256 model.from=" + (folder / "model").string() +
                                " data.train=" + folder.write("text.txt", std::string(100, 'a')).string();
-  EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(tiny(settings)); }, {"data.train", "data.tokenizer: bytes"}));
+  EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(tiny(settings)); }, {"data.train", "data.tokenizer", "bytes"}));
   EXPECT_EQ(Engine::check(tiny(settings + " data.tokenizer=bytes")), 1);
 }
 

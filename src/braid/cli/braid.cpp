@@ -1,5 +1,6 @@
 #include "braid/braid.h"
 
+#include "braid/cli/data.h"
 #include "braid/cli/doctor.h"
 #include "braid/cli/program.h"
 #include "braid/cli/train.h"
@@ -24,6 +25,27 @@ int run(CLI::App& app, const std::function<void()>& parse) {
       ->check(CLI::IsMember({"fp32", "bf16"}))
       ->capture_default_str();
 
+  ShowOptions show;
+  CLI::App* data_command =
+      app.add_subcommand("data", "Prepare a configuration's data, and print samples with their masks");
+  data_command->add_option("CONFIG", config, "A YAML file")->required();
+  data_command->add_option("KEY=VALUE", overrides, "Overrides, such as data.shuffle=false");
+  data_command->add_option("--samples", show.samples, "How many to print")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  data_command->add_flag("--validation", show.validation, "Take them from data.validation");
+  data_command->add_flag("--json", show.json, "Print ids, one sample a line");
+
+  Config text;
+  CLI::App* tokenize_command = app.add_subcommand("tokenize", "Write text as Megatron's token files");
+  tokenize_command->add_option("INPUT", text.data.train, "Files, folders or globs of text or JSON Lines")->required();
+  tokenize_command->add_option("--tokenizer", text.data.tokenizer, "A tokenizer.json, its folder, or bytes")
+      ->required();
+  tokenize_command->add_option("--out", out, "Writes this with .bin and with .idx")->type_name("PREFIX")->required();
+  tokenize_command->add_option("--eos-token", text.data.eos_token, "What follows each document, as data.eos_token");
+  tokenize_command->add_option("--threads", text.train.threads, "By default, one for each core")
+      ->check(CLI::Range(1, 4096));
+
   bool quick = false;
   CLI::App* doctor_command = app.add_subcommand("doctor", "Check and time this machine's devices, kernels and links");
   doctor_command->add_flag("--quick", quick, "Only check, and measure no speeds");
@@ -31,6 +53,8 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   app.require_subcommand(0, 1);
   parse();
   if (train_command->parsed()) return train(config, overrides);
+  if (data_command->parsed()) return show_data(load_config(config, overrides), show);
+  if (tokenize_command->parsed()) return tokenize(text, out);
   if (doctor_command->parsed()) return doctor(quick);
   if (!export_command->parsed()) throw CLI::RequiredError("A command");
   export_model(run_folder, out, dtype == "bf16" ? DType::bf16 : DType::f32);

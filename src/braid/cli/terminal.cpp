@@ -29,9 +29,9 @@ std::string format_duration(double seconds) {
 }
 
 // A line that wraps cannot be erased again.
-std::string fit_to_terminal(const std::string& line) {
+std::string fit_to_terminal(const std::string& line, std::FILE* file) {
   winsize size{};
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? line.substr(0, size.ws_col - 1) : line;
+  return ioctl(fileno(file), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? line.substr(0, size.ws_col - 1) : line;
 }
 
 }  // namespace
@@ -49,28 +49,66 @@ void print_error(std::string_view program, std::string_view message) {
   write(stderr, fmt::format("{}{}: {}\n", isatty(STDERR_FILENO) ? erase_line : "", program, message));
 }
 
-Progress::Progress(int64_t steps) : steps_(steps), terminal_(isatty(STDOUT_FILENO) != 0) {}
+Progress::Progress(std::FILE* file) : file_(file), terminal_(isatty(fileno(file)) != 0) {}
 
 Progress::~Progress() {
-  if (line_open_) write(stdout, "\n");
+  if (line_open_) write(file_, "\n");
 }
 
 void Progress::print(std::string_view line) {
-  write(stdout, fmt::format("{}{}\n", std::exchange(line_open_, false) ? erase_line : "", line));
+  write(file_, fmt::format("{}{}\n", std::exchange(line_open_, false) ? erase_line : "", line));
 }
 
-void Progress::update(const StepMetrics& metrics) {
+void Progress::update(const StepMetrics& metrics, int64_t steps) {
+  steps_ = steps;
   // The first step warms up, so the second starts the average afresh.
   mean_step_s_ = ++updates_ <= 2 ? metrics.step_s : 0.9 * mean_step_s_ + 0.1 * metrics.step_s;
   const bool milestone = updates_ == 1 || metrics.step == steps_ || metrics.val_loss;
-  if (!milestone && Clock::now() - last_shown_ < (terminal_ ? 100ms : 2000ms)) return;
-  last_shown_ = Clock::now();
-  if (milestone || !terminal_) {
+  if (milestone) {
+    last_shown_ = Clock::now();
     print(format(metrics));
-  } else {
-    write(stdout, fmt::format("{}{}", erase_line, fit_to_terminal(format(metrics))));
-    line_open_ = true;
+  } else if (is_due()) {
+    show(format(metrics));
   }
+}
+
+// A task that is over at once is not shown.
+void Progress::update(const DataProgress& progress) {
+  if (progress.total == 0) return;
+  if (progress.task != task_start_.task || progress.total != task_start_.total || progress.done < task_done_) {
+    task_start_ = progress;
+    last_shown_ = task_started_ = Clock::now();
+  }
+  task_done_ = progress.done;
+  const double seconds = std::chrono::duration<double>(Clock::now() - task_started_).count();
+  if (progress.done == progress.total) {
+    if (last_shown_ > task_started_) print(fmt::format("{} took {}", progress.task, format_duration(seconds)));
+    return;
+  }
+  if (!is_due()) return;
+  constexpr int bar_width = 30;
+  const double share = static_cast<double>(progress.done) / static_cast<double>(progress.total);
+  const std::string filled(static_cast<size_t>(std::clamp(share, 0.0, 1.0) * bar_width), '#');
+  std::string line =
+      fmt::format("{}{} {}%", progress.task, terminal_ ? fmt::format(" [{:<{}}]", filled, bar_width) : "",
+                  static_cast<int>(100 * share));
+  if (const auto since = static_cast<double>(progress.done - task_start_.done); since > 0) {
+    line += fmt::format("  {} left",
+                        format_duration(seconds * static_cast<double>(progress.total - progress.done) / since));
+  }
+  show(line);
+}
+
+bool Progress::is_due() {
+  if (Clock::now() - last_shown_ < (terminal_ ? 100ms : 2000ms)) return false;
+  last_shown_ = Clock::now();
+  return true;
+}
+
+void Progress::show(const std::string& line) {
+  if (!terminal_) return print(line);
+  write(file_, fmt::format("{}{}", erase_line, fit_to_terminal(line, file_)));
+  line_open_ = true;
 }
 
 std::string Progress::format(const StepMetrics& metrics) const {

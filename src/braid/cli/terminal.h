@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdio>
 #include <string>
 #include <string_view>
 
@@ -21,26 +22,37 @@ void print_error(std::string_view program, std::string_view message);
 /// plain line now and then.
 class Progress {
  public:
-  explicit Progress(int64_t steps);
+  explicit Progress(std::FILE* file = stdout);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   /// Ends an unfinished line, so that an error gets its own.
   ~Progress();
 
   void print(std::string_view line);
-  void update(const StepMetrics& metrics);
+  void update(const StepMetrics& metrics, int64_t steps);
+  void update(const DataProgress& progress);
+  /// Calls update(). It must not outlive this.
+  OnDataProgress data_callback() {
+    return [this](const DataProgress& progress) { update(progress); };
+  }
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  bool is_due();
+  void show(const std::string& line);
   std::string format(const StepMetrics& metrics) const;
 
-  int64_t steps_;
+  std::FILE* file_;
+  int64_t steps_ = 0;
   bool terminal_;
   bool line_open_ = false;
   int64_t updates_ = 0;
   double mean_step_s_ = 0;
   Clock::time_point last_shown_;
+  DataProgress task_start_;  // the first report of the task under way
+  int64_t task_done_ = 0;
+  Clock::time_point task_started_;
 };
 
 }  // namespace braid::cli

@@ -23,11 +23,20 @@ void save_on_signals(bool alone) {
 
 int train_rank(const Config& config, const World& world) {
   if (config.checkpoint.enabled) save_on_signals(/*alone=*/world.store() == nullptr);
-  Progress progress(config.train.steps);
+  Progress progress;
+  int64_t steps = 0;  // which train.epochs leaves open until the data is read
   EngineOptions options{.log = [&](std::string_view line) { progress.print(line); },
                         .should_stop = [] { return stop_requested.load(); }};
-  if (world.rank() == 0) options.on_step = [&](const StepMetrics& metrics) { progress.update(metrics); };
-  if (Engine(config, world, options).train() == RunStatus::done) return 0;
+  if (world.rank() == 0) options.on_step = [&](const StepMetrics& metrics) { progress.update(metrics, steps); };
+  options.on_data_progress = [&](const DataProgress& data) {
+    if (stop_requested) throw Error("stopped by a signal while the data was being prepared");
+    if (world.rank() == 0) progress.update(data);
+  };
+  {
+    Engine engine(config, world, options);
+    steps = engine.config().train.steps;
+    if (engine.train() == RunStatus::done) return 0;
+  }
   if (world.rank() == 0) progress.print("run the same command again to resume");
   return stopped_status;
 }
@@ -45,7 +54,7 @@ int train(const std::string& file, const std::vector<std::string>& overrides) {
   }
 
   const Config config = load_config(file, overrides);
-  const int ranks = Engine::check(config);
+  const int ranks = Engine::check(config, Progress().data_callback());
   if (ranks == 1) return train_rank(config, World());
   std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe"), "train", "--", file};
   command.insert(command.end(), overrides.begin(), overrides.end());

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <memory>
+#include <numeric>
 #include <span>
 
-#include "braid/config/config.h"
+#include "braid/core/range.h"
 
 namespace braid {
 
@@ -19,19 +19,12 @@ class Dataset {
   virtual int64_t size() const = 0;
   /// Fills two spans of seq_len ids. Throws DataError for an id that is past the vocabulary.
   virtual void read(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets) const = 0;
+  /// Fills in each token's place in its document. Unless documents are packed, a sample is one.
+  virtual void read_positions(int64_t /*sample*/, std::span<int32_t> positions) const {
+    std::iota(positions.begin(), positions.end(), 0);
+  }
   /// How many of the sample's targets are not masked. All ranks ask about all samples, so this is cheap.
   virtual int64_t target_count(int64_t sample) const = 0;
 };
-
-struct Datasets {
-  /// Indexed by the run's global sample counter, which goes on past size(): each pass has its own shuffled order.
-  std::unique_ptr<Dataset> train;
-  /// In file order, with each token a target once: the last sample is filled up with masked tokens. May be null.
-  std::unique_ptr<Dataset> validation;
-  bool has_text = false;  ///< Some ids are the bytes of text files.
-};
-
-/// Opens and checks the files of config.data. Throws DataError or ConfigError.
-Datasets open_datasets(const Config& config, int64_t vocab);
 
 }  // namespace braid

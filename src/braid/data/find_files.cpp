@@ -5,6 +5,7 @@
 #include <fnmatch.h>
 
 #include "braid/core/check.h"
+#include "braid/data/cache.h"
 
 namespace braid {
 namespace {
@@ -32,7 +33,7 @@ Paths entries_matching(const fs::path& folder, const fs::path& pattern, const fs
   Paths entries;
   for (const fs::path& entry : fs::directory_iterator(folder)) {
     if (fnmatch(pattern.c_str(), entry.filename().c_str(), FNM_PERIOD) == 0 && !same_folder(entry, skipped) &&
-        !is_run(entry)) {
+        !is_run(entry) && entry.filename().native().find(cache_mark) == std::string::npos) {
       entries.push_back(entry);
     }
   }

@@ -17,13 +17,11 @@ struct Format {
   std::string_view remedy;
 };
 
-constexpr std::string_view unpack = "unpack it first";
+constexpr std::string_view unpack = "unpack it first, as only gzip is read";
 constexpr std::string_view extract = "write its text to a plain UTF-8 file";
-constexpr std::string_view recode = "convert it to UTF-8, such as with iconv";
-constexpr std::string_view retokenize = "write its ids as an llm.c token file";
+constexpr std::string_view retokenize = "write its ids as an llm.c or Megatron token file";
 
-constexpr std::array<Format, 16> other_formats{{
-    {"\x1F\x8B", "gzip data", unpack},
+constexpr std::array<Format, 11> other_formats{{
     {"\x28\xB5\x2F\xFD", "Zstandard data", unpack},
     {"\xFD\x37zXZ", "xz data", unpack},
     {"BZh91AY&SY", "bzip2 data", unpack},
@@ -33,63 +31,61 @@ constexpr std::array<Format, 16> other_formats{{
     {"\xFF\xFF\xFF\xFF", "an Arrow table", extract},
     {"%PDF-", "a PDF document", extract},
     {"\x93NUMPY", "a NumPy array", retokenize},
-    {"MMIDIDX\0"sv, "a Megatron index", retokenize},
-    {"\xFF\xFE\0\0"sv, "UTF-32", recode},
-    {"\0\0\xFE\xFF"sv, "UTF-32", recode},
-    {"\xFF\xFE", "UTF-16", recode},
-    {"\xFE\xFF", "UTF-16", recode},
+    {"MMIDIDX\0"sv, "a Megatron index", "name it PREFIX.idx, beside its PREFIX.bin"},
     {"version https://git-lfs", "a Git LFS pointer", "fetch the real file with git lfs pull"},
 }};
 
-// The offset of the first byte that breaks UTF-8's pattern, or npos. A character may be cut at either end, as `split`
-// leaves it.
-size_t find_invalid_utf8(std::string_view text) {
-  const auto ones = [&](size_t i) { return static_cast<size_t>(std::countl_one(static_cast<unsigned char>(text[i]))); };
-  size_t i = 0;
-  while (i < std::min<size_t>(text.size(), 3) && ones(i) == 1) ++i;
-  for (; i < text.size(); i += std::max<size_t>(ones(i), 1)) {
-    if (ones(i) == 1 || ones(i) > 4) return i;
-    for (size_t next = i + 1; next < std::min(i + ones(i), text.size()); ++next) {
-      if (ones(next) != 1) return i;
-    }
+// The length of the character that starts `text`, or 0 if it is none: Unicode's table of well-formed UTF-8.
+size_t character_length(std::string_view text) {
+  const auto byte = [&](size_t i) { return static_cast<unsigned char>(text[i]); };
+  const unsigned char lead = byte(0);
+  if (lead < 0x80) return lead == 0 ? 0 : 1;
+  if (lead < 0xC2 || lead > 0xF4) return 0;
+  const auto length = static_cast<size_t>(std::countl_one(lead));
+  const int least = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  const int most = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  if (text.size() < length || byte(1) < least || byte(1) > most) return 0;
+  for (size_t i = 2; i < length; ++i) {
+    if (std::countl_one(byte(i)) != 1) return 0;
   }
-  return text.npos;
-}
-
-// Whether the first line is a JSON object, or starts one that outruns `head`.
-bool starts_with_record(std::string_view head) {
-  if (head.starts_with("\xEF\xBB\xBF")) head.remove_prefix(3);
-  head.remove_prefix(std::min(head.find_first_not_of(" \t\r\n"), head.size()));
-  if (!head.starts_with("{\"") && !head.starts_with("{ \"")) return false;
-  const size_t end = head.find('\n');
-  return end == head.npos || head[head.find_last_not_of(" \t\r\n", end)] == '}';
+  return length;
 }
 
 }  // namespace
 
-void require_plain_text(const std::filesystem::path& path, std::string_view head) {
-  const auto refuse = [&](std::string_view what, std::string_view remedy) {
-    fail<DataError>("{} is {}, not UTF-8 text or an llm.c token file; {}, or leave it out", path.string(), what,
-                    remedy);
-  };
+void require_no_other_format(const std::filesystem::path& path, std::string_view head) {
   for (const Format& format : other_formats) {
-    if (head.starts_with(format.signature)) refuse(format.name, format.remedy);
+    require<DataError>(!head.starts_with(format.signature), "{} is {}, not text or a token file; {}, or leave it out",
+                       path.string(), format.name, format.remedy);
   }
-  const std::filesystem::path extension = path.extension();
-  require<DataError>(extension != ".bin",
-                     "{} lacks the magic number of an llm.c token file; put that format's 1,024-byte header before its "
-                     "ids, or rename it if it is text",
+  require<DataError>(path.extension() != ".bin",
+                     "{} lacks the magic number of an llm.c token file, and has no Megatron .idx beside it; add one of "
+                     "those, or rename it if it is text",
                      path.string());
-  if (const size_t zero = head.find('\0'); zero != head.npos) {
-    refuse(fmt::format("binary data or UTF-16 (byte {} is zero)", zero), "convert it to UTF-8 if it is text");
+}
+
+void require_utf8(std::string_view text, const std::filesystem::path& path, int64_t first_line) {
+  for (size_t at = 0; at < text.size();) {
+    const size_t length = character_length(text.substr(at));
+    if (length == 0) {
+      const std::string_view cause = text[at] == '\0' ? "it is binary data, or UTF-16 without a byte order mark"
+                                                      : "it is damaged, or in another encoding such as Latin-1";
+      fail<DataError>(
+          "{}:{}: byte 0x{:02X} is not UTF-8 text, so {}; convert the file, such as with iconv, or leave it out",
+          path.string(), first_line + std::ranges::count(text.substr(0, at), '\n'),
+          static_cast<unsigned char>(text[at]), cause);
+    }
+    at += length;
   }
-  if (const size_t invalid = find_invalid_utf8(head); invalid != head.npos) {
-    refuse(fmt::format("in another encoding, such as Latin-1 (see byte {})", invalid), recode);
+}
+
+std::string_view whole_characters(std::string_view text) {
+  const auto ones = [&](size_t i) { return static_cast<size_t>(std::countl_one(static_cast<unsigned char>(text[i]))); };
+  for (int cut = 0; cut < 3 && !text.empty() && ones(0) == 1; ++cut) text.remove_prefix(1);
+  for (size_t kept = 1; kept <= std::min<size_t>(text.size(), 3); ++kept) {
+    if (ones(text.size() - kept) > kept) return text.substr(0, text.size() - kept);
   }
-  if (extension == ".json") refuse("JSON", extract);
-  if (extension == ".jsonl" || extension == ".ndjson" || starts_with_record(head)) {
-    refuse("JSON Lines", "extract its text, such as with jq -r .text");
-  }
+  return text;
 }
 
 }  // namespace braid

@@ -1,7 +1,6 @@
 #include "braid/data/samples.h"
 
 #include "braid/core/check.h"
-#include "braid/data/permutation.h"
 
 namespace braid {
 namespace {
@@ -17,57 +16,39 @@ class OrderedSamples final : public Dataset {
     require(std::ssize(inputs) == seq_len_ && std::ssize(targets) == seq_len_, "a sample has {} tokens", seq_len_);
     std::ranges::fill(inputs, 0);
     std::ranges::fill(targets, masked_target);
-    const int64_t count = target_count(sample);
-    if (count == 0) return;
-    std::vector<int32_t> ids(count + 1);
-    run_.stream->read(run_.tokens.begin + sample * seq_len_, ids);
-    std::copy_n(ids.begin(), count, inputs.begin());
-    std::copy_n(ids.begin() + 1, count, targets.begin());
+    read_predictions(*run_.stream, tokens_of(sample), inputs, targets);
   }
 
   // Samples past the end are wholly masked, so they can fill up a batch.
   int64_t target_count(int64_t sample) const override {
-    require(sample >= 0, "there is no sample {}", sample);
-    return sample < size() ? std::min(seq_len_, run_.tokens.size() - 1 - sample * seq_len_) : 0;
+    const Range tokens = tokens_of(sample);
+    return tokens.empty() ? 0 : run_.stream->count_targets({tokens.begin + 1, tokens.end});
   }
 
  private:
+  Range tokens_of(int64_t sample) const {
+    require(sample >= 0, "there is no sample {}", sample);
+    return sample < size()
+               ? Range{0, seq_len_ + 1}.shifted(run_.tokens.begin + sample * seq_len_).intersect(run_.tokens)
+               : Range{};
+  }
+
   TokenRun run_;
   int64_t seq_len_;
 };
 
-// Goes through a dataset again and again.
-class RepeatedSamples final : public Dataset {
- public:
-  RepeatedSamples(std::unique_ptr<Dataset> pass, std::optional<uint64_t> shuffle_seed) : pass_(std::move(pass)) {
-    if (shuffle_seed) pass_keys_.emplace(*shuffle_seed, "data order");
-  }
-
-  int64_t size() const override { return pass_->size(); }
-  void read(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets) const override {
-    pass_->read(index_in_pass(sample), inputs, targets);
-  }
-  int64_t target_count(int64_t sample) const override { return pass_->target_count(index_in_pass(sample)); }
-
- private:
-  int64_t index_in_pass(int64_t sample) const {
-    if (!pass_keys_) return sample % size();
-    const auto words = pass_keys_->words(sample / size());
-    return permute(sample % size(), size(), uint64_t{words[0]} << 32 | words[1]);
-  }
-
-  std::unique_ptr<Dataset> pass_;
-  std::optional<RandomSequence> pass_keys_;
-};
-
 }  // namespace
 
-std::unique_ptr<Dataset> training_samples(TokenRun run, int64_t seq_len, std::optional<uint64_t> shuffle_seed) {
-  run.tokens.end -= (run.tokens.size() - 1) % seq_len;
-  return std::make_unique<RepeatedSamples>(std::make_unique<OrderedSamples>(std::move(run), seq_len), shuffle_seed);
+void read_predictions(const TokenStream& stream, Range tokens, std::span<int32_t> inputs, std::span<int32_t> targets) {
+  if (tokens.empty()) return;
+  std::vector<int32_t> ids(tokens.size());
+  stream.read(tokens.begin, ids);
+  std::copy(ids.begin(), ids.end() - 1, inputs.begin());
+  stream.mask_prompts(tokens.begin, ids);
+  std::copy(ids.begin() + 1, ids.end(), targets.begin());
 }
 
-std::unique_ptr<Dataset> validation_samples(TokenRun run, int64_t seq_len) {
+std::unique_ptr<Dataset> stream_samples(TokenRun run, int64_t seq_len) {
   return std::make_unique<OrderedSamples>(std::move(run), seq_len);
 }
 

@@ -9,13 +9,12 @@ namespace braid {
 struct TokenRun {
   std::shared_ptr<const TokenStream> stream;
   Range tokens;
-  bool has_text = false;
 };
 
-/// Whole samples, pass after pass without end. With a seed, each pass has its own order.
-std::unique_ptr<Dataset> training_samples(TokenRun run, int64_t seq_len, std::optional<uint64_t> shuffle_seed);
-
 /// One pass in order, whose last sample may be partly masked.
-std::unique_ptr<Dataset> validation_samples(TokenRun run, int64_t seq_len);
+std::unique_ptr<Dataset> stream_samples(TokenRun run, int64_t seq_len);
+
+/// Starts `inputs` with all of `tokens` but the last, and `targets` with all but the first, where prompts are masked.
+void read_predictions(const TokenStream& stream, Range tokens, std::span<int32_t> inputs, std::span<int32_t> targets);
 
 }  // namespace braid

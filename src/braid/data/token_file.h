@@ -1,36 +1,36 @@
 #pragma once
 
-#include <filesystem>
-#include <span>
-
-#include "braid/core/range.h"
+#include "braid/data/input_file.h"
+#include "braid/data/token_stream.h"
 
 namespace braid {
 
-/// A file of token ids: text, whose bytes are the ids, or one of llm.c's. It holds no descriptor between calls, so a
-/// corpus may have any number of files.
-class TokenFile {
+/// Whether a file that starts with `head` is one of llm.c's.
+bool is_llmc(std::string_view head);
+
+/// A file of token ids that is read in place: llm.c's, Megatron's, or text, whose bytes are the ids. It holds no
+/// descriptor between calls, so a corpus may have any number of files.
+class TokenFile final : public TokenStream {
  public:
-  /// Tells the format by the file's start. Throws DataError for any other format, or a length that the header denies.
-  explicit TokenFile(std::filesystem::path path);
+  /// Throws DataError for a length that the header or the index denies.
+  TokenFile(const InputFile& input, int64_t vocab);
 
-  const std::filesystem::path& path() const { return path_; }
-  int64_t size() const { return size_; }
-  bool is_text() const { return id_bytes_ == 1; }
-
-  /// The ids from token `first` onward. Throws DataError for one that is not below `vocab`.
-  void read(int64_t first, std::span<int32_t> ids, int64_t vocab) const;
-  /// Throws the same for any of the first `count` tokens.
-  void scan(int64_t count, int64_t vocab) const;
+  int64_t size() const override { return size_; }
+  void read(int64_t first, std::span<int32_t> ids) const override;
+  void visit_documents(const DocumentVisitor& visit) const override;
+  /// Throws what read() would for any of the first `count` tokens.
+  void scan(int64_t count) const;
 
  private:
-  void read_unchecked(int64_t first, std::span<uint32_t> ids) const;
-  [[noreturn]] void refuse(int64_t token, uint32_t id, uint32_t largest, int64_t vocab) const;
+  void read_llmc_header();
+  [[noreturn]] void refuse(int64_t token, uint32_t id, uint32_t largest) const;
 
   std::filesystem::path path_;
+  InputFormat format_;
+  int64_t vocab_;
   int64_t header_bytes_ = 0;
-  int64_t id_bytes_ = 1;
-  int64_t size_ = 0;
+  IdType type_ = IdType::u8;
+  int64_t size_;
 };
 
 }  // namespace braid

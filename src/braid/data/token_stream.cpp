@@ -2,21 +2,44 @@
 
 namespace braid {
 
-FileStream::FileStream(std::vector<TokenFile> files, int64_t vocab) : files_(std::move(files)), vocab_(vocab) {
-  for (const TokenFile& file : files_) {
-    file.scan(std::min(file.size(), scanned_tokens - starts_.back()), vocab_);
-    starts_.push_back(starts_.back() + file.size());
+void JoinedStream::add(std::unique_ptr<TokenStream> part) {
+  starts_.push_back(starts_.back() + part->size());
+  parts_.push_back(std::move(part));
+}
+
+// `use` takes a part, its own numbers for its share of the tokens, and how many come before those.
+template <class Use>
+void JoinedStream::for_each_part(Range tokens, const Use& use) const {
+  for (int64_t first = tokens.begin; first < tokens.end;) {
+    const size_t index = std::ranges::upper_bound(starts_, first) - starts_.begin() - 1;
+    const TokenStream& part = *parts_.at(index);
+    const Range share{first, std::min(tokens.end, starts_[index + 1])};
+    use(part, share.shifted(-starts_[index]), first - tokens.begin);
+    first = share.end;
   }
 }
 
-void FileStream::read(int64_t first, std::span<int32_t> ids) const {
-  while (!ids.empty()) {
-    const size_t index = std::ranges::upper_bound(starts_, first) - starts_.begin() - 1;
-    const TokenFile& file = files_.at(index);
-    const int64_t count = std::min<int64_t>(std::ssize(ids), starts_[index + 1] - first);
-    file.read(first - starts_[index], ids.first(count), vocab_);
-    first += count;
-    ids = ids.subspan(count);
+void JoinedStream::read(int64_t first, std::span<int32_t> ids) const {
+  for_each_part({first, first + std::ssize(ids)}, [&](const TokenStream& part, Range share, int64_t before) {
+    part.read(share.begin, ids.subspan(before, share.size()));
+  });
+}
+
+void JoinedStream::mask_prompts(int64_t first, std::span<int32_t> ids) const {
+  for_each_part({first, first + std::ssize(ids)}, [&](const TokenStream& part, Range share, int64_t before) {
+    part.mask_prompts(share.begin, ids.subspan(before, share.size()));
+  });
+}
+
+int64_t JoinedStream::count_targets(Range tokens) const {
+  int64_t count = 0;
+  for_each_part(tokens, [&](const TokenStream& part, Range share, int64_t) { count += part.count_targets(share); });
+  return count;
+}
+
+void JoinedStream::visit_documents(const DocumentVisitor& visit) const {
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    parts_[i]->visit_documents([&](Range tokens) { visit(tokens.shifted(starts_[i])); });
   }
 }
 

@@ -13,13 +13,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The data's paths are here since its contents are compared instead.
-constexpr std::array free_keys{"output",           "data.train",       "data.validation", "train.micro_batch",
-                               "train.device",     "train.attention",  "train.recompute", "train.threads",
-                               "train.eval_every", "train.max_minutes"};
+// The paths of the data and the tokenizer are here since the samples are compared instead.
+constexpr std::array free_keys{"output",          "data.train",        "data.validation",  "data.tokenizer",
+                               "data.cache_dir",  "train.micro_batch", "train.device",     "train.attention",
+                               "train.recompute", "train.threads",     "train.eval_every", "train.max_minutes"};
 
-bool may_change(std::string_view key, const Config& before, const Config& now) {
-  if (key == "train.steps") return now.train.steps > before.train.steps;
+bool may_change(std::string_view key, const Config& before, const Job& job) {
+  if (key == "train.steps" || key == "train.epochs") return job.config.train.steps >= job.steps_of(before.train);
+  if (key == "data.packing") return !before.data.packing && !job.packs_documents();  // a run from before that key
   if (key == "model.from") return !before.model.from.empty() && !is_present(before.model.from);  // it was moved
   return key.starts_with("parallel.") || key.starts_with("checkpoint.") || std::ranges::count(free_keys, key) > 0;
 }
@@ -64,10 +65,11 @@ std::optional<EarlierRun> EarlierRun::find(const Config& config) {
   return std::nullopt;
 }
 
-void EarlierRun::require_continued_by(const Config& resolved) const {
+void EarlierRun::require_continued_by(const Job& job) const {
+  const Config& resolved = job.config;
   std::string changes;
   for (const auto& [key, before, now] : differences(config, resolved)) {
-    if (may_change(key, config, resolved)) continue;
+    if (may_change(key, config, job)) continue;
     changes += fmt::format("{}{} was {} and is now {}", changes.empty() ? "" : "; ", key, before, now);
   }
   require<ConfigError>(changes.empty(), "{}: this is not the run of {}: {}. {}", resolved.locate("output"),

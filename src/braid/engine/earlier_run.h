@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "braid/config/config.h"
+#include "braid/engine/job.h"
 
 namespace braid {
 
@@ -15,9 +15,9 @@ struct EarlierRun {
   /// Empty for a folder without results. Throws a ConfigError for one with results that no run could continue.
   static std::optional<EarlierRun> find(const Config& config);
 
-  /// Throws a ConfigError that shows the differences unless `resolved` is this run, perhaps longer or in another
+  /// Throws a ConfigError that shows the differences unless `job` is this run, perhaps longer or in another
   /// layout.
-  void require_continued_by(const Config& resolved) const;
+  void require_continued_by(const Job& job) const;
 };
 
 /// Ends a message that refuses to resume.

@@ -7,6 +7,7 @@
 #include "braid/engine/backend.h"
 #include "braid/engine/batch_dataset.h"
 #include "braid/engine/output.h"
+#include "braid/engine/patient_barrier.h"
 #include "braid/engine/restore.h"
 #include "braid/engine/startup.h"
 
@@ -24,10 +25,16 @@ void check_output(const Config& config) {
   if (!config.output.empty()) require_writable(config.output, config.locate("output"));
 }
 
-Job agree_on_job(Config config, World& world) {
+Job agree_on_job(Config config, World& world, const OnDataProgress& on_progress) {
+  validate(config);
   if (world.rank() == 0) check_output(config);
-  Job job(std::move(config), world.size());
-  world.set_timeout(std::chrono::duration<double>(job.config.parallel.timeout_s));
+  world.set_timeout(std::chrono::duration<double>(config.parallel.timeout_s));
+  PatientBarrier prepared(world, "preparing the data");
+  Job job(std::move(config), world.size(), [&](const DataProgress& progress) {
+    if (on_progress) on_progress(progress);
+    prepared.keep_waiting();
+  });
+  prepared.arrive();
   require_same_config(world, job.config);
   job.config.train.threads = job.config.train.threads.value_or(default_threads(world));
   return job;
@@ -41,7 +48,7 @@ class Engine::State {
       : world(std::move(all_ranks)),
         options(std::move(engine_options)),
         log(options.log && world.rank() == 0 ? options.log : [](std::string_view) {}),
-        job(agree_on_job(std::move(config), world)),
+        job(agree_on_job(std::move(config), world, options.on_data_progress)),
         output(job.config, world, log),
         rank(job, world, options) {
     describe();
@@ -60,7 +67,9 @@ class Engine::State {
         describe_rank(job.mesh(world.rank()), rank.trainer().partition(), rank.device(), rank.planned_memory()));
     for (const std::string& line : describe_job(job)) log(line);
     for (const std::string& line : ranks) log(line);
-    log("attention: " + rank.device().operators().attention_method(job.attention(), job.precision()));
+    log("attention: " + (job.packs_documents()
+                             ? "tiled, within documents"
+                             : rank.device().operators().attention_method(job.attention(), job.precision())));
     log("transport: " + rank.transport().description());
   }
 
@@ -126,9 +135,9 @@ class Engine::State {
   bool stopping = false;
 };
 
-int Engine::check(const Config& config) {
+int Engine::check(const Config& config, const OnDataProgress& progress) {
   check_output(config);
-  const Job job(config, std::nullopt);
+  const Job job(config, std::nullopt, progress);
   count_devices(job.config);
   return job.ranks();
 }

@@ -11,6 +11,7 @@
 #include "braid/core/device.h"
 #include "braid/core/log.h"
 #include "braid/core/placement.h"
+#include "braid/data/progress.h"
 #include "braid/engine/batch.h"
 #include "braid/telemetry/metrics.h"
 
@@ -19,6 +20,8 @@ namespace braid {
 struct EngineOptions {
   Log log;                                          ///< Called on rank 0 only.
   std::function<void(const StepMetrics&)> on_step;  ///< Called on every rank.
+  /// Called on every rank while text is tokenized or packed, by that rank or by another process.
+  OnDataProgress on_data_progress;
   /// Asked on every rank near the end of each step. Once any says yes, all save that step, and train() returns.
   std::function<bool()> should_stop;
   /// Overrides train.device, for example with the CPU device's test mode.
@@ -38,9 +41,9 @@ struct WeightShard {
 /// that are marked collective in the same order. After a CommError or DeviceError it can only be destroyed.
 class Engine {
  public:
-  /// Checks a configuration and its files as the constructor would, and writes nothing. Returns the number of ranks
-  /// to start for it.
-  static int check(const Config& config);
+  /// Checks a configuration and its files as the constructor would, and writes only the data's cache. Returns the
+  /// number of ranks to start for it.
+  static int check(const Config& config, const OnDataProgress& progress = {});
 
   /// Collective. Resumes from the newest checkpoint in `output`, or else loads or initialises the weights.
   explicit Engine(Config config, World world = {}, EngineOptions options = {});

@@ -13,6 +13,7 @@ struct BatchShape {
   int64_t micro_batch = 1;
   int64_t length = 0;
   int replicas = 1;
+  bool documents = false;  ///< Samples are packed with documents, and attention stays within each.
 
   /// For each replica.
   int micro_batches(int64_t samples) const { return static_cast<int>(ceil_div(samples, micro_batch * replicas)); }
@@ -31,7 +32,7 @@ class Feeder {
   Stream& stream_;
   BatchShape shape_;
   int replica_;
-  Buffer ids_;  // a row of positions, then a row of inputs and one of targets for each micro-batch
+  Buffer ids_;  // for each micro-batch, a row of inputs, one of targets and one of positions
   Memory pinned_;
 };
 

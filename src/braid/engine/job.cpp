@@ -1,7 +1,10 @@
 #include "braid/engine/job.h"
 
+#include <cmath>
+
 #include "braid/core/check.h"
 #include "braid/core/file.h"
+#include "braid/data/encoder.h"
 #include "braid/engine/backend.h"
 #include "braid/engine/earlier_run.h"
 #include "braid/engine/layout.h"
@@ -22,9 +25,11 @@ ModelRecipe recipe_of(const Job& job, int tensor_rank) {
 
 }  // namespace
 
-Job::Job(Config requested, std::optional<int> ranks) : config(std::move(requested)) {
+Job::Job(Config requested, std::optional<int> ranks, const OnDataProgress& progress) : config(std::move(requested)) {
   validate(config);
   if (!config.model.from.empty()) stored = StoredModel::open(config.model.from);
+  tokenizer = JobTokenizer(config, stored.get());
+  if (!stored && !config.model.vocab) config.model.vocab = tokenizer.given_vocab();
   shape = resolve_shape(config, stored ? std::optional(stored->shape()) : std::nullopt);
   // A run keeps its precision on a device whose default is another.
   const std::optional<EarlierRun> earlier = EarlierRun::find(config);
@@ -36,19 +41,34 @@ Job::Job(Config requested, std::optional<int> ranks) : config(std::move(requeste
 
   tensors = model(0).tensors();
   if (loads_weights(config.model)) stored->require_weights(tensors);
-  data = open_datasets(config, shape.vocab);
-  if (data.has_text && !config.data.tokenizer) {
-    require<ConfigError>(!stored || !stored->has_tokenizer(),
-                         "{} is text, but the model has a tokenizer of its own, which Braid cannot run. Give token "
-                         "files instead, or set data.tokenizer: bytes if the model is meant to read bytes.",
-                         config.locate("data.train"));
-    config.data.tokenizer = "bytes";
+  data = open_datasets(config, shape.vocab, {[this] { return tokenizer.encoder(); }, progress});
+  if (data.has_text && tokenizer.is_bytes()) {
+    config.data.tokenizer = byte_tokenizer;
+    tokenizer = JobTokenizer(config, stored.get());  // which hands on none of the model's special ids
   }
+  config.data.packing = data.packing;
+  const int64_t steps = steps_of(config.train);
+  require<ConfigError>(config.train.steps == 0 || config.train.steps == steps,
+                       "{} and train.epochs are both set; keep one", config.locate("train.steps"));
+  config.train.steps = steps;
 
   write_shape(config.model, shape);
   config.model.init = loads_weights(config.model) ? InitKind::weights : InitKind::random;
   config.optimizer.lr = config.optimizer.lr.value_or(default_learning_rate);
-  if (earlier) earlier->require_continued_by(config);
+  if (earlier) earlier->require_continued_by(*this);
+}
+
+int64_t Job::steps_of(const TrainConfig& train) const {
+  if (!train.epochs) return train.steps;
+  const std::string key = config.locate("train.epochs");
+  require<ConfigError>(config.data.train.front() != synthetic_source,
+                       "{} is set, but synthetic data has no end; set train.steps instead", key);
+  const double exact =
+      *train.epochs * static_cast<double>(data.train->size()) / static_cast<double>(train.global_batch);
+  const double steps = std::ceil(exact * (1 - 1e-15));  // 1.1 x 100 is a little above 110 in binary
+  require<ConfigError>(steps <= std::numeric_limits<int32_t>::max(), "{} makes {:g} steps, which is too many; lower it",
+                       key, steps);
+  return static_cast<int64_t>(steps);
 }
 
 int Job::shard_size() const {

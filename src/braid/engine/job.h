@@ -4,7 +4,8 @@
 
 #include "braid/checkpoint/stored_model.h"
 #include "braid/config/config.h"
-#include "braid/data/dataset.h"
+#include "braid/data/datasets.h"
+#include "braid/engine/job_tokenizer.h"
 #include "braid/memory/zero_policy.h"
 #include "braid/optim/rate_schedule.h"
 #include "braid/parallel/layer.h"
@@ -13,11 +14,11 @@
 
 namespace braid {
 
-/// A configuration that was checked against its files and its number of ranks. Making one changes nothing and needs
-/// no other rank, so bad input is found before any process or device is started.
+/// A configuration that was checked against its files and its number of ranks. Making one writes only the data's cache
+/// and needs no other rank, so bad input is found before any process or device is started.
 struct Job {
   /// Without `ranks`, the configuration decides. Throws ConfigError or DataError.
-  Job(Config requested, std::optional<int> ranks);
+  Job(Config requested, std::optional<int> ranks, const OnDataProgress& progress = {});
 
   int ranks() const { return replicas() * config.parallel.tensor * config.parallel.pipeline; }
   int replicas() const { return config.parallel.data.value_or(1); }
@@ -39,9 +40,13 @@ struct Job {
   DType precision() const { return config.train.precision.value_or(DType::f32); }
   RateSchedule rates() const;
   std::filesystem::path offload_folder() const;
+  bool packs_documents() const { return data.packing == Packing::documents; }
+  /// The steps that `train` asks for on this data, by either of its keys.
+  int64_t steps_of(const TrainConfig& train) const;
 
   Config config;  ///< With every default filled in but train.threads, which may differ between ranks.
   std::unique_ptr<StoredModel> stored;
+  JobTokenizer tokenizer;
   ModelShape shape;
   std::vector<GlobalTensor> tensors;
   Datasets data;

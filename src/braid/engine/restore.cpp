@@ -21,9 +21,13 @@ std::string fingerprint(const Job& job) {
   Checksum checksum;
   std::vector<int32_t> ids(2 * config.seq_len);
   for (int64_t probe = 0; probe < probes; ++probe) {
-    data.read(split(data.size(), probes, probe).begin, std::span(ids).first(config.seq_len),
-              std::span(ids).last(config.seq_len));
+    const int64_t sample = split(data.size(), probes, probe).begin;
+    const std::span inputs = std::span(ids).first(config.seq_len);
+    data.read(sample, inputs, std::span(ids).last(config.seq_len));
     checksum.add(std::as_bytes(std::span(ids)));
+    if (!job.packs_documents()) continue;
+    data.read_positions(sample, inputs);
+    checksum.add(std::as_bytes(inputs));
   }
   return fmt::format("{} samples with checksum {}", data.size(), checksum.text());
 }
@@ -57,13 +61,13 @@ class Restorer {
  private:
   std::string from_rank_0(const std::string& value) const { return world_.all_gather("restoring", value).front(); }
 
+  bool hands_on_tokenizer() const { return world_.rank() == 0 && !config_.output.empty(); }
+
   CheckpointInfo start_afresh() {
     io_.load_weights(loads_weights(config_.model)
                          ? WeightSource(std::bind_front(&StoredModel::read, job_.stored.get()))
                          : random_weights(config_.train.seed, config_.train.threads.value_or(1)));
-    const bool hands_on =
-        world_.rank() == 0 && !config_.output.empty() && job_.stored && config_.data.tokenizer != "bytes";
-    return {.tokenizer = hands_on ? job_.stored->read_tokenizer() : TokenizerInfo{}};
+    return {.tokenizer = hands_on_tokenizer() ? job_.tokenizer.info() : TokenizerInfo{}};
   }
 
   // Rank 0 lists them, and each rank checks what it reads. So all pass over the same ones.
@@ -108,7 +112,7 @@ class Restorer {
   }
 
   void require_same_run(const fs::path& folder, const CheckpointInfo& info) const {
-    EarlierRun{folder, parse_config(info.config, folder.string())}.require_continued_by(config_);
+    EarlierRun{folder, parse_config(info.config, folder.string())}.require_continued_by(job_);
     require<ConfigError>(info.data.empty() || info.data == data_,
                          "{}: the data has changed since {}: it was {} and is now {}. {}", config_.locate("data.train"),
                          folder.string(), info.data, data_, how_to_branch);
@@ -137,7 +141,7 @@ class Restorer {
 
   CheckpointInfo resume(const fs::path& folder, CheckpointInfo info) const {
     log_(fmt::format("resuming after step {} from {}", info.step, folder.string()));
-    const int64_t steps = parse_config(info.config, folder.string()).train.steps;
+    const int64_t steps = job_.steps_of(parse_config(info.config, folder.string()).train);
     if (steps < config_.train.steps && config_.optimizer.schedule != DecayKind::constant) {
       log_(fmt::format("the rate's decay now stretches to step {} instead of {}", config_.train.steps, steps));
     }
@@ -152,6 +156,7 @@ class Restorer {
       info.samples = 0;
     }
     info.metrics.clear();
+    if (hands_on_tokenizer() && job_.tokenizer.given_vocab()) info.tokenizer = job_.tokenizer.info();
     return info;
   }
 

@@ -70,6 +70,9 @@ std::vector<std::string> describe_job(const Job& job) {
   if (!job.may_defer() && (schedule == ScheduleKind::zero_bubble || schedule == ScheduleKind::zbv)) {
     lines.emplace_back("schedule: no weight gradient is deferred, so that full recomputation keeps one input a layer");
   }
+  if (config.train.epochs)
+    lines.push_back(fmt::format("length: {:g} epochs make {} steps", *config.train.epochs, config.train.steps));
+  lines.insert(lines.end(), job.data.notes.begin(), job.data.notes.end());
   return lines;
 }
 

@@ -16,7 +16,7 @@ void require_same_config(const World& world, const Config& config);
 std::string describe_rank(const Mesh& mesh, const Partition& partition, const Device& device,
                           const MemoryUsage& memory);
 
-/// The lines that a run starts with: model, layout and batch.
+/// The lines that a run starts with: model, layout, batch and data.
 std::vector<std::string> describe_job(const Job& job);
 
 }  // namespace braid

@@ -40,7 +40,7 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
       mesh_(job.mesh(rank)),
       pipeline_(pipeline_of(config_.parallel)),
       zero_(job.zero()),
-      batch_{config_.train.micro_batch, config_.data.seq_len, mesh_.size(axis::data)},
+      batch_{config_.train.micro_batch, config_.data.seq_len, mesh_.size(axis::data), job.packs_documents()},
       evaluation_round_(evaluation_round_of(job)),
       model_(job.model(mesh_.index(axis::tensor))),
       partition_(job.partition(model_, mesh_.index(axis::pipeline))),

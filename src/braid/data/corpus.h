@@ -1,0 +1,19 @@
+#pragma once
+
+#include "braid/data/cache.h"
+#include "braid/data/encoder.h"
+#include "braid/data/input_file.h"
+
+namespace braid {
+
+/// Files as one stream of tokens.
+struct Corpus {
+  std::shared_ptr<const TokenStream> stream;
+  std::string stamp;  ///< Changes with the stream.
+};
+
+/// Reads in place what it can, and tokenizes the rest into the cache. Ids up to position 2^26 are checked against
+/// `vocab` at once, as are all in the cache, and later ones when they are read.
+Corpus open_corpus(std::span<const InputFile> files, const Encoder& encoder, int64_t vocab, Cache& cache);
+
+}  // namespace braid

@@ -1,0 +1,56 @@
+#include "braid/data/write_megatron.h"
+
+#include "braid/config/fields.h"
+#include "braid/core/check.h"
+#include "braid/core/folders.h"
+#include "braid/data/cache.h"
+#include "braid/data/megatron.h"
+#include "braid/data/tokenize.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view no_masks =
+    "has prompts or chats, but Megatron's format cannot mask them; give it to braid train as it is";
+
+std::vector<InputFile> list_text(const std::vector<std::string>& sources) {
+  std::vector<InputFile> files;
+  for (const std::string& source : sources) {
+    for (InputFile& file : inspect_source(settings::resolve_path(source, {}))) {
+      require<DataError>(!file.has_tokens(), "{} holds tokens already; leave it out", file.path.string());
+      require<DataError>(!file.has_answers, "{} {}", file.path.string(), no_masks);
+      files.push_back(std::move(file));
+    }
+  }
+  return files;
+}
+
+}  // namespace
+
+TokenCount write_megatron(const Config& config, const fs::path& prefix, const OnDataProgress& progress) {
+  require<ConfigError>(prefix.has_filename(), "{} is no start of a file's name; give one, such as data/corpus",
+                       prefix.string());
+  const fs::path tokens = settings::resolve_path(prefix.string() + ".bin", {});
+  const fs::path index = MegatronIndex::path_for(tokens);
+  for (const fs::path& path : {tokens, index}) {
+    require<ConfigError>(!is_present(path), "{} exists, and is never overwritten; remove it, or choose another prefix",
+                         path.string());
+  }
+  require_writable(tokens.parent_path(), prefix.string());
+  const Encoder encoder = Encoder::of(config);
+  const std::vector<InputFile> files = list_text(config.data.train);
+
+  const DraftFolder draft(tokens.parent_path());
+  const TokenizedSummary summary =
+      tokenize(files, encoder, draft.path(), progress ? progress : [](const DataProgress&) {}, config.train.threads);
+  require<DataError>(summary.prompt_tokens == 0, "the input {}", no_masks);
+  require<DataError>(summary.tokens > 0, "the input holds no text; give files that do");
+  MegatronIndex::write(draft.path() / "index", summary.id_type(), File::open(draft.path() / "ends"));
+  move_to_new(draft.path() / "ids", tokens);
+  move_to_new(draft.path() / "index", index);
+  return {summary.documents, summary.tokens};
+}
+
+}  // namespace braid

@@ -1,0 +1,83 @@
+#include <random>
+#include <set>
+
+#include "data/fixture.h"
+
+namespace braid::test {
+namespace {
+
+using Packed = DataTest;
+
+constexpr int32_t masked = masked_target;
+
+TEST_F(Packed, DocumentsStayWholeWithTheirOwnPositions) {
+  folder_.write("a.jsonl", R"({"prompt": "ab", "completion": "cd"}
+      {"prompt": "e", "completion": "fghijklmn"}
+      {"prompt": "too long", "completion": "x"}
+      {"text": "y"}
+      {"text": "opq"})");
+  const Datasets data = open({"a.jsonl"}, 6);
+  EXPECT_EQ(data.packing, Packing::documents);
+  ASSERT_EQ(data.train->size(), 2);
+  const Sample first = read(*data.train, 0);
+  EXPECT_EQ(first.inputs, (Ids{'a', 'b', 'c', 'o', 'p', 0}));
+  EXPECT_EQ(first.targets, (Ids{masked, 'c', 'd', 'p', 'q', masked}));
+  EXPECT_EQ(first.positions, (Ids{0, 1, 2, 0, 1, 0}));
+  EXPECT_EQ(read(*data.train, 1).targets, ids_of("fghijk"));
+  EXPECT_TRUE(contains(data.notes.at(0), {"2 samples, 91% full, from 3 documents", "1 were truncated", "lost 3 tokens",
+                                          "2 more were left out"}));
+}
+
+TEST_F(Packed, TrainingAndValidationShareOutAllDocumentsWithLittlePadding) {
+  std::mt19937 random(1);
+  std::multiset<std::string> expected;
+  for (const char* name : {"d/1.jsonl", "d/2.jsonl"}) {
+    std::string lines;
+    for (int i = 0; i < 1500; ++i) {
+      const std::string answer = std::to_string(random()) + std::string(random() % 30, '!');
+      lines +=
+          fmt::format("{{\"prompt\": \"{}\", \"completion\": \"{}\"}}\n", std::string(1 + random() % 20, '?'), answer);
+      expected.insert(answer);
+    }
+    folder_.write(name, lines);
+  }
+  config_.data = {.validation_fraction = 0.1, .shuffle = true};
+  const Datasets data = open({"d"}, 64);
+  std::multiset<std::string> found;
+  int64_t used = 0;
+  for (const Dataset* dataset : {data.train.get(), data.validation.get()}) {
+    for (int64_t i = 0; i < dataset->size(); ++i) {
+      const Sample sample = read(*dataset, i);
+      used += 64 - std::ranges::count(sample.inputs, 0);
+      std::string answer;
+      for (size_t place = 0; place < 64; ++place) {
+        if (sample.targets[place] >= 0) answer += static_cast<char>(sample.targets[place]);
+        if (!answer.empty() && (place == 63 || sample.positions[place + 1] == 0))
+          found.insert(std::exchange(answer, ""));
+      }
+    }
+  }
+  EXPECT_TRUE(found == expected);
+  EXPECT_GT(used, 0.85 * 64 * (data.train->size() + data.validation->size()));
+  EXPECT_EQ(data.validation->target_count(data.validation->size()), 0);
+}
+
+TEST_F(Packed, FilesOfBytesAreDocuments) {
+  folder_.write("d/1.txt", "abc");
+  folder_.write("d/2.txt", "de");
+  EXPECT_EQ(open({"d"}, 3).packing, Packing::stream);
+  config_.data.packing = Packing::documents;
+  EXPECT_EQ(read(*open({"d"}, 3).train, 0).targets, ids_of("bce"));
+}
+
+TEST_F(Packed, WhatCannotBePackedIsRefused) {
+  folder_.write("a.jsonl", R"({"prompt": "too long", "completion": "x"})");
+  EXPECT_TRUE(refused("a.jsonl", {"a.jsonl has 1 documents", "raise data.seq_len"}));
+  config_.data.packing = Packing::documents;
+  folder_.write("a.bin",
+                little_endian(20240520, 4) + little_endian(1, 4) + little_endian(3, 4) + std::string(1018, '\0'));
+  EXPECT_TRUE(refused("a.bin", {"a.bin", "does not mark its documents"}));
+}
+
+}  // namespace
+}  // namespace braid::test
