@@ -45,8 +45,7 @@ TEST_P(Operator, ConvertTakesSlicesOfColumns) {
     const Tensor spread = put(rest);
     for (int64_t row = 0; row < wide.rows; ++row) {
       for (int64_t column = columns.begin; column < columns.end; ++column) {
-        const double value = wide.values[row * wide.columns + column];
-        part.values[row * part.columns + column - columns.begin] = rest.values[row * wide.columns + column] = value;
+        part(row, column - columns.begin) = rest(row, column) = wide(row, column);
       }
     }
     operators().convert(packed, put(wide).slice_columns(columns), Write::assign);
