@@ -105,7 +105,7 @@ TEST(Checkpoint, AFailedSaveDoesNotBlockTheNext) {
 
   const fs::path folder = save_marked(run.path(), small_info(), 2);
   expect_small_checkpoint(folder);
-  remove_leftovers(run.path());
+  remove_leftovers(run.path(), [](std::string_view warning) { ADD_FAILURE() << warning; });
   EXPECT_EQ(list_folder(folder.parent_path()), Names{"step-7"});
   EXPECT_EQ(list_folder(folder),
             (Names{"manifest.json", "rank-00000.safetensors", "rank-00001.safetensors", "tokenizer.json"}));

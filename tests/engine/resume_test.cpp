@@ -52,9 +52,11 @@ TEST_F(Resume, KeepsThePrecisionThatWasNotGiven) {
 TEST_F(Resume, OfAFinishedRunChangesNothingUnlessItIsMadeLonger) {
   train(config());
   const std::string summary = read_file(folder_ / "run/summary.json");
-  const Outcome again = train(config());
+  const std::string resolved = read_file(folder_ / "run/config.yaml");
+  const Outcome again = train(config("checkpoint.from=" + folder_.path().string()));
+  EXPECT_EQ(read_file(folder_ / "run/config.yaml"), resolved);
   EXPECT_TRUE(again.steps.empty());
-  EXPECT_TRUE(contains(again.log, {"done already"}));
+  EXPECT_TRUE(contains(again.log, {"done already", "checkpoint.from is not used"}));
   EXPECT_EQ(read_file(folder_ / "run/summary.json"), summary);
 
   const Outcome longer = train(config("train.steps=10"));
@@ -84,6 +86,29 @@ TEST_F(Resume, RefusesResultsThatItCannotContinue) {
     folder_.write(name + "/" + name, "mine");
     EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(config("", name)); }, {"holds " + name}));
   }
+}
+
+TEST_F(Resume, NeedsNoModelThatTheRunStartedFrom) {
+  train(config("", "base"));
+  const std::string from = "model.from=" + (folder_ / "base").string();
+  const Outcome unbroken = train(config(from, "unbroken"));
+  train(config(from), 3);
+  fs::remove_all(folder_ / "base");
+  EXPECT_TRUE(train(config(from)).end == unbroken.end);
+}
+
+TEST_F(Resume, DoesNotMakeADivergedRunASuccess) {
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_TRUE(throws<Error>([&] { Engine(config("optimizer.lr=1e30")).train(); }, {"diverged", "to 8"}));
+  }
+}
+
+TEST_F(Resume, NoticesThatTheConfigurationOfAMovedRunNamesItsOldFolder) {
+  train(config(), 1);
+  fs::rename(folder_ / "run", folder_ / "moved");
+  const fs::path file = folder_ / "moved/config.yaml";
+  EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(load_config(file)); }, {"is gone", "output="}));
+  EXPECT_EQ(Engine(load_config(file, {"output=" + (folder_ / "moved").string()})).steps_done(), 1);
 }
 
 TEST_F(Resume, StartsAgainIfNothingWasSaved) {

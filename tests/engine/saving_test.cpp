@@ -54,14 +54,17 @@ TEST_P(Fault, AtAnyStageOfASaveLosesNothingAndBlocksNoRestart) {
   const Outcome unbroken = train(config(settings, "unbroken"));
   train(config(settings, "begun"), 1);
   auto* countdown = new (mmap(nullptr, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)) std::atomic<int>;
+  constexpr int could_not_remove = 3;
   const auto faulty = [&](World& world) {
     before_disk_call = [&](const char*) {
       if (--*countdown != 0) return 0;
       if (GetParam()) raise(SIGKILL);
       return ENOSPC;
     };
-    Engine(config(settings), world).train();
-    return 0;
+    bool warned = false;
+    Engine(config(settings), world, {.log = [&](std::string_view line) { warned |= line.starts_with("warning"); }})
+        .train();
+    return warned ? could_not_remove : 0;
   };
   int faults = 0;
   for (;; ++faults) {
@@ -72,8 +75,10 @@ TEST_P(Fault, AtAnyStageOfASaveLosesNothingAndBlocksNoRestart) {
     std::string message;
     const int status = run_local_ranks(2, faulty, [&](std::string_view line) { message = line; });
     if (*countdown > 0) break;
-    EXPECT_EQ(status, 1);
-    EXPECT_TRUE(GetParam() ? contains(message, {"SIGKILL"}) : contains(message, {"run/", "No space left"}));
+    if (status != could_not_remove) {
+      EXPECT_EQ(status, 1);
+      EXPECT_TRUE(GetParam() ? contains(message, {"SIGKILL"}) : contains(message, {"run/", "No space left"}));
+    }
     ASSERT_TRUE(find_checkpoint(folder_ / "run"));
     for (const fs::path& checkpoint : list_checkpoints(folder_ / "run")) CheckpointReader(checkpoint).verify();
 
@@ -121,12 +126,28 @@ TEST_F(Saving, ARunNeverStartsOverOrGoesBackPastANewerFormat) {
   const std::string before = history();
   const fs::path manifest = folder_ / "run/checkpoints/step-2/manifest.json";
   folder_.write(manifest, std::regex_replace(read_file(manifest), std::regex("\"version\": 1"), "\"version\": 99"));
+  EXPECT_EQ(Engine(config()).steps_done(), 1) << "the checksum shows that to be damage";
+  folder_.write(manifest, std::regex_replace(read_file(manifest), std::regex("\n \"xxh3"), "\n \"other"));
   EXPECT_TRUE(throws<DataError>([&] { Engine{config()}; }, {"step-2", "newer Braid"}));
 
   for (const char* step : {"step-1", "step-2"}) fs::remove(folder_ / "run/checkpoints" / step / "manifest.json");
   EXPECT_TRUE(
       throws<DataError>([&] { Engine{config()}; }, {"no checkpoint there can be read", "step-2/manifest.json"}));
   EXPECT_EQ(history(), before);
+}
+
+TEST_F(Saving, AnUnreadableNewerCheckpointNeverCountsAsKept) {
+  train(config("checkpoint.keep=1"), 2);
+  fs::create_directory_symlink(folder_ / "unmounted", folder_ / "run/checkpoints/step-7");
+  train(config("checkpoint.keep=1"), 3);
+  EXPECT_EQ(checkpoints(), (Names{"step-3", "step-7"}));
+}
+
+TEST_F(Saving, CheckpointsThatCannotBeReachedAreNotTakenForNone) {
+  Engine(config()).step();
+  fs::create_directory_symlink(folder_ / "unmounted", folder_ / "run/checkpoints");
+  EXPECT_TRUE(throws<DataError>([&] { Engine{config()}; }, {"run/checkpoints", "cannot open"}));
+  EXPECT_NE(history(), "");
 }
 
 TEST_F(Saving, ASecondJobIsKeptOutUntilTheFirstIsGone) {

@@ -3,9 +3,10 @@
 #include <fstream>
 #include <map>
 
-#include <fmt/core.h>
+#include <unistd.h>
 
 #include "braid/checkpoint/manifest.h"
+#include "braid/core/check.h"
 #include "braid/core/folders.h"
 
 namespace braid {
@@ -31,11 +32,19 @@ std::optional<Number> number_of(const std::string& name) {
   return name_of(number) == name ? std::optional(number) : std::nullopt;
 }
 
+void attempt(const Log& warn, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    warn(fmt::format("warning: {}", error.what()));
+  }
+}
+
 }  // namespace
 
 std::vector<fs::path> list_checkpoints(const fs::path& folder) {
   const fs::path parent = folder / "checkpoints";
-  if (!is_folder(parent)) return is_present(folder / manifest_name) ? std::vector{folder} : std::vector<fs::path>{};
+  if (!is_present(parent)) return is_present(folder / manifest_name) ? std::vector{folder} : std::vector<fs::path>{};
   std::map<Number, fs::path, std::greater<>> numbered;
   for (const std::string& name : list_folder(parent)) {
     if (const auto number = number_of(name)) numbered[*number] = parent / name;
@@ -71,26 +80,30 @@ void mark_damage(const fs::path& checkpoint, std::string_view reason) {
 std::vector<fs::path> removable_checkpoints(const fs::path& run) {
   std::vector<fs::path> folders = list_checkpoints(run);
   std::erase_if(folders, [](const fs::path& folder) {
-    return is_present(folder / milestone_marker) || is_present(folder / damage_marker);
+    return is_present(folder / milestone_marker) || is_present(folder / damage_marker) ||
+           access(folder.c_str(), W_OK) != 0;
   });
   return folders;
 }
 
-void remove_old_checkpoints(const fs::path& run, int64_t keep) {
-  const std::vector<fs::path> folders = removable_checkpoints(run);
-  for (int64_t index = keep; index < std::ssize(folders); ++index) {
-    const fs::path& folder = folders[index];
-    const fs::path hidden = folder.parent_path() / fmt::format(".{}{}", folder.filename().string(), leftover_suffix);
-    move_to_new(folder, hidden);
-    remove_tree(hidden);
+void remove_old_checkpoints(const fs::path& newest, int64_t keep, const Log& warn) {
+  const fs::path parent = newest.parent_path();
+  for (const fs::path& folder : removable_checkpoints(parent.parent_path())) {
+    if (number_of(folder.filename()) > number_of(newest.filename()) || keep-- > 0) continue;
+    attempt(warn, [&] {
+      const fs::path hidden = parent / fmt::format(".{}{}", folder.filename().string(), leftover_suffix);
+      move_to_new(folder, hidden);
+      remove_tree(hidden);
+    });
   }
 }
 
-void remove_leftovers(const fs::path& run) {
+void remove_leftovers(const fs::path& run, const Log& warn) {
   const fs::path parent = run / "checkpoints";
   if (!is_folder(parent)) return;
   for (const std::string& name : list_folder(parent)) {
-    if (name.starts_with(".step-") && name.ends_with(leftover_suffix)) remove_tree(parent / name);
+    if (name.starts_with(".step-") && name.ends_with(leftover_suffix))
+      attempt(warn, [&] { remove_tree(parent / name); });
   }
 }
 

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "braid/core/log.h"
 #include "braid/core/range.h"
 
 namespace braid {
@@ -28,11 +29,15 @@ std::filesystem::path committed_folder(const std::filesystem::path& draft, int64
 /// Notes why a checkpoint could not be read or, given no reason, that it could. Never throws for a full disk.
 void mark_damage(const std::filesystem::path& checkpoint, std::string_view reason);
 
-/// Those that remove_old_checkpoints() counts, newest first.
+/// Those that remove_old_checkpoints() counts, newest first: all but the marked and the read-only ones.
 std::vector<std::filesystem::path> removable_checkpoints(const std::filesystem::path& run);
-/// Removes all of them but the newest `keep`. None is ever visible in part.
-void remove_old_checkpoints(const std::filesystem::path& run, int64_t keep);
+
+// A run need not end over what it cannot remove, so these two only warn.
+
+/// Keeps `keep` of them, counting back from `newest`, which was just committed. Any after it could not be read, and
+/// stay. None is ever visible in part.
+void remove_old_checkpoints(const std::filesystem::path& newest, int64_t keep, const Log& warn);
 /// Removes what a killed job left of drafts and of removals.
-void remove_leftovers(const std::filesystem::path& run);
+void remove_leftovers(const std::filesystem::path& run, const Log& warn);
 
 }  // namespace braid

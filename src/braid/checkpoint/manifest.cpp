@@ -125,6 +125,7 @@ std::string format_manifest(const Manifest& manifest) {
                {"version", checkpoint_format_version},
                {"step", info.step},
                {"updates", info.updates},
+               {"skips_in_a_row", info.skips_in_a_row},
                {"samples", info.samples},
                {"config", info.config},
                {"data", info.data},
@@ -148,15 +149,22 @@ Manifest read_manifest(const std::filesystem::path& file) {
   if (!root["format"].present() || root["format"].text() != format_name) {
     root["format"].refuse(fmt::format("a checkpoint has \"{}\" there", format_name));
   }
-  require<NewerFormat>(root["version"].integer(1) <= checkpoint_format_version,
-                       "{}: its format is version {}, but this Braid reads up to {}; use a newer Braid", file.string(),
-                       root["version"].integer(), checkpoint_format_version);
+  const bool intact =
+      !root["xxh3"].present() || root["xxh3"].text() == checksum_of(text.substr(0, text.rfind(checksum_entry)));
+  if (const int64_t version = root["version"].integer(1); version > checkpoint_format_version) {
+    const std::string claim =
+        fmt::format("its format is version {}, which needs a newer Braid than this one of version {}", version,
+                    checkpoint_format_version);
+    require<DataError>(intact, "{}: the file does not match its checksum, and says that {}", file.string(), claim);
+    fail<NewerFormat>("{}: {}", file.string(), claim);
+  }
   Manifest manifest{.info = {.step = root["step"].integer(),
                              .updates = root["updates"].integer(),
                              .samples = root["samples"].integer(),
                              .shape = parse_shape(root["model"]),
                              .config = root["config"].text()}};
   CheckpointInfo& info = manifest.info;
+  if (root["skips_in_a_row"].present()) info.skips_in_a_row = root["skips_in_a_row"].integer();
   if (root["data"].present()) info.data = root["data"].text();
   if (root["metrics"].present()) info.metrics = root["metrics"].text();
   for (const auto& [key, ids] : root["special_ids"].members()) {
@@ -169,10 +177,7 @@ Manifest read_manifest(const std::filesystem::path& file) {
   for (const JsonField& tensor : root["tensors"].items()) info.tensors.push_back(parse_tensor(tensor));
   for (const JsonField& shard : root["shards"].items()) manifest.shards.push_back(parse_shard(shard));
   std::string fault = coverage_fault(manifest);
-  if (fault.empty() && root["xxh3"].present() &&
-      root["xxh3"].text() != checksum_of(text.substr(0, text.rfind(checksum_entry)))) {
-    fault = "it does not match its checksum";
-  }
+  if (fault.empty() && !intact) fault = "it does not match its checksum";
   require<DataError>(fault.empty(), "{}: the file is damaged: {}; use another checkpoint", file.string(), fault);
   return manifest;
 }

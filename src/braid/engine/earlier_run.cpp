@@ -32,6 +32,17 @@ bool may_change(std::string_view key, const Config& before, const Job& job) {
       config.locate("output"), config.output.string(), name);
 }
 
+// A run's config.yaml names its folder in full, so after a move it would train from the start in the old place.
+void refuse_moved_run(const Config& config) {
+  const auto file = config.origins.find("");
+  if (file == config.origins.end() || !config.locate("output").starts_with(file->second + ":")) return;
+  const fs::path folder = fs::absolute(file->second).parent_path();
+  require<ConfigError>(fs::path(file->second).filename() != RunFolder::config_name ||
+                           !is_present(folder / RunFolder::metrics_name) || is_present(config.output),
+                       "{}: {} is gone, and this file lies in a run's folder. To resume that run, add output={}",
+                       config.locate("output"), config.output.string(), folder.string());
+}
+
 // A run creates metrics.jsonl first and config.yaml next, so anything else is someone else's.
 std::optional<EarlierRun> find_unsaved(const Config& config) {
   const fs::path metrics = config.output / RunFolder::metrics_name;
@@ -51,11 +62,12 @@ std::optional<EarlierRun> EarlierRun::find(const Config& config) {
   if (config.output.empty()) return std::nullopt;
   require<ConfigError>(!is_present(config.output / manifest_name), "{}: {} is a checkpoint. Give the run's folder.",
                        config.locate("output"), config.output.string());
+  refuse_moved_run(config);
   const std::vector<fs::path> checkpoints = list_checkpoints(config.output);
   if (checkpoints.empty()) return find_unsaved(config);
   for (const fs::path& folder : checkpoints) {
     try {
-      return EarlierRun{folder, parse_config(read_manifest(folder / manifest_name).info.config, folder.string())};
+      return EarlierRun{folder, parse_config(read_manifest(folder / manifest_name).info.config, folder.string()), true};
     } catch (const NewerFormat&) {
       throw;
     } catch (const DataError&) {

@@ -11,6 +11,7 @@ namespace braid {
 struct EarlierRun {
   std::filesystem::path source;  ///< Its newest checkpoint that has a sound manifest, or else its config.yaml.
   Config config;
+  bool saved = false;  ///< `source` is a checkpoint.
 
   /// Empty for a folder without results. Throws a ConfigError for one with results that no run could continue.
   static std::optional<EarlierRun> find(const Config& config);

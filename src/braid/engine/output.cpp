@@ -19,7 +19,7 @@ void Output::lock() {
 void Output::claim() {
   if (config_.output.empty()) return;
   lock();
-  if (lock_) remove_leftovers(config_.output);
+  if (lock_) remove_leftovers(config_.output, log_);
   token_ = world_.all_gather("locking the output", lock_ ? lock_->token() : "").front();
   if (config_.checkpoint.enabled) require_shared_output(config_, world_, token_);
 }
@@ -33,7 +33,7 @@ void Output::open(const CheckpointInfo& start, Rank& rank) {
     if (lock_) require_disk_space(config_, start.step, bytes);
     background_ = saves_in_background(rank);
   }
-  if (lock_) folder_.emplace(config_.output, start.config, start.step);
+  if (lock_) folder_.emplace(config_.output, start.config, start.folder.empty() ? 0 : start.step);
   saver_.emplace(config_, world_, rank.io(), token_, [this] { folder_->flush(); }, log_);
   resumed_from_ = start.folder;
   saved_step_ = start.folder.empty() ? -1 : start.step;

@@ -1,6 +1,7 @@
 #include "braid/engine/resources.h"
 
 #include <map>
+#include <numeric>
 #include <sstream>
 
 #include "braid/checkpoint/history.h"
@@ -56,7 +57,10 @@ void require_disk_space(const Config& config, int64_t step, int64_t bytes) {
   };
   // An old one goes only once the new one is complete.
   const int64_t rotating = std::max<int64_t>(1, policy.keep + 1 - std::ssize(removable_checkpoints(config.output)));
-  const int64_t count = multiples(policy.keep_every) + std::min(rotating, multiples(policy.every) + 1);
+  const auto both =
+      policy.every && policy.keep_every ? std::optional(std::lcm(*policy.every, *policy.keep_every)) : std::nullopt;
+  const int64_t count =
+      multiples(policy.keep_every) + std::min(rotating, multiples(policy.every) - multiples(both) + 1);
 
   std::error_code unknown;
   const auto available = static_cast<int64_t>(std::filesystem::space(config.output, unknown).available);

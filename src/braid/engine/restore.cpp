@@ -43,6 +43,10 @@ class Restorer {
   CheckpointInfo restore() {
     std::optional<CheckpointInfo> info;
     if (!config_.output.empty()) info = load_newest(config_.output, /*own=*/true);
+    // Another job may have come and gone between the first look and the lock.
+    if (const auto earlier = !info && world_.rank() == 0 ? EarlierRun::find(config_) : std::nullopt) {
+      earlier->require_continued_by(job_);
+    }
     if (!info && !config_.checkpoint.from.empty()) {
       info = load_newest(config_.checkpoint.from, /*own=*/false);
       require<ConfigError>(info.has_value(),
@@ -141,7 +145,13 @@ class Restorer {
 
   CheckpointInfo resume(const fs::path& folder, CheckpointInfo info) const {
     log_(fmt::format("resuming after step {} from {}", info.step, folder.string()));
-    const int64_t steps = job_.steps_of(parse_config(info.config, folder.string()).train);
+    const Config before = parse_config(info.config, folder.string());
+    if (!config_.checkpoint.from.empty() && config_.checkpoint.from != before.checkpoint.from) {
+      log_(
+          "warning: checkpoint.from is not used, since this output has checkpoints; a branch needs an output of its "
+          "own");
+    }
+    const int64_t steps = job_.steps_of(before.train);
     if (steps < config_.train.steps && config_.optimizer.schedule != DecayKind::constant) {
       log_(fmt::format("the rate's decay now stretches to step {} instead of {}", config_.train.steps, steps));
     }
@@ -156,6 +166,7 @@ class Restorer {
       info.samples = 0;
     }
     info.metrics.clear();
+    info.skips_in_a_row = 0;
     if (hands_on_tokenizer() && job_.tokenizer.given_vocab()) info.tokenizer = job_.tokenizer.info();
     return info;
   }

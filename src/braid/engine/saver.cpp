@@ -68,7 +68,8 @@ void Saver::commit() {
   commit_ = std::async(std::launch::async, [this, info = *info] {
     before_commit_();
     fs::path folder = commit_checkpoint(draft_folder(config_.output, info.step, writer_), info, world_.size());
-    remove_old_checkpoints(config_.output, config_.checkpoint.keep);
+    remove_old_checkpoints(folder, config_.checkpoint.keep,
+                           [this](std::string_view line) { warnings_.emplace_back(line); });
     return folder;
   });
 }
@@ -86,6 +87,7 @@ fs::path Saver::finish() {
 void Saver::await_commit() {
   committed_ = commit_.get();
   log_("saved " + committed_.string());
+  for (const std::string& line : std::exchange(warnings_, {})) log_(line);
 }
 
 }  // namespace braid

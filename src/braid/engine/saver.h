@@ -52,7 +52,8 @@ class Saver {
   Clock::time_point last_save_ = Clock::now();
 
   std::optional<CheckpointInfo> uncommitted_;
-  std::filesystem::path committed_;  // on rank 0
+  std::filesystem::path committed_;    // on rank 0
+  std::vector<std::string> warnings_;  // written by the committing thread, and logged after its end
   std::atomic<bool> abandoned_ = false;
   std::future<void> shard_;  // these come last, since their destructors wait for the threads
   std::future<std::filesystem::path> commit_;

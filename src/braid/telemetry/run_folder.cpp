@@ -38,22 +38,27 @@ StepMetrics RunFolder::parse(const std::string& line) {
 }
 
 RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml, int64_t step)
-    : folder_(folder), metrics_(File::extend(folder / metrics_name)) {
+    : folder_(folder), config_yaml_(config_yaml), metrics_(File::extend(folder / metrics_name)) {
   std::ifstream lines(metrics_.path());
   require<Error>(lines.is_open(), "{}: cannot be read", metrics_.path().string());
-  int64_t kept_bytes = 0;
   for (std::string line; std::getline(lines, line) && !lines.eof() && step_of(line) <= step;) {
-    kept_bytes += std::ssize(line) + 1;
+    kept_bytes_ += std::ssize(line) + 1;
     last_kept_step_ = std::max(last_kept_step_, step_of(line));
   }
-  metrics_.truncate(kept_bytes);
-  replace_file(folder / config_name, config_yaml);
+  if (step == 0) move_on();
 }
 
-// A summary is of the whole run, so it goes once that moves on.
-void RunFolder::append(const StepMetrics& metrics) {
+// A summary is of the whole run, so it goes too.
+void RunFolder::move_on() {
+  if (std::exchange(moved_on_, true)) return;
   std::error_code absent;
-  if (!std::exchange(moved_on_, true)) fs::remove(folder_ / summary_name, absent);
+  fs::remove(folder_ / summary_name, absent);
+  metrics_.truncate(kept_bytes_);
+  replace_file(folder_ / config_name, config_yaml_);
+}
+
+void RunFolder::append(const StepMetrics& metrics) {
+  move_on();
   metrics_.append(format(metrics) + "\n");
 }
 

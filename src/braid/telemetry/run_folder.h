@@ -22,7 +22,7 @@ class RunFolder {
   /// One rank's entry in the summary.
   static std::string summarise(const RankUsage& usage);
 
-  /// For a run that goes on after `step`. Lines for later steps are dropped, since those are taken again.
+  /// For a run that goes on after `step`. Once it does, lines for later steps are dropped.
   RunFolder(const std::filesystem::path& folder, std::string_view config_yaml, int64_t step);
 
   /// That of the last line that was kept, or 0.
@@ -34,8 +34,12 @@ class RunFolder {
   void finish(RunStatus status, int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks);
 
  private:
+  void move_on();
+
   std::filesystem::path folder_;
+  std::string config_yaml_;
   File metrics_;
+  int64_t kept_bytes_ = 0;
   int64_t last_kept_step_ = 0;
   bool moved_on_ = false;
 };
