@@ -57,3 +57,4 @@ foreach(folder support core kernels comm optim memory parallel config tokenizer 
     other_launchers gpu fuzz)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(published)

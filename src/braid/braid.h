@@ -12,4 +12,5 @@
 #include "braid/data/write_megatron.h"
 #include "braid/doctor/doctor.h"
 #include "braid/engine/engine.h"
+#include "braid/engine/inference.h"
 #include "braid/engine/preview.h"

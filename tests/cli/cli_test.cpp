@@ -1,5 +1,6 @@
 // The two programs, as a user runs them.
 
+#include <cmath>
 #include <sstream>
 
 #include <yaml-cpp/yaml.h>
@@ -39,6 +40,18 @@ TEST_F(Cli, TheQuickstartLearnsAndLeavesAFullRunFolder) {
   Process exporter({"braid", "export", folder_ / "run", folder_ / "model", "--dtype", "bf16"});
   EXPECT_EQ(exporter.wait(), 0) << exporter.errors();
   EXPECT_TRUE(contains(read_file(folder_ / "model/model.safetensors"), {"BF16"}));
+
+  Process scorer({"braid", "eval", folder_ / "run", "train.device=cpu", "parallel.tensor=2"});
+  ASSERT_EQ(scorer.wait(), 0) << scorer.errors();
+  const YAML::Node score = YAML::Load(scorer.output());
+  EXPECT_NEAR(score["loss"].as<double>(), steps.back()["val_loss"].as<double>(), 1e-5);
+  EXPECT_DOUBLE_EQ(score["perplexity"].as<double>(), std::exp(score["loss"].as<double>()));
+  EXPECT_GT(score["tokens"].as<int64_t>(), 0);
+
+  Process sampler({"braid", "sample", folder_ / "model", "train.device=cpu", "--prompt", "int ", "--max-tokens", "5"});
+  EXPECT_EQ(sampler.wait(), 0) << sampler.errors();
+  EXPECT_TRUE(sampler.output().starts_with("int "));
+  EXPECT_EQ(sampler.output().size(), 4 + 5 + 1);
 }
 
 TEST_F(Cli, UnderALauncherTheDataDegreeFillsTheRanks) {

@@ -5,3 +5,4 @@ braid_test(engine
 braid_test(resume SOURCES faulty_disk.cpp resume_test.cpp saving_test.cpp USES test_training)
 braid_test(diagnosis SOURCES diagnosis_test.cpp USES test_training)
 braid_test(text_runs SOURCES text_runs_test.cpp USES test_training)
+braid_test(inference SOURCES inference_test.cpp USES test_training)

@@ -156,6 +156,25 @@ TEST_F(Training, SharedKvHeadsAndSplitTokensMatchTheCpuInBf16) {
                       bf16_tolerance));
 }
 
+TEST_F(Training, ScoresAndGreedySamplesMatchTheCpu) {
+  const std::filesystem::path folder = source_path("tests/fixtures/llama");
+  on_ranks(1, [&](World&) {
+    const auto use = [&](const std::string& device) {
+      const Config config =
+          load_inference_config(folder / "trained", folder / "train.yaml",
+                                {"train.device=" + device, "train.precision=fp32", "train.threads=1"});
+      std::string text;
+      sample_model(config, {.prompt = "ABC", .temperature = 0, .max_tokens = 6}, [&](auto piece) { text += piece; });
+      return std::pair(evaluate_model(config).loss, text);
+    };
+    const auto [loss, text] = use("cpu");
+    const auto [gpu_loss, gpu_text] = use("cuda");
+    EXPECT_NEAR(gpu_loss, loss, 1e-5 * loss);
+    EXPECT_EQ(gpu_text, text);
+    EXPECT_EQ(text.size(), 6);
+  });
+}
+
 TEST_F(Training, AnInfinityOnOneRankMakesAllSkipTheStep) {
   expect_non_finite_step_is_skipped(one_gpu + "parallel.data=2");
 }

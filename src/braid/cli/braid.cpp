@@ -2,6 +2,7 @@
 
 #include "braid/cli/data.h"
 #include "braid/cli/doctor.h"
+#include "braid/cli/inference.h"
 #include "braid/cli/program.h"
 #include "braid/cli/train.h"
 
@@ -24,6 +25,23 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   export_command->add_option("--dtype", dtype, "The type of the weights")
       ->check(CLI::IsMember({"fp32", "bf16"}))
       ->capture_default_str();
+
+  std::string model;
+  CLI::App* eval_command = app.add_subcommand("eval", "Score a model on data.validation");
+  eval_command->add_option("MODEL", model, "A Hugging Face folder or a run")->required();
+  eval_command->add_option("SETTINGS", overrides, "Perhaps a YAML file, then overrides such as data.validation=my.txt");
+
+  Sampling sampling;
+  CLI::App* sample_command = app.add_subcommand("sample", "Continue a prompt");
+  sample_command->option_defaults()->always_capture_default();
+  sample_command->add_option("MODEL", model, "A Hugging Face folder or a run")->required();
+  sample_command->add_option("KEY=VALUE", overrides, "Overrides, such as train.device=cpu")->default_str("");
+  sample_command->add_option("--prompt", sampling.prompt, "The text to start from")->required();
+  sample_command->add_flag("--chat", sampling.chat, "Answer the prompt as a user's message");
+  sample_command->add_option("--temperature", sampling.temperature, "0 takes the likeliest token");
+  sample_command->add_option("--top-p", sampling.top_p, "Draw among the likeliest tokens up to this probability");
+  sample_command->add_option("--seed", sampling.seed, "Of the draws")->check(CLI::NonNegativeNumber);
+  sample_command->add_option("--max-tokens", sampling.max_tokens, "Stop after this many");
 
   ShowOptions show;
   CLI::App* data_command =
@@ -53,6 +71,8 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   app.require_subcommand(0, 1);
   parse();
   if (train_command->parsed()) return train(config, overrides);
+  if (eval_command->parsed()) return evaluate(model, overrides);
+  if (sample_command->parsed()) return sample(model, overrides, sampling);
   if (data_command->parsed()) return show_data(load_config(config, overrides), show);
   if (tokenize_command->parsed()) return tokenize(text, out);
   if (doctor_command->parsed()) return doctor(quick);

@@ -43,6 +43,7 @@ void guard_standard_streams() {
   }
 }
 
+void print(std::string_view text) { write(stdout, text); }
 void print_line(std::string_view line) { write(stdout, fmt::format("{}\n", line)); }
 
 void print_error(std::string_view program, std::string_view message) {

@@ -9,7 +9,8 @@
 
 namespace braid::cli {
 
-/// Writes a line to standard output, at once.
+/// These write to standard output, at once.
+void print(std::string_view text);
 void print_line(std::string_view line);
 
 /// Keeps a closed pipe from ending a run, and a closed standard stream from being reopened as one of its files.

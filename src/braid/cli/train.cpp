@@ -3,7 +3,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "braid/braid.h"
+#include "braid/cli/ranks.h"
 #include "braid/cli/terminal.h"
 
 namespace braid::cli {
@@ -44,23 +44,9 @@ int train_rank(const Config& config, const World& world) {
 }  // namespace
 
 int train(const std::string& file, const std::vector<std::string>& overrides) {
-  if (const std::optional<World> world = World::from_environment()) {
-    try {
-      return train_rank(load_config(file, overrides), *world);
-    } catch (const std::exception& error) {
-      if (world->report_failure(error)) print_error("braid", error.what());
-      return exit_status(error);
-    }
-  }
-
-  const Config config = load_config(file, overrides);
-  const int ranks = Engine::check(config, Progress().data_callback());
-  if (ranks == 1) return train_rank(config, World());
-  std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe"), "train", "--", file};
-  command.insert(command.end(), overrides.begin(), overrides.end());
-  LaunchOptions options{ranks, command, [](std::string_view line) { print_error("braid", line); }};
-  options.shutdown_timeout = std::chrono::hours(24);  // a step and a save take what they take, and have deadlines
-  return launch(options);
+  std::vector<std::string> arguments{"train", "--", file};
+  arguments.insert(arguments.end(), overrides.begin(), overrides.end());
+  return run_on_ranks([&] { return load_config(file, overrides); }, train_rank, arguments);
 }
 
 }  // namespace braid::cli

@@ -2,6 +2,7 @@
 
 #include "braid/config/config.h"
 #include "braid/config/keys.h"
+#include "braid/config/overrides.h"
 #include "braid/config/source_text.h"
 #include "braid/config/spelling.h"
 #include "braid/core/check.h"
@@ -98,13 +99,17 @@ Config read_config(std::string_view yaml, const Origin& origin, const fs::path& 
 
 }  // namespace
 
+void apply_overrides(Config& config, const std::vector<std::string>& overrides) {
+  for (const std::string& text : overrides) apply_override(config, text);
+}
+
 Config parse_config(std::string_view yaml, const std::string& origin) {
   return read_config(yaml, {origin, false}, "/");
 }
 
 Config load_config(const fs::path& file, const std::vector<std::string>& overrides) {
   Config config = read_config(settings::read_source_text(file), {file.string()}, fs::absolute(file).parent_path());
-  for (const std::string& text : overrides) apply_override(config, text);
+  apply_overrides(config, overrides);
   if (config.output.empty()) config.output = fs::current_path() / "runs" / file.stem();
   return config;
 }

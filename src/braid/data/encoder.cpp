@@ -78,10 +78,14 @@ void Encoder::encode(std::string_view part, bool starts, bool ends, Encoded& enc
   if (ends) encoded.ends.push_back(std::ssize(ids));
 }
 
+const ChatTemplate& Encoder::chat() const {
+  if (!chat_) throw DataError(why_no_chat_);
+  return *chat_;
+}
+
 // The template has its own start and end.
 void Encoder::encode_chat(std::span<const Message> messages, Encoded& encoded) const {
-  if (!chat_) throw DataError(why_no_chat_);
-  const ChatTemplate::Encoded chat = chat_->encode(messages, /*generation_prompt=*/false);
+  const ChatTemplate::Encoded chat = this->chat().encode(messages, /*generation_prompt=*/false);
   for (size_t i = 0; i < chat.ids.size(); ++i) {
     const int64_t token = std::ssize(encoded.ids);
     encoded.ids.push_back(chat.ids[i]);

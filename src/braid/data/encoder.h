@@ -20,6 +20,8 @@ class Encoder {
   const std::optional<Tokenizer>& tokenizer() const { return tokenizer_; }
   int64_t vocab() const { return tokenizer_ ? tokenizer_->vocab() : 256; }
   std::optional<int32_t> eos() const { return eos_; }
+  /// Throws a DataError that says why if there is none.
+  const ChatTemplate& chat() const;
   /// Changes with all that changes the ids.
   std::string stamp() const;
 

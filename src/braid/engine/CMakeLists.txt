@@ -1,6 +1,7 @@
 braid_layer(engine
-  SOURCES backend.cpp earlier_run.cpp engine.cpp feeder.cpp job.cpp job_tokenizer.cpp layout.cpp output.cpp
-    preview.cpp rank.cpp rehearsal.cpp resources.cpp restore.cpp saver.cpp startup.cpp state_io.cpp totals.cpp trainer.cpp
+  SOURCES backend.cpp decoder.cpp earlier_run.cpp engine.cpp evaluation.cpp feeder.cpp job.cpp job_tokenizer.cpp
+    layout.cpp output.cpp preview.cpp rank.cpp rehearsal.cpp resources.cpp restore.cpp sampling.cpp saver.cpp
+    startup.cpp state_io.cpp token_choice.cpp totals.cpp trainer.cpp
   USES checkpoint comm config cpu data doctor gpu meta models telemetry
   LIBRARIES OpenMP::OpenMP_CXX)
 add_library(braid::braid ALIAS braid_engine)

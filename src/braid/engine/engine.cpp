@@ -7,7 +7,6 @@
 #include "braid/engine/backend.h"
 #include "braid/engine/batch_dataset.h"
 #include "braid/engine/output.h"
-#include "braid/engine/patient_barrier.h"
 #include "braid/engine/restore.h"
 #include "braid/engine/startup.h"
 
@@ -20,25 +19,6 @@ constexpr int64_t most_skips_in_a_row = 10;
 using Clock = std::chrono::steady_clock;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
-
-void check_output(const Config& config) {
-  if (!config.output.empty()) require_writable(config.output, config.locate("output"));
-}
-
-Job agree_on_job(Config config, World& world, const OnDataProgress& on_progress) {
-  validate(config);
-  if (world.rank() == 0) check_output(config);
-  world.set_timeout(std::chrono::duration<double>(config.parallel.timeout_s));
-  PatientBarrier prepared(world, "preparing the data");
-  Job job(std::move(config), world.size(), [&](const DataProgress& progress) {
-    if (on_progress) on_progress(progress);
-    prepared.keep_waiting();
-  });
-  prepared.arrive();
-  require_same_config(world, job.config);
-  job.config.train.threads = job.config.train.threads.value_or(default_threads(world));
-  return job;
-}
 
 }  // namespace
 
@@ -95,13 +75,14 @@ class Engine::State {
 
     ++progress.step;
     progress.updates += metrics.skipped ? 0 : 1;
+    progress.skips_in_a_row = metrics.skipped ? progress.skips_in_a_row + 1 : 0;
     progress.metrics = RunFolder::format(metrics);
     stopping = votes.stop;
     // Before the evaluation, so that nothing is lost if that fails.
     if (output.after_step(progress, votes)) metrics.save_s = seconds_since(start) - metrics.step_s;
     record(metrics);
     if (options.on_step) options.on_step(metrics);
-    watch_for_divergence(metrics.skipped);
+    watch_for_divergence();
     return metrics;
   }
 
@@ -113,8 +94,8 @@ class Engine::State {
     if (metrics.skipped) log(fmt::format("step {} was skipped on all ranks: its gradient is not finite", metrics.step));
   }
 
-  void watch_for_divergence(bool skipped) {
-    skips_in_a_row = skipped ? skips_in_a_row + 1 : 0;
+  void watch_for_divergence() {
+    const int64_t skips_in_a_row = progress.skips_in_a_row;
     if (skips_in_a_row < (progress.step == job.config.train.steps ? 2 : most_skips_in_a_row)) return;
     output.finish_saving();
     world.barrier();  // so that the step is on record before any rank ends the job
@@ -131,7 +112,6 @@ class Engine::State {
   Rank rank;
 
   CheckpointInfo progress;  // all that a checkpoint needs beside the rank's state
-  int64_t skips_in_a_row = 0;
   bool stopping = false;
 };
 
@@ -150,6 +130,7 @@ Engine::~Engine() = default;
 
 RunStatus Engine::train() {
   const int64_t steps = config().train.steps;
+  state_->watch_for_divergence();  // a restart does not make it a success
   if (steps_done() >= steps) state_->log(fmt::format("all {} steps are done already", steps));
   for (state_->stopping = false; steps_done() < steps && !state_->stopping;) step();
   const RunStatus status = steps_done() < steps ? RunStatus::stopped : RunStatus::done;

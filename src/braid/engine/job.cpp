@@ -4,6 +4,7 @@
 
 #include "braid/core/check.h"
 #include "braid/core/file.h"
+#include "braid/core/folders.h"
 #include "braid/data/encoder.h"
 #include "braid/engine/backend.h"
 #include "braid/engine/earlier_run.h"
@@ -27,12 +28,15 @@ ModelRecipe recipe_of(const Job& job, int tensor_rank) {
 
 Job::Job(Config requested, std::optional<int> ranks, const OnDataProgress& progress) : config(std::move(requested)) {
   validate(config);
-  if (!config.model.from.empty()) stored = StoredModel::open(config.model.from);
-  tokenizer = JobTokenizer(config, stored.get());
+  const std::optional<EarlierRun> earlier = EarlierRun::find(config);
+  const bool resumes = earlier && earlier->saved;
+  Config located = config;  // a checkpoint stands in for a model that is gone
+  if (resumes && !config.model.from.empty() && !is_present(config.model.from)) located.model.from = earlier->source;
+  if (!config.model.from.empty()) stored = StoredModel::open(located.model.from);
+  tokenizer = JobTokenizer(located, stored.get());
   if (!stored && !config.model.vocab) config.model.vocab = tokenizer.given_vocab();
   shape = resolve_shape(config, stored ? std::optional(stored->shape()) : std::nullopt);
   // A run keeps its precision on a device whose default is another.
-  const std::optional<EarlierRun> earlier = EarlierRun::find(config);
   if (earlier && !config.train.precision) config.train.precision = earlier->config.train.precision;
   resolve_device(config);
   config.parallel.data = resolve_layout(config, shape, ranks);
@@ -40,7 +44,7 @@ Job::Job(Config requested, std::optional<int> ranks, const OnDataProgress& progr
     require_writable(offload_folder(), config.locate("parallel.offload_dir"));
 
   tensors = model(0).tensors();
-  if (loads_weights(config.model)) stored->require_weights(tensors);
+  if (loads_weights(config.model) && !resumes) stored->require_weights(tensors);
   data = open_datasets(config, shape.vocab, {[this] { return tokenizer.encoder(); }, progress});
   if (data.has_text && tokenizer.is_bytes()) {
     config.data.tokenizer = byte_tokenizer;

@@ -38,6 +38,8 @@ struct Job {
   /// The first call of attention that the first rank makes for a micro-batch.
   AttentionShape attention() const;
   DType precision() const { return config.train.precision.value_or(DType::f32); }
+  /// The samples that keep the pipeline busy in evaluation.
+  int64_t filling_batch() const { return config.train.micro_batch * replicas() * 4 * config.parallel.pipeline; }
   RateSchedule rates() const;
   std::filesystem::path offload_folder() const;
   bool packs_documents() const { return data.packing == Packing::documents; }
@@ -50,6 +52,8 @@ struct Job {
   ModelShape shape;
   std::vector<GlobalTensor> tensors;
   Datasets data;
+  bool trains = true;
+  int64_t prompt_tokens = 0;  ///< Above 0 if it samples instead, up to data.seq_len.
 };
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 #include "braid/engine/rehearsal.h"
 
 #include "braid/comm/local/transport.h"
+#include "braid/engine/decoder.h"
 #include "braid/kernels/meta/device.h"
 
 namespace braid {
@@ -31,7 +32,12 @@ void Rehearsal::step() { trainer_.step(Unread(0), {0, job_.config.train.global_b
 
 MemoryUsage Rehearsal::plan_memory() {
   trainer_.publish_weights();
-  step();
+  if (job_.trains) step();
+  if (job_.prompt_tokens > 0) {  // every later token allocates as the first does
+    Decoder decoder(trainer_.stage(), job_.config.data.seq_len, job_.shape.vocab);
+    decoder.extend(std::vector<int32_t>(job_.prompt_tokens));
+    if (job_.prompt_tokens < job_.config.data.seq_len) decoder.extend(std::array{0});
+  }
   if (job_.data.validation) {
     // One full round and the remainder cover every program that evaluation runs.
     const int64_t size = job_.data.validation->size();

@@ -4,9 +4,13 @@
 #include <sstream>
 
 #include "braid/core/check.h"
+#include "braid/core/file.h"
 #include "braid/core/text.h"
+#include "braid/engine/backend.h"
+#include "braid/engine/patient_barrier.h"
 
 namespace braid {
+namespace {
 
 void require_same_config(const World& world, const Config& config) {
   const std::string yaml = to_yaml(config);
@@ -26,6 +30,27 @@ void require_same_config(const World& world, const Config& config) {
   }
   fail<ConfigError>("the ranks have different configurations: rank 0 has `{}` where rank {} has `{}`", our_line, rank,
                     their_line);
+}
+
+}  // namespace
+
+void check_output(const Config& config) {
+  if (!config.output.empty()) require_writable(config.output, config.locate("output"));
+}
+
+Job agree_on_job(Config config, World& world, const OnDataProgress& on_progress) {
+  validate(config);
+  if (world.rank() == 0) check_output(config);
+  world.set_timeout(std::chrono::duration<double>(config.parallel.timeout_s));
+  PatientBarrier prepared(world, "preparing the data");
+  Job job(std::move(config), world.size(), [&](const DataProgress& progress) {
+    if (on_progress) on_progress(progress);
+    prepared.keep_waiting();
+  });
+  prepared.arrive();
+  require_same_config(world, job.config);
+  job.config.train.threads = job.config.train.threads.value_or(default_threads(world));
+  return job;
 }
 
 std::string describe_rank(const Mesh& mesh, const Partition& partition, const Device& device,

@@ -9,8 +9,11 @@
 
 namespace braid {
 
-/// Collective. Throws a ConfigError that shows the first difference unless all ranks have this configuration.
-void require_same_config(const World& world, const Config& config);
+/// Throws a ConfigError if `output` is set and cannot be written.
+void check_output(const Config& config);
+
+/// Collective. Waits for the data to be prepared, and throws a ConfigError unless all ranks have one configuration.
+Job agree_on_job(Config config, World& world, const OnDataProgress& on_progress);
 
 /// One rank's line in the log: its place, device, modules and memory.
 std::string describe_rank(const Mesh& mesh, const Partition& partition, const Device& device,

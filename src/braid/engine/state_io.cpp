@@ -1,6 +1,7 @@
 #include "braid/engine/state_io.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "braid/core/check.h"
 #include "braid/core/random.h"
@@ -11,6 +12,13 @@ namespace {
 constexpr int64_t staging_count = int64_t{1} << 20;
 // A reader checks whole boxes, so this bounds what it reads beyond its own part.
 constexpr int64_t largest_saved_box = int64_t{1} << 22;
+
+void round_in_place(std::span<float> values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const BFloat16 rounded(values[i]);
+    std::memcpy(std::as_writable_bytes(values).data() + i * sizeof rounded, &rounded, sizeof rounded);
+  }
+}
 
 }  // namespace
 
@@ -54,6 +62,7 @@ void StateIo::load(const Unit& unit, const Shard& shard, const WeightSource& sou
     for (const Range run : runs_of({0, box.count()}, staging_count)) {
       for (const Box& part : boxes_of_run(box, run)) {
         source(piece->tensor, part, staging(part.count()));
+        if (shard.values.dtype == DType::bf16) round_in_place(staging(part.count()));
         trainer_.depot().write(shard, {offset, offset + part.count()}, pinned_.get());
         device_.compute().synchronize();
         offset += part.count();

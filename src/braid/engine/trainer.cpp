@@ -26,8 +26,7 @@ double count_targets(const Dataset& dataset, Range samples) {
 /// ahead without backward passes to hold them, and what they send piles up. It is whole micro-batches, so that
 /// those are the same in every layout.
 int64_t evaluation_round_of(const Job& job) {
-  const int64_t filling = job.config.train.micro_batch * job.replicas() * 4 * job.config.parallel.pipeline;
-  return std::min(filling, round_up(job.config.train.global_batch, job.config.train.micro_batch));
+  return std::min(job.filling_batch(), round_up(job.config.train.global_batch, job.config.train.micro_batch));
 }
 
 }  // namespace
@@ -52,8 +51,8 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
       feeder_(device, arena, batch_, mesh_.index(axis::data), config_.train.global_batch),
       program_(lower(pipeline_.training(batch_.micro_batches(config_.train.global_batch), job.may_defer()), partition_,
                      zero_)) {
-  const UnitContext context{device.operators(), arena,        depot_, groups_.data, *rule_, zero_,
-                            options_.dtype,     fixed_point()};
+  const UnitContext context{device.operators(), arena,         depot_,    groups_.data, *rule_, zero_,
+                            options_.dtype,     fixed_point(), job.trains};
   for (const Partition::UnitPlan& plan : partition_.units) {
     units_.emplace_back(context, plan.parameters, plan.copy || groups_.shard_groups.rank() > 0);
   }

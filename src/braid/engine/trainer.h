@@ -41,13 +41,13 @@ class Trainer {
   int64_t evaluation_round() const { return evaluation_round_; }
 
   std::deque<Unit>& units() { return units_; }
+  Stage stage() { return {device_, arena_, depot_, groups_, model_, partition_, units_, options_}; }
   Depot& depot() { return depot_; }
   MemoryUsage memory_usage() const;
   const Partition& partition() const { return partition_; }
   const UpdateRule& rule() const { return *rule_; }
 
  private:
-  Stage stage() { return {device_, arena_, depot_, groups_, model_, partition_, units_, options_}; }
   std::optional<FixedPoint> fixed_point() const;
 
   const Config& config_;

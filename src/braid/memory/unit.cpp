@@ -19,8 +19,10 @@ Unit::Unit(const UnitContext& context, std::vector<Parameter*> parameters, bool 
     weight_shard_ = weights_.view(weights_.slice(layout_.shard));
   }
   context.operators.zero(weight_shard_);
+  master_ = {weight_shard_};
+  if (!context.trains) return;
   const auto make_state = [&] { return context.depot.allocate(Category::optimizer, DType::f32, count); };
-  master_ = context.compute_type == DType::f32 ? Shard{weight_shard_} : make_state();
+  if (context.compute_type != DType::f32) master_ = make_state();
   state_.resize(context.rule.state_names().size());
   std::ranges::generate(state_, make_state);
 }
@@ -96,7 +98,7 @@ void Unit::update_piece(Range piece, std::span<Loan> loans, const Update& settin
 }
 
 void Unit::publish_master() {
-  if (weight_shard_.dtype != DType::f32) {
+  if (weight_shard_.dtype != master_.values.dtype) {
     for (const Range piece : pieces()) {
       Loan loan = context_.depot.borrow(master_, piece, Loan::Use::read);
       context_.operators.convert(weight_shard_.slice(piece), context_.depot.await(loan), Write::assign);

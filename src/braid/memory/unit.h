@@ -31,7 +31,7 @@ class Unit {
   /// Ends what the two above started.
   void await_weights();
 
-  /// For loading and saving. All are fp32, and layout().fragments says what they hold.
+  /// For loading and saving. All are fp32 in training, and layout().fragments says what they hold.
   const Shard& master() const { return master_; }
   const std::vector<Shard>& state() const { return state_; }
   const FlatLayout& layout() const { return layout_; }
@@ -55,7 +55,7 @@ class Unit {
   Buffer weight_shard_;  // a view into the whole where that is permanent
   Event weights_ready_;
   UnitGradient gradient_;
-  Shard master_;  // the weight shard itself in fp32 training
+  Shard master_;  // the weight shard itself in fp32, and without training
   std::vector<Shard> state_;
 };
 

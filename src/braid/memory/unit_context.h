@@ -25,6 +25,7 @@ struct UnitContext {
   ZeroPolicy zero;
   DType compute_type;
   std::optional<FixedPoint> fixed_point;
+  bool trains = true;  ///< Otherwise units have only their weights, in the compute type.
 };
 
 }  // namespace braid

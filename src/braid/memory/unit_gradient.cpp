@@ -6,6 +6,7 @@ namespace braid {
 
 UnitGradient::UnitGradient(const UnitContext& context, std::span<Parameter* const> parameters, const FlatLayout& layout)
     : context_(context), parameters_(parameters), layout_(layout) {
+  if (!context.trains) return;
   const DType dtype = context.fixed_point ? DType::i64 : DType::f32;
   if (context.zero.shards_gradients) {
     shard_ = context.depot.allocate(Category::gradients, dtype, layout.shard.size());
