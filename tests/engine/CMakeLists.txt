@@ -1,6 +1,6 @@
 braid_test(engine
-  SOURCES combinations_test.cpp engine_test.cpp layouts_test.cpp memory_test.cpp offload_test.cpp parity_test.cpp
-    reproducible_test.cpp
+  SOURCES combinations_test.cpp configs_test.cpp engine_test.cpp layouts_test.cpp memory_test.cpp offload_test.cpp
+    parity_test.cpp reproducible_test.cpp
   USES test_training)
 braid_test(resume SOURCES faulty_disk.cpp resume_test.cpp saving_test.cpp USES test_training)
 braid_test(diagnosis SOURCES diagnosis_test.cpp USES test_training)

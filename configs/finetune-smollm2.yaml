@@ -1,0 +1,19 @@
+# Teaches SmolLM2 your conversations. Each line of chats.jsonl has one, and only its answers are trained:
+#     {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}
+#
+#     hf download HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include model.safetensors --local-dir smollm2
+#     braid train configs/finetune-smollm2.yaml model.from=smollm2 data.train=chats.jsonl
+#     braid export runs/finetune-smollm2 my-smollm2
+data:
+  validation: 0.05
+  seq_len: 1024
+  packing: documents
+train:
+  epochs: 2
+  global_batch: 8
+  eval_every: 50
+optimizer:
+  lr: 1e-4
+  weight_decay: 0
+  schedule: cosine
+  warmup_steps: 10
