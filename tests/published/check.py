@@ -39,6 +39,7 @@ tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(MODEL)
 tokenizer.eos_token = transformers.AutoTokenizer.from_pretrained(MODEL).eos_token
 model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
 torch.set_grad_enabled(False)
+transformers.logging.set_verbosity_error()
 
 
 def braid(*arguments):
@@ -129,6 +130,7 @@ def fine_tuning():
         *("train", config, f"model.from={MODEL}", "output=run", "train.device=cpu", f"data.seq_len={LENGTH}"),
         *(f"data.train={write('train.txt', TEXT[:6000])}", f"data.validation={write('held.txt', held_out)}"),
         *("train.epochs=1", "train.global_batch=1", "train.micro_batch=1", "optimizer.warmup_steps=0"),
+        "data.packing=stream",
     )
     braid("export", "run", "tuned")
     ours = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])["val_loss"]

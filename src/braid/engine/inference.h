@@ -30,7 +30,7 @@ struct Sampling {
   int64_t max_tokens = 128;
 };
 
-/// Continues the prompt with model.from on one device, up to an end-of-text token, max_tokens or GPT-2's last position.
+/// Continues the prompt with model.from on one device, up to an end-of-text token, max_tokens or the last position.
 /// `on_text` gets each token's bytes as they come.
 void sample_model(const Config& config, const Sampling& sampling, const std::function<void(std::string_view)>& on_text);
 

@@ -71,8 +71,9 @@ void sample_model(const Config& config, const Sampling& sampling,
   Config alone = config;
   alone.data = {.train = {std::string(synthetic_source)}, .seq_len = given + sampling.max_tokens - 1};
   if (shape.arch == Architecture::gpt2) alone.data.seq_len = std::min(alone.data.seq_len, shape.positions);
-  require<ConfigError>(given <= alone.data.seq_len, "the prompt has {} tokens, but the model has only {} positions",
-                       given, shape.positions);
+  if (shape.window) alone.data.seq_len = std::min(alone.data.seq_len, shape.window->tokens);
+  require<ConfigError>(given <= alone.data.seq_len, "the prompt has {} tokens, but the model takes only {} positions",
+                       given, alone.data.seq_len);
   alone.parallel = {};
   alone.train.threads = config.train.threads.value_or(default_threads(World()));
   Job job(alone, 1);

@@ -77,9 +77,6 @@ Tokenizer Tokenizer::load(const fs::path& tokenizer_json) {
                      "{}: SentencePiece and tiktoken files are not supported; give the model's tokenizer.json",
                      tokenizer_json.string());
   const std::string content = File::open(tokenizer_json).read_all();
-  require<DataError>(!content.starts_with("version https://git-lfs"),
-                     "{}: this is a Git LFS pointer, not the tokenizer; run `git lfs pull` in its folder",
-                     tokenizer_json.string());
   const JsonField json = JsonField::load(tokenizer_json);
   const auto state = std::make_shared<State>(json);
   state->path = tokenizer_json;
