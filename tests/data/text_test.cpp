@@ -124,7 +124,7 @@ TEST_F(Text, FaultsNameTheFileTheLineAndTheRemedy) {
       {R"({"messages": [{"role": "robot", "content": "a"}]})", "robot", "assistant"},
       {R"({"messages": "a"})", "must be a list", "role"}};
   for (const auto& [line, fault, remedy] : cases) {
-    folder_.write("a.jsonl", records + "\n" + line + "\n" + records);
+    folder_.write("a.jsonl", fmt::format("{0}\n{1}\n{0}", records, line));
     EXPECT_TRUE(refused("a.jsonl", {"data.train", "a.jsonl:30002: ", fault, remedy}));
   }
   folder_.write("a.txt", replaced(records, "{", "") + "\xED\xA0\x80");
