@@ -38,7 +38,7 @@ def offload(args: argparse.Namespace) -> None:
 
 def saving(args: argparse.Namespace) -> None:
     header("Layout", "Blocking, ms", "In the background, ms", "Ratio", "The first in the background, ms")
-    settings = "checkpoint.enabled=true checkpoint.every=3 train.steps=19 train.global_batch=2"
+    settings = "checkpoint.enabled=true checkpoint.every=3 train.steps=16 train.global_batch=2"
     for layout in ("parallel.data=1", "parallel.data=2 parallel.zero=3"):
         blocking, background = (
             [1000 * s for s in run_braid(args.braid, "medium", f"{settings} {layout} {mode}").save_s[:-1]]
