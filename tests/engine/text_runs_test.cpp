@@ -106,6 +106,48 @@ TEST_F(TextRuns, TheTokenizerSetsTheVocabularyAndIsHandedOn) {
   }
 }
 
+TEST_F(TextRuns, ABranchKeepsItsTokenizerAndCountsNoEpochsOfOtherData) {
+  train(config(records(), "trunk"));
+  const std::string from = fmt::format("checkpoint.from={} train.steps=9 ", (folder_ / "trunk").string());
+  EXPECT_TRUE(throws<ConfigError>([&] { Engine{config(from + records(30) + "train.epochs=9")}; },
+                                  {"train.epochs", "other data", "set train.steps to"}));
+  const std::string untokenized = fmt::format("data.tokenizer=null model.vocab={}", letters::vocab);
+  EXPECT_TRUE(
+      throws<ConfigError>([&] { Engine{config(from + records() + untokenized)}; }, {"as bytes", "data.tokenizer"}));
+}
+
+TEST_F(TextRuns, TextThatIsReadAsBytesForALargerVocabularyGetsAWarning) {
+  EXPECT_TRUE(contains(run(tiny("model.vocab=300 data.train=" + data_.string())).log, {"read as bytes", "300"}));
+  EXPECT_FALSE(
+      contains(run(tiny("model.vocab=300 data.tokenizer=bytes data.train=" + data_.string())).log, {"warning"}));
+}
+
+TEST_F(TextRuns, DataThatWouldQuietlyCountForNothingIsRefused) {
+  const std::string book = "data.validation=" + data_.string();
+  EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(tiny(records() + book)); }, {"truncate most of", "text.txt"}));
+  EXPECT_EQ(Engine::check(tiny(records() + book + " data.packing=documents")), 1);
+
+  const std::string bytes = "model.vocab=256 data.packing=stream data.train=";
+  const auto check = [&](const std::string& line) {
+    return [=, this] { Engine::check(tiny(bytes + folder_.write("bad.jsonl", line).string())); };
+  };
+  EXPECT_TRUE(throws<DataError>(check(record(text(), "")), {"bad.jsonl has no target"}));
+  EXPECT_TRUE(throws<DataError>(check(R"({"messages": [{"role": "assistant", "content": "a", "weight": 0}]})"),
+                                {"bad.jsonl:1", "weight"}));
+  EXPECT_TRUE(throws<DataError>(check(R"({"messages": [{"role": "assistant", "reasoning_content": "a"}]})"),
+                                {"reasoning_content"}));
+  EXPECT_TRUE(throws<DataError>(check("{\"text\": " + std::string(100, '[')), {"bad.jsonl:1", "64 deep"}));
+}
+
+TEST_F(TextRuns, ScoringOtherDataDoesNotInheritARunsPacking) {
+  train(config(records()));
+  std::string log;
+  const Config scoring = load_inference_config(
+      folder_ / "run", {}, {"train.device=cpu", "train.threads=1", "data.validation=" + data_.string()});
+  EXPECT_GT(evaluate_model(scoring, {}, {.log = [&](std::string_view line) { log += line; }}).tokens, 100);
+  EXPECT_TRUE(contains(log, {"text.txt gives"}));
+}
+
 // Whichever rank tokenizes takes longer than the timeout. Without an output, each does so for itself.
 TEST_F(TextRuns, RanksOutwaitTheTimeoutWhileOneMakesProgress) {
   for (int i = 0; i < 30; ++i) folder_.write(fmt::format("many/{}.txt", i), text(i));

@@ -15,8 +15,9 @@ std::string json_number(double value) { return std::isfinite(value) ? fmt::forma
 
 int evaluate_rank(const Config& config, const World& world) {
   Progress progress(stderr);
-  const Score score =
-      evaluate_model(config, world, {.on_data_progress = world.rank() == 0 ? progress.data_callback() : nullptr});
+  EngineOptions options{.log = [&](std::string_view line) { progress.print(line); }};
+  if (world.rank() == 0) options.on_data_progress = progress.data_callback();
+  const Score score = evaluate_model(config, world, options);
   if (world.rank() == 0) {
     print_line(fmt::format(R"({{"loss":{},"perplexity":{},"tokens":{}}})", json_number(score.loss),
                            json_number(std::exp(score.loss)), score.tokens));
@@ -27,15 +28,21 @@ int evaluate_rank(const Config& config, const World& world) {
 }  // namespace
 
 int evaluate(const std::string& model, const std::vector<std::string>& settings) {
-  const auto load = [&] {
-    std::error_code ignored;
-    const bool has_file = !settings.empty() && (settings.front().find('=') == std::string::npos ||
-                                                std::filesystem::is_regular_file(settings.front(), ignored));
-    return load_inference_config(model, has_file ? settings.front() : "",
-                                 {settings.begin() + has_file, settings.end()});
-  };
+  std::error_code ignored;
+  const bool has_file = !settings.empty() && (settings.front().find('=') == std::string::npos ||
+                                              std::filesystem::is_regular_file(settings.front(), ignored));
   std::vector<std::string> arguments{"eval", "--", model};
   arguments.insert(arguments.end(), settings.begin(), settings.end());
+  std::optional<TemporaryCache> cache;
+  const auto load = [&](bool launched) {
+    Config config =
+        load_inference_config(model, has_file ? settings.front() : "", {settings.begin() + has_file, settings.end()});
+    if (config.data.cache_dir.empty() && !launched) {
+      config.data.cache_dir = cache.emplace().path();
+      arguments.push_back("data.cache_dir=" + cache->path().string());  // for the ranks that this process starts
+    }
+    return config;
+  };
   return run_on_ranks(load, evaluate_rank, arguments);
 }
 

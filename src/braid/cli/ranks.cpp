@@ -4,17 +4,18 @@
 
 namespace braid::cli {
 
-int run_on_ranks(const std::function<Config()>& load, const RankBody& body, const std::vector<std::string>& arguments) {
+int run_on_ranks(const std::function<Config(bool launched)>& load, const RankBody& body,
+                 const std::vector<std::string>& arguments) {
   if (const std::optional<World> world = World::from_environment()) {
     try {
-      return body(load(), *world);
+      return body(load(true), *world);
     } catch (const std::exception& error) {
       if (world->report_failure(error)) print_error("braid", error.what());
       return exit_status(error);
     }
   }
 
-  const Config config = load();
+  const Config config = load(false);
   const int ranks = Engine::check(config, Progress(stderr).data_callback());
   if (ranks == 1) return body(config, World());
   std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe")};

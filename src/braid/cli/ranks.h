@@ -13,6 +13,7 @@ using RankBody = std::function<int(const Config&, const World&)>;
 
 /// Runs `body` as a rank of the launcher's job, if one started this process. Otherwise it runs it here, or has as many
 /// copies of this program as the layout needs run `arguments`.
-int run_on_ranks(const std::function<Config()>& load, const RankBody& body, const std::vector<std::string>& arguments);
+int run_on_ranks(const std::function<Config(bool launched)>& load, const RankBody& body,
+                 const std::vector<std::string>& arguments);
 
 }  // namespace braid::cli

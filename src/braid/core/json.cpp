@@ -10,25 +10,6 @@
 namespace braid {
 namespace {
 
-constexpr int most_depth = 64;
-
-// The parser has no limit of its own, and takes many bytes of memory for each open bracket.
-void check_depth(std::string_view text, const std::string& source) {
-  int depth = 0;
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') quoted = !quoted;
-    if (quoted) {
-      if (text[i] == '\\') ++i;
-    } else if (text[i] == ']' || text[i] == '}') {
-      --depth;
-    } else if ((text[i] == '[' || text[i] == '{') && ++depth > most_depth) {
-      fail<DataError>("{}: lists or objects are nested more than {} deep at line {}", source, most_depth,
-                      std::ranges::count(text.substr(0, i), '\n') + 1);
-    }
-  }
-}
-
 std::string show(const nlohmann::json* value) {
   if (value == nullptr) return "missing";
   if (value->is_structured()) return value->is_array() ? "a list" : "an object";
@@ -37,13 +18,32 @@ std::string show(const nlohmann::json* value) {
 
 }  // namespace
 
+std::optional<size_t> find_deep_nesting(std::string_view text) {
+  int depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') quoted = !quoted;
+    if (quoted) {
+      if (text[i] == '\\') ++i;
+    } else if (text[i] == ']' || text[i] == '}') {
+      --depth;
+    } else if ((text[i] == '[' || text[i] == '{') && ++depth > most_json_depth) {
+      return i;
+    }
+  }
+  return std::nullopt;
+}
+
 struct JsonField::Document {
   nlohmann::json root;
   std::string source;
 };
 
 JsonField JsonField::parse(std::string_view text, std::string source) {
-  check_depth(text, source);
+  if (const auto place = find_deep_nesting(text)) {
+    fail<DataError>("{}: lists or objects are nested more than {} deep at line {}", source, most_json_depth,
+                    std::ranges::count(text.substr(0, *place), '\n') + 1);
+  }
   try {
     const auto document = std::make_shared<const Document>(Document{nlohmann::json::parse(text), source});
     return {document, &document->root, ""};

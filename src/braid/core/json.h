@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,11 +15,16 @@
 
 namespace braid {
 
+/// The parser has no limit of its own, and takes many bytes of memory for each open bracket.
+inline constexpr int most_json_depth = 64;
+/// The first bracket beyond that.
+std::optional<size_t> find_deep_nesting(std::string_view text);
+
 /// A place in a JSON document that is being read. It may be absent, as null is too. Asking for a value of another
 /// type throws a DataError that names the file and the key.
 class JsonField {
  public:
-  /// `source` starts every message. Lists and objects may be nested 64 deep.
+  /// `source` starts every message.
   static JsonField parse(std::string_view text, std::string source);
   /// Reads UTF-8 or UTF-16.
   static JsonField load(const std::filesystem::path& file, int64_t most_bytes = 256 << 20);

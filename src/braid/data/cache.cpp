@@ -93,7 +93,14 @@ class BuildLock {
   Clock::time_point noted_;
 };
 
+fs::path temporary_parent() {
+  const char* parent = std::getenv("TMPDIR");
+  return parent != nullptr && *parent != '\0' ? parent : "/tmp";
+}
+
 }  // namespace
+
+DraftFolder::DraftFolder() : DraftFolder(temporary_parent()) { fs::permissions(path_, fs::perms::owner_all); }
 
 DraftFolder::DraftFolder(const fs::path& parent) {
   make_folders(parent);
@@ -116,11 +123,7 @@ Cache::Cache(fs::path folder, std::chrono::duration<double> patience, OnDataProg
       progress_(progress ? std::move(progress) : [](const DataProgress&) {}) {}
 
 fs::path Cache::obtain(std::string_view task, const std::string& key, const Build& build) {
-  if (folder_.empty()) {
-    const char* parent = std::getenv("TMPDIR");
-    folder_ = temporary_.emplace(parent != nullptr && *parent != '\0' ? parent : "/tmp").path();
-    fs::permissions(folder_, fs::perms::owner_all);
-  }
+  if (folder_.empty()) folder_ = temporary_.emplace().path();
   fs::path entry = folder_ / (checksum_of(key) + std::string(cache_mark));
   if (is_folder(entry)) return entry;
   require_writable(folder_, "data.cache_dir");

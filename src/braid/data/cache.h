@@ -15,6 +15,8 @@ inline constexpr std::string_view cache_mark = ".braid-cache";
 /// A new folder that is removed at the end of the scope, unless it was renamed.
 class DraftFolder {
  public:
+  /// Among the temporary files, and for this user alone.
+  DraftFolder();
   /// Also removes the drafts in `parent` that killed processes left.
   explicit DraftFolder(const std::filesystem::path& parent);
   DraftFolder(const DraftFolder&) = delete;

@@ -56,6 +56,13 @@ Sources list_sources(const Config& config, const std::string& key, const Paths& 
   return sources;
 }
 
+bool has_target(const Dataset& samples) {
+  for (int64_t sample = 0; sample < samples.size(); ++sample) {
+    if (samples.target_count(sample) > 0) return true;
+  }
+  return false;
+}
+
 std::filesystem::path cache_folder(const Config& config) {
   return !config.data.cache_dir.empty() || config.output.empty() ? config.data.cache_dir : config.output / "cache";
 }
@@ -86,7 +93,7 @@ class Opener {
     for (const Source& source : train_sources_) open_training(source);
     for (const Source& source : validation_sources_) {
       const Corpus corpus = open_files(source);
-      add_validation(source.name, corpus, {0, corpus.stream->size()});
+      add_validation(source, source.name, corpus, {0, corpus.stream->size()});
     }
     if (!data_.validation_weights.empty()) {
       result_.notes.emplace_back("data.validation: its weights have no effect, since each token is scored once");
@@ -119,8 +126,9 @@ class Opener {
                          data_.validation_fraction ? " beside the validation fraction" : "", data_.seq_len + 1);
       tokens.end -= (tokens.size() - 1) % data_.seq_len;
     }
-    add_training(cut(source.key, source.name, corpus, tokens));
-    if (data_.validation_fraction) add_validation("this fraction of " + source.name, corpus, {size - held_out, size});
+    add_training(cut(source.key, source, source.name, corpus, tokens));
+    if (data_.validation_fraction)
+      add_validation(source, "this fraction of " + source.name, corpus, {size - held_out, size});
   }
 
   void add_training(std::unique_ptr<Dataset> pass) {
@@ -129,16 +137,19 @@ class Opener {
     train_.push_back(repeat(std::move(pass), data_.shuffle ? std::optional(own) : std::nullopt));
   }
 
-  void add_validation(const std::string& name, const Corpus& corpus, Range tokens) {
+  void add_validation(const Source& source, const std::string& name, const Corpus& corpus, Range tokens) {
     require<DataError>(tokens.size() >= 2, "{}: {} has {} tokens, but a prediction takes 2; give more data",
                        config_.locate("data.validation"), name, tokens.size());
-    validation_.push_back(cut("data.validation", name, corpus, tokens));
+    validation_.push_back(cut("data.validation", source, name, corpus, tokens));
   }
 
-  std::unique_ptr<Dataset> cut(const std::string& key, const std::string& name, const Corpus& corpus, Range tokens) {
+  std::unique_ptr<Dataset> cut(const std::string& key, const Source& source, const std::string& name,
+                               const Corpus& corpus, Range tokens) {
     const TokenRun run{corpus.stream, tokens};
     if (result_.packing == Packing::stream) {
       auto samples = stream_samples(run, data_.seq_len);
+      require<DataError>(has_target(*samples), "{}: {} has no target; see that its records have answers",
+                         config_.locate(key), name);
       result_.notes.push_back(fmt::format("{}: {} gives {} samples, of {} tokens in all", key, name, samples->size(),
                                           format_count(static_cast<double>(tokens.size()))));
       return samples;
@@ -151,6 +162,13 @@ class Opener {
                                      : fmt::format("has {} documents, but none with a target in its first {} tokens; "
                                                    "raise data.seq_len, or see that they have answers",
                                                    left_out, data_.seq_len + 1));
+    // A prompt or a chat elsewhere is no reason to cut a book down to one sample.
+    require<ConfigError>(
+        data_.packing || std::ranges::any_of(source.files, &InputFile::has_answers) ||
+            2 * packed.report.lost_tokens <= tokens.size(),
+        "{}: prompts or chats make data.packing default to documents, which would truncate most of {}. "
+        "Set data.packing to stream, or to documents if that is meant.",
+        config_.locate(key), name);
     result_.notes.push_back(fmt::format("{}: {} gives {}", key, name, describe(packed, data_.seq_len)));
     return std::move(packed.samples);
   }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "braid/core/check.h"
+#include "braid/core/json.h"
 #include "braid/core/text.h"
 #include "braid/data/plain_text.h"
 
@@ -50,6 +51,10 @@ std::vector<Message> take_messages(Json& record) {
     require<DataError>(
         !has(record, "tools") && !has(message, "tool_calls"),
         "the chat has tools or calls of them, which Braid's templates lack; write them into the content");
+    require<DataError>(!has(message, "reasoning_content"),
+                       R"(Braid's templates lack "reasoning_content"; write it into the content, or remove it)");
+    require<DataError>(!has(message, "weight") || message["weight"] == 1,
+                       R"(a message has a "weight", but every answer counts alike; remove the field or the message)");
     const std::string owner = fmt::format("message {}", messages.size() + 1);
     messages.push_back({take_text(message, "role", owner), take_text(message, "content", owner)});
   }
@@ -59,6 +64,8 @@ std::vector<Message> take_messages(Json& record) {
 Json parse_object(std::string_view line) {
   require<DataError>(std::ssize(line) <= most_line_bytes, "the line is longer than {}; split its record",
                      format_bytes(most_line_bytes));
+  require<DataError>(!find_deep_nesting(line), "lists or objects are nested more than {} deep; flatten the record",
+                     most_json_depth);
   try {
     Json record = Json::parse(line);
     require<DataError>(record.is_object(), "the line has the type {}, but must be an object: {}", record.type_name(),

@@ -1,6 +1,7 @@
 #include "braid/checkpoint/checkpoint_reader.h"
 #include "braid/config/overrides.h"
 #include "braid/core/check.h"
+#include "braid/data/cache.h"
 #include "braid/engine/inference.h"
 #include "braid/engine/rank.h"
 #include "braid/engine/startup.h"
@@ -33,6 +34,9 @@ Config load_inference_config(const fs::path& model, const fs::path& file, const 
   config.model.from = fs::absolute(model);
 
   DataConfig& data = config.data;
+  // A run's packing was chosen for its own data.
+  if (file.empty() && config.origins.contains("data.validation") && !config.origins.contains("data.packing"))
+    data.packing.reset();
   const int64_t positions = stored->shape().positions;
   if (data.seq_len == 0)
     data.seq_len = positions > 0 ? std::min(positions, longest_default_sequence) : longest_default_sequence;
@@ -56,11 +60,21 @@ Config load_inference_config(const fs::path& model, const fs::path& file, const 
   return config;
 }
 
+TemporaryCache::TemporaryCache() {
+  const auto folder = std::make_shared<DraftFolder>();
+  path_ = {folder, &folder->path()};
+}
+
 Score evaluate_model(const Config& config, World world, const EngineOptions& options) {
   require<ConfigError>(loads_weights(config.model), "{} must name the model to score", config.locate("model.from"));
   Job job = agree_on_job(config, world, options.on_data_progress);
   require<ConfigError>(job.data.validation != nullptr, "{} is missing; set it to the data to score",
                        config.locate("data.validation"));
+  if (options.log && world.rank() == 0) {
+    for (const std::string& note : job.data.notes) {
+      if (!note.starts_with("data.train")) options.log(note);
+    }
+  }
   job.trains = false;
   job.config.train.global_batch = job.filling_batch();
   Rank rank(job, world, options);

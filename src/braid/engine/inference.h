@@ -18,6 +18,16 @@ struct Score {
   int64_t tokens = 0;  ///< Those that are not masked, each once.
 };
 
+/// A folder for the data's cache that lasts for one command, so that its processes tokenize only once.
+class TemporaryCache {
+ public:
+  TemporaryCache();
+  const std::filesystem::path& path() const { return *path_; }
+
+ private:
+  std::shared_ptr<const std::filesystem::path> path_;  // removed with the last copy
+};
+
 /// Collective. Scores model.from on data.validation, in the configuration's layout. Engine::check() gives its ranks.
 Score evaluate_model(const Config& config, World world = {}, const EngineOptions& options = {});
 

@@ -47,6 +47,12 @@ Job::Job(Config requested, std::optional<int> ranks, const OnDataProgress& progr
   if (loads_weights(config.model) && !resumes) stored->require_weights(tensors);
   data = open_datasets(config, shape.vocab, {[this] { return tokenizer.encoder(); }, progress});
   if (data.has_text && tokenizer.is_bytes()) {
+    if (!config.data.tokenizer && shape.vocab > 256) {
+      data.notes.push_back(
+          fmt::format("warning: text is read as bytes, though the model has {} token ids; set data.tokenizer to its "
+                      "tokenizer.json, or to bytes",
+                      shape.vocab));
+    }
     config.data.tokenizer = byte_tokenizer;
     tokenizer = JobTokenizer(config, stored.get());  // which hands on none of the model's special ids
   }

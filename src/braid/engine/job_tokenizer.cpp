@@ -38,6 +38,11 @@ Encoder JobTokenizer::encoder() const {
 TokenizerInfo JobTokenizer::info() const {
   if (config_.data.tokenizer == byte_tokenizer) return {};
   TokenizerInfo models = stored_ ? stored_->read_tokenizer() : TokenizerInfo{};
+  if (config_.data.eos_token && !is_bytes()) {  // generation must stop at the token that was trained
+    std::vector<int64_t>& ends = models.special_ids["eos_token_id"];
+    const int64_t chosen = encoder().eos().value();
+    if (std::ranges::count(ends, chosen) == 0) ends.push_back(chosen);
+  }
   if (!given_) return models;
 
   const Tokenizer& tokenizer = *given_->tokenizer();

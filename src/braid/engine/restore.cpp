@@ -138,6 +138,13 @@ class Restorer {
                            "{}: {} has no {}, which this optimizer needs. To take only its weights, use model.from.",
                            key, folder.string(), state);
     }
+    require<ConfigError>(!reader.has_tokenizer() || config_.data.tokenizer != byte_tokenizer,
+                         "{}: {} has a tokenizer, but this run reads text as bytes. Set data.tokenizer to that folder.",
+                         key, folder.string());
+    require<ConfigError>(!config_.train.epochs || reader.info().data == data_,
+                         "{}: a branch counts steps from its source's start, and this is other data. For that many "
+                         "passes over it, set train.steps to {} instead. To take only the weights, use model.from.",
+                         config_.locate("train.epochs"), reader.info().step + config_.train.steps);
     require<ConfigError>(config_.train.steps > reader.info().step,
                          "{} is {}, but {} is at step {} already, and a branch counts on from there.",
                          config_.locate("train.steps"), config_.train.steps, folder.string(), reader.info().step);
