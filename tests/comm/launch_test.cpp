@@ -205,6 +205,22 @@ TEST_F(Launch, CtrlCAtATerminalReachesEachRankOnce) {
   EXPECT_EQ(launcher.wait(), stopped_status);
 }
 
+// As in a batch job, no shell is above the launcher.
+TEST_F(Launch, AJobsEndLeavesTheOtherProcessesOfItsGroupAlone) {
+  Child script([] {
+    setsid();
+    Child bystander([] { return raise(SIGSTOP); });
+    siginfo_t change{};
+    waitid(P_ALL, 0, &change, WSTOPPED);
+    const auto outlast_the_start = [](World&) { return usleep(100'000); };
+    EXPECT_EQ(run_local_ranks(2, outlast_the_start), 0);
+    change = {};
+    waitid(P_ALL, 0, &change, WCONTINUED | WEXITED | WNOHANG | WNOWAIT);
+    return change.si_pid == 0 ? 0 : 1;
+  });
+  EXPECT_EQ(script.wait(), 0);
+}
+
 TEST_F(Launch, AHangUpEndsARankAlthoughUcxIsLoaded) {
   Child inherited([] {
     reclaim_signals();

@@ -123,8 +123,10 @@ void keep(Descriptor socket, pid_t launcher, int ranks, const Keeper::Body& body
   sigfillset(&all);
   Family family(std::move(socket), all);
   for (int rank = 0; rank < ranks; ++rank) family.start(rank, body);
-  // Whoever kills the launcher by its group or its name must not hit the keeper too.
-  setpgid(0, 0);
+  // Whoever kills the launcher by its group or its name must not hit the keeper too. A group of its own in the same
+  // session would not do: where no shell is above the launcher, the last rank's end would then orphan the launcher's
+  // group, and the kernel hangs up such a group if any process in it is stopped.
+  setsid();
   prctl(PR_SET_NAME, "rank-keeper");
   family.watch(launcher);
   family.kill_all();
