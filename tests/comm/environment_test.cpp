@@ -188,6 +188,7 @@ INSTANTIATE_TEST_SUITE_P(, HostedVictim, testing::Combine(testing::Values(0, 1),
 TEST(Account, PutsSuspectsFirstAndStaysShort) {
   using State = Sighting::State;
   std::vector<Sighting> ranks;
+  ranks.reserve(1000);
   for (int rank = 0; rank < 1000; ++rank) ranks.push_back({rank, State::running, "a", {"a sum", "a send"}});
   ranks[1].activity.waiting = "";
   ranks[5] = {5, State::silent, "b", {"a receive", "a send"}};

@@ -16,7 +16,7 @@ inline std::vector<std::string> lines_with(const std::string& text, std::string_
   return lines;
 }
 
-/// 29 operators and 5 collectives in two types, and the barrier.
-inline constexpr size_t report_rows = 69;
+/// 30 operators and 5 collectives in two types, and the barrier.
+inline constexpr size_t report_rows = 71;
 
 }  // namespace braid::test

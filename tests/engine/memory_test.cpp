@@ -35,8 +35,8 @@ int64_t kept_by_a_layer(const std::string& settings) {
 
 TEST(Memory, TheRehearsalGivesEachRanksRealPeak) {
   for (const char* options : {"parallel.zero=0", "parallel.zero=1", "parallel.zero=2", "parallel.zero=3",
-                              "parallel.zero=3 parallel.offload=host parallel.sequence=true train.reproducible=true "
-                              "train.precision=bf16"}) {
+                              ("parallel.zero=3 parallel.offload=host parallel.sequence=true train.reproducible=true "
+                               "train.precision=bf16")}) {
     const std::string settings = fmt::format("{} data.validation=synthetic {}", cube, options);
     for (const RankUsage& rank : run(tiny(settings)).ranks) {
       const MemoryUsage usage = planned(settings, rank.rank);

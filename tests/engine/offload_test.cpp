@@ -18,8 +18,8 @@ TEST_P(Offloading, ChangesNoBitOfWeightsOrCheckpoints) {
        {"parallel.zero=0 train.precision=bf16", "parallel.zero=1 parallel.data=2",
         "parallel.zero=2 parallel.data=2 parallel.pipeline=2",
         "parallel.zero=2 parallel.data=4 parallel.shard_size=2 train.reproducible=true",
-        "parallel.zero=3 parallel.data=2 parallel.tensor=2 parallel.pipeline=2 parallel.schedule=zbv "
-        "parallel.sequence=true train.precision=bf16"}) {
+        ("parallel.zero=3 parallel.data=2 parallel.tensor=2 parallel.pipeline=2 parallel.schedule=zbv "
+         "parallel.sequence=true train.precision=bf16")}) {
     const TemporaryFolder folder;
     const auto train = [&](const std::string& offload) {
       Config config = tiny(fmt::format(

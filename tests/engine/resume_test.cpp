@@ -83,7 +83,7 @@ TEST_F(Resume, RefusesResultsThatItCannotContinue) {
   train(config("checkpoint.enabled=false"));
   EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(config()); }, {"summary.json", "never overwritten"}));
   for (const std::string name : {"config.yaml", "metrics.jsonl"}) {
-    folder_.write(name + "/" + name, "mine");
+    folder_.write(fs::path(name) / name, "mine");
     EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(config("", name)); }, {"holds " + name}));
   }
 }

@@ -27,7 +27,7 @@ fs::path read_path(const Value& value, const fs::path& folder) {
 }
 
 // Replaces a source that is written as {path, weight} by its path, and notes its weight.
-const Value& take_weight(const Value& source, std::vector<double>& weights) {
+Value take_weight(const Value& source, std::vector<double>& weights) {
   if (source.kind != Kind::map) return source;
   const Value* path = nullptr;
   for (const Value::Item& item : source.items) {
