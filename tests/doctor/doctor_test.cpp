@@ -158,8 +158,8 @@ TEST_F(Command, ChecksAndTimesTheCpuOnTwoRanks) {
   const std::string output = expect_all_well(Process({"braid", "doctor"}));
   EXPECT_TRUE(contains(output, {"rank 1: cpu", "attention in bf16: tiled", "transport: UCX", "over 2 ranks"}));
   EXPECT_EQ(lines_with(output, "  ok ").size(), report_rows) << output;
-  EXPECT_EQ(lines_with(output, "GFLOP/s").size(), 10) << output;
-  EXPECT_EQ(lines_with(output, "GB/s").size(), report_rows - 11) << output;
+  EXPECT_EQ(lines_with(output, "GFLOP/s").size(), 12) << output;
+  EXPECT_EQ(lines_with(output, "GB/s").size(), report_rows - 13) << output;
 }
 
 TEST_F(Command, UsesALaunchersRanksAndPrintsOnce) {
