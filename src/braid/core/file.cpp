@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "braid/core/check.h"
+#include "braid/core/mapping.h"
 
 namespace braid {
 namespace {
@@ -29,6 +30,16 @@ File File::open(const std::filesystem::path& path) {
   if (fstat(descriptor, &status) != 0) fail_with_errno<DataError>(path, "open");
   require<DataError>(S_ISREG(status.st_mode), "{}: expected a file, not a {}", path.string(),
                      S_ISDIR(status.st_mode) ? "folder" : "pipe or device");
+  return file;
+}
+
+File File::map(const std::filesystem::path& path) {
+  File file = open(path);
+  try {
+    file.mapping_ = std::make_unique<Mapping>(file.descriptor_, file.size());
+  } catch (const std::system_error&) {
+    file.mapping_ = nullptr;  // it is empty, or cannot be mapped here: plain reads give the same
+  }
   return file;
 }
 
@@ -57,11 +68,17 @@ File File::scratch(const std::filesystem::path& folder, int64_t bytes) {
   return file;
 }
 
-File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+File::File(std::filesystem::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      mapping_(std::move(other.mapping_)) {}
 
 File& File::operator=(File&& other) noexcept {
   std::swap(path_, other.path_);
   std::swap(descriptor_, other.descriptor_);
+  std::swap(mapping_, other.mapping_);
   return *this;
 }
 
@@ -76,6 +93,7 @@ int64_t File::size() const {
 }
 
 void File::read(int64_t offset, std::span<std::byte> bytes) const {
+  if (mapping_ && mapping_->read(offset, bytes)) return;  // otherwise, this tells why
   while (!bytes.empty()) {
     const ssize_t count = pread(descriptor_, bytes.data(), bytes.size(), offset);
     if (count < 0 && errno == EINTR) continue;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,11 +11,15 @@
 
 namespace braid {
 
+class Mapping;
+
 /// An open file. Failures name it: a DataError when reading, and an Error when writing.
 class File {
  public:
   /// Opens a regular file for reading.
   static File open(const std::filesystem::path& path);
+  /// The same for a file that no longer changes, which read() then reads through a Mapping.
+  static File map(const std::filesystem::path& path);
   /// Creates a file that must not exist yet, so nothing is ever overwritten.
   static File create(const std::filesystem::path& path);
   /// Opens a file for appending, and creates it if need be.
@@ -28,7 +33,7 @@ class File {
 
   const std::filesystem::path& path() const { return path_; }
   int64_t size() const;
-  /// Fills all of `bytes`. Reads go through no mapping, so they add nothing to the resident set.
+  /// Fills all of `bytes`.
   void read(int64_t offset, std::span<std::byte> bytes) const;
   std::string read_all() const;
 
@@ -43,10 +48,11 @@ class File {
   bool try_lock();
 
  private:
-  File(std::filesystem::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+  File(std::filesystem::path path, int descriptor);
 
   std::filesystem::path path_;
   int descriptor_;
+  std::unique_ptr<Mapping> mapping_;
 };
 
 /// Creates or replaces a file, so that it has its old or its new content whenever the process is killed.

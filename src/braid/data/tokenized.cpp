@@ -51,9 +51,9 @@ TokenizedSummary TokenizedWriter::finish() {
 }
 
 TokenizedText::TokenizedText(const std::filesystem::path& folder, int64_t vocab)
-    : ids_(File::open(folder / "ids")),
-      ends_(File::open(folder / "ends")),
-      prompts_(File::open(folder / "prompts")),
+    : ids_(File::map(folder / "ids")),
+      ends_(File::map(folder / "ends")),
+      prompts_(File::map(folder / "prompts")),
       summary_(read_array<TokenizedSummary>(File::open(folder / "summary"), {0, 1}).front()) {
   require_sound(ids_.size() / size_of(summary_.id_type()) == summary_.tokens &&
                 ends_.size() / 8 == summary_.documents && prompts_.size() == summary_.tokens / 8 + 1);
