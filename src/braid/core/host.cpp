@@ -6,6 +6,7 @@
 #include <fstream>
 #include <sstream>
 
+#include <sched.h>
 #include <unistd.h>
 
 namespace braid {
@@ -38,6 +39,12 @@ std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+int usable_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return static_cast<int>(std::max(1L, sysconf(_SC_NPROCESSORS_ONLN)));  // more than a cpu_set_t holds
 }
 
 std::optional<int64_t> available_memory() {

@@ -1,8 +1,7 @@
 #include "braid/data/tokenize.h"
 
-#include <sched.h>
-
 #include "braid/core/check.h"
+#include "braid/core/host.h"
 #include "braid/core/text.h"
 #include "braid/data/ordered_workers.h"
 #include "braid/data/plain_text.h"
@@ -20,12 +19,6 @@ struct Passage {
   bool starts_file = true;
   bool ends_file = false;
 };
-
-int usable_cores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
-}
 
 // `use` also gets the offset that reading has reached. Text for bytes stays as it is when read in place.
 void cut_file(const InputFile& file, const Encoder& encoder, const std::function<void(Passage, int64_t)>& use) {

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include <sched.h>
-
 #include "braid/comm/gpu/gpu.h"
 #include "braid/comm/ucx/transport.h"
 #include "braid/core/check.h"
+#include "braid/core/host.h"
 #include "braid/doctor/collectives.h"
 #include "braid/doctor/measure.h"
 #include "braid/doctor/report.h"
@@ -34,10 +33,7 @@ Machine survey() {
 }
 
 // At least two, or fp32 would be compared with itself.
-int cpu_threads() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? std::max(2, CPU_COUNT(&allowed)) : 2;
-}
+int cpu_threads() { return std::max(2, usable_cores()); }
 
 /// One rank's part.
 class Examination {

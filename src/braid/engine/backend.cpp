@@ -2,13 +2,12 @@
 
 #include <cstdlib>
 
-#include <sched.h>
-
 #include "braid/comm/gpu/gpu.h"
 #include "braid/comm/launch.h"
 #include "braid/comm/local/transport.h"
 #include "braid/comm/ucx/transport.h"
 #include "braid/core/check.h"
+#include "braid/core/host.h"
 #include "braid/kernels/cpu/device.h"
 
 namespace braid {
@@ -30,10 +29,8 @@ int count_devices(const Config& config) {
 }
 
 int default_threads(const World& world) {
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
   const char* sharers = std::getenv(cpu_sharers_variable);
-  return std::max(1, cores / std::max(1, sharers != nullptr ? std::atoi(sharers) : world.local_size()));
+  return std::max(1, usable_cores() / std::max(1, sharers != nullptr ? std::atoi(sharers) : world.local_size()));
 }
 
 std::unique_ptr<Device> open_device(const Config& config, const World& world) {
