@@ -17,12 +17,18 @@ if(BRAID_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${BRAID_CCACHE})
 endif()
 
+# Most of a file's time goes into the standard headers, so files are compiled in batches. Names in anonymous namespaces
+# must therefore differ within a target.
+option(BRAID_UNITY "Compile several files at once" ON)
+set(CMAKE_UNITY_BUILD ${BRAID_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 # Designated initialisers leave optional arguments out on purpose, hence the one exception.
 set(BRAID_WARNINGS -Wall -Wextra -Wno-missing-field-initializers)
 if(BRAID_WERROR)
   list(APPEND BRAID_WARNINGS -Werror)
 endif()
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${BRAID_WARNINGS}>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${BRAID_WARNINGS};-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>")
 
 # braid_layer(NAME SOURCES ... [USES layer ...] [LIBRARIES target ...]) makes the static library braid_NAME.
 function(braid_layer name)

@@ -29,8 +29,8 @@ class Porter {
   }};
 };
 
-Message next_message(Connection& connection) {
-  std::optional<Message> message;
+StoreMessage next_message(Connection& connection) {
+  std::optional<StoreMessage> message;
   EXPECT_TRUE(eventually([&] { return connection.transfer(), (message = connection.receive()).has_value(); }));
   return message.value();
 }
@@ -63,14 +63,14 @@ TEST(Gate, AResponseShowsNoSecretAndWorksOnNoOtherConnection) {
   int socket = -1;
   ASSERT_TRUE(eventually([&] { return (socket = accept4(relay.socket.get(), nullptr, nullptr, SOCK_NONBLOCK)) >= 0; }));
   Connection to_peer(Descriptor(socket, "accept"));
-  const Message challenge = next_message(first);
+  const StoreMessage challenge = next_message(first);
   to_peer.send(challenge);
-  const Message response = next_message(to_peer);
+  const StoreMessage response = next_message(to_peer);
   for (const std::string& text : response.texts) {
     EXPECT_EQ(text.find("sesame"), text.npos);
     EXPECT_EQ(text.find(porter.address().job), text.npos);
   }
-  to_peer.send({Message::Type::verdict, challenge.numbers, {response.texts.at(1)}});
+  to_peer.send({StoreMessage::Type::verdict, challenge.numbers, {response.texts.at(1)}});
 
   next_message(second);
   second.send(response);
@@ -83,9 +83,9 @@ TEST(Gate, AResponseShowsNoSecretAndWorksOnNoOtherConnection) {
 TEST(Gate, DropsALongMessageAndIsNotBlockedBySilentVisitors) {
   const Porter porter(Listener::on_loopback());
   Connection talker(connect_to(porter.address(), patience));
-  talker.send({Message::Type::response, {}, {std::string(1000, 'x'), ""}});
+  talker.send({StoreMessage::Type::response, {}, {std::string(1000, 'x'), ""}});
   EXPECT_TRUE(eventually([&] { return talker.transfer(), !talker.open(); }));
-  EXPECT_EQ(talker.receive()->type, Message::Type::challenge);
+  EXPECT_EQ(talker.receive()->type, StoreMessage::Type::challenge);
   EXPECT_FALSE(talker.receive());
 
   std::vector<Descriptor> silent(300);

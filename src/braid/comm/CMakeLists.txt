@@ -15,6 +15,8 @@ braid_layer(comm
   USES world
   LIBRARIES PkgConfig::ucx Threads::Threads ${CMAKE_DL_LIBS})
 set_source_files_properties(ucx/sum.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+# GCC 12 warns about its own coroutine frames in an included file.
+set_source_files_properties(ucx/collectives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_subdirectory(local)
 add_subdirectory(gpu)

@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t scanned_tokens = int64_t{1} << 26;
 
 // The number must change whenever the same files would give other contents in the cache.
-std::string stamp_of(std::span<const InputFile> files, const Encoder& encoder) {
+std::string corpus_stamp(std::span<const InputFile> files, const Encoder& encoder) {
   std::string stamp = "tokens 1 by " + encoder.stamp();
   for (const InputFile& file : files) stamp += file.stamp;
   return stamp;
@@ -33,10 +33,11 @@ Corpus open_corpus(std::span<const InputFile> files, const Encoder& encoder, int
     const auto build = [&](const std::filesystem::path& draft, const OnDataProgress& progress) {
       tokenize(texts, encoder, draft, progress);
     };
-    stream->add(std::make_unique<TokenizedText>(cache.obtain("tokenizing", stamp_of(texts, encoder), build), vocab));
+    stream->add(
+        std::make_unique<TokenizedText>(cache.obtain("tokenizing", corpus_stamp(texts, encoder), build), vocab));
     next += std::ssize(texts);
   }
-  return {stream, stamp_of(files, encoder)};
+  return {stream, corpus_stamp(files, encoder)};
 }
 
 }  // namespace braid

@@ -15,8 +15,8 @@ using Paths = std::vector<fs::path>;
 
 bool is_pattern(const fs::path& name) { return name.native().find_first_of("*?[") != std::string::npos; }
 
-// A broken link is present, so that it is reported and not passed over.
-bool is_present(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
+// A broken link counts and a locked folder throws, so that both are reported and not passed over.
+bool has_entry(const fs::path& path) { return fs::exists(fs::symlink_status(path)); }
 
 bool same_folder(const fs::path& first, const fs::path& second) {
   std::error_code missing;
@@ -71,7 +71,7 @@ Paths expand(const fs::path& source, const fs::path& skipped) {
     Paths next;
     for (const fs::path& folder : matches) {
       if (!fs::is_directory(folder)) continue;
-      if (is_present(folder / name)) {
+      if (has_entry(folder / name)) {
         next.push_back(folder / name);
       } else if (is_pattern(name)) {
         for (fs::path& entry : entries_matching(folder, name, skipped)) next.push_back(std::move(entry));

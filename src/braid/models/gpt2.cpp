@@ -22,7 +22,7 @@ GlobalTensor conv1d_weight(const ModelRecipe& recipe, const std::string& name, i
 }
 
 /// A projection from the hidden state to `sections` runs of `width` values, of each of which this rank has `share`.
-ColumnLinear spread(const ModelRecipe& recipe, const std::string& name, int sections, int64_t width, Range share) {
+ColumnLinear gpt2_spread(const ModelRecipe& recipe, const std::string& name, int sections, int64_t width, Range share) {
   const GlobalTensor weight = conv1d_weight(recipe, name, sections * width, recipe.shape.hidden);
   const GlobalTensor bias = ModelRecipe::vector(name + ".bias", sections * width, 0);
   std::vector<Piece> weights;
@@ -35,7 +35,7 @@ ColumnLinear spread(const ModelRecipe& recipe, const std::string& name, int sect
 }
 
 /// The projection back. It starts smaller, so that the residual stream's variance does not grow with depth.
-RowLinear combine(const ModelRecipe& recipe, const std::string& name, int64_t width, Range share) {
+RowLinear gpt2_combine(const ModelRecipe& recipe, const std::string& name, int64_t width, Range share) {
   GlobalTensor weight = conv1d_weight(recipe, name, recipe.shape.hidden, width);
   weight.init.deviation /= std::sqrt(static_cast<float>(2 * recipe.shape.layers));
   const GlobalTensor bias = ModelRecipe::vector(name + ".bias", recipe.shape.hidden, 0);
@@ -43,20 +43,20 @@ RowLinear combine(const ModelRecipe& recipe, const std::string& name, int64_t wi
           recipe.dropout(name)};
 }
 
-std::unique_ptr<Block> block(const ModelRecipe& recipe, const std::string& name) {
+std::unique_ptr<Block> gpt2_block(const ModelRecipe& recipe, const std::string& name) {
   const ModelShape& shape = recipe.shape;
   const Range heads = recipe.split.share(shape.heads).scaled(shape.head_size);
   const Range channels = recipe.split.share(shape.ffn);
   SelfAttention attention{
       .norm = layer_norm(recipe, name + ".ln_1"),
-      .qkv = spread(recipe, name + ".attn.c_attn", 3, shape.hidden, heads),
-      .output = combine(recipe, name + ".attn.c_proj", shape.hidden, heads),
+      .qkv = gpt2_spread(recipe, name + ".attn.c_attn", 3, shape.hidden, heads),
+      .output = gpt2_combine(recipe, name + ".attn.c_proj", shape.hidden, heads),
       .runs = recipe.attention_shapes(),
   };
   FeedForward feed_forward{
       .norm = layer_norm(recipe, name + ".ln_2"),
-      .up = spread(recipe, name + ".mlp.c_fc", 1, shape.ffn, channels),
-      .down = combine(recipe, name + ".mlp.c_proj", shape.ffn, channels),
+      .up = gpt2_spread(recipe, name + ".mlp.c_fc", 1, shape.ffn, channels),
+      .down = gpt2_combine(recipe, name + ".mlp.c_proj", shape.ffn, channels),
       .activation = FeedForward::Activation::gelu,
   };
   return std::make_unique<Block>(std::move(attention), std::move(feed_forward), recipe.context());
@@ -73,7 +73,7 @@ Model make_gpt2(const ModelRecipe& recipe) {
   model.layers.push_back(std::make_unique<Embedding>(tokens, Parameter(recipe.split.replicated(positions)),
                                                      recipe.dropout("transformer.wte")));
   for (int64_t i = 0; i < shape.layers; ++i)
-    model.layers.push_back(block(recipe, "transformer.h." + std::to_string(i)));
+    model.layers.push_back(gpt2_block(recipe, "transformer.h." + std::to_string(i)));
   model.head = std::make_unique<OutputHead>(layer_norm(recipe, "transformer.ln_f"),
                                             shape.tie_embeddings ? tokens : recipe.vocabulary_table("lm_head.weight"));
   return model;

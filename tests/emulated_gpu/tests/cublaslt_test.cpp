@@ -5,7 +5,7 @@
 namespace braid::test {
 namespace {
 
-void must(cublasStatus_t status) {
+void must_blas(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) throw DeviceError(cublasLtGetStatusString(status));
 }
 
@@ -19,8 +19,8 @@ struct Matrix {
 
   cublasLtMatrixLayout_t describe() const {
     cublasLtMatrixLayout_t layout = nullptr;
-    must(cublasLtMatrixLayoutCreate(&layout, type, rows, columns, leading));
-    must(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batches, sizeof batches));
+    must_blas(cublasLtMatrixLayoutCreate(&layout, type, rows, columns, leading));
+    must_blas(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batches, sizeof batches));
     return layout;
   }
 };
@@ -43,25 +43,27 @@ struct Product {
     cublasLtHandle_t handle = nullptr;
     cublasLtMatmulDesc_t operation = nullptr;
     cublasLtMatmulPreference_t preference = nullptr;
-    must(cublasLtCreate(&handle));
-    must(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    must(cublasLtMatmulPreferenceCreate(&preference));
+    must_blas(cublasLtCreate(&handle));
+    must_blas(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    must_blas(cublasLtMatmulPreferenceCreate(&preference));
     const uint32_t epilogue = bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
-    must(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSB, &operation_b, 4));
-    must(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, 4));
-    must(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(&bias),
-                                        8));
-    must(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &alignment_a, 4));
-    must(cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &allowance, 8));
+    must_blas(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_TRANSB, &operation_b, 4));
+    must_blas(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue, 4));
+    must_blas(cublasLtMatmulDescSetAttribute(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                                             static_cast<const void*>(&bias), 8));
+    must_blas(
+        cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, &alignment_a, 4));
+    must_blas(
+        cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &allowance, 8));
 
     cublasLtMatmulHeuristicResult_t best{};
     int found = 0;
-    must(cublasLtMatmulAlgoGetHeuristic(handle, operation, a.describe(), b.describe(), d.describe(), d.describe(),
-                                        preference, 1, &best, &found));
+    must_blas(cublasLtMatmulAlgoGetHeuristic(handle, operation, a.describe(), b.describe(), d.describe(), d.describe(),
+                                             preference, 1, &best, &found));
     if (found == 0) throw DeviceError("no algorithm");
     const float alpha = 2;
-    must(cublasLtMatmul(handle, operation, &alpha, a.data, a.describe(), b.data, b.describe(), &beta, d.data,
-                        d.describe(), d.data, d.describe(), &best.algo, workspace, workspace_bytes, stream));
+    must_blas(cublasLtMatmul(handle, operation, &alpha, a.data, a.describe(), b.data, b.describe(), &beta, d.data,
+                             d.describe(), d.data, d.describe(), &best.algo, workspace, workspace_bytes, stream));
   }
 
   Values result() const {

@@ -25,7 +25,7 @@ Failure Note::failure() const { return {number(0), number(1), texts.at(0), numbe
 
 // A note travels in the frame of a store's message.
 void Line::send(const Note& note) {
-  connection_.send({static_cast<Message::Type>(note.type), note.numbers, note.texts});
+  connection_.send({static_cast<StoreMessage::Type>(note.type), note.numbers, note.texts});
 }
 
 void Line::tend() {
@@ -34,7 +34,7 @@ void Line::tend() {
     since_heartbeat_ = {};
   }
   connection_.transfer();
-  while (std::optional<Message> message = connection_.receive()) {
+  while (std::optional<StoreMessage> message = connection_.receive()) {
     since_heard_ = {};
     const auto type = static_cast<Note::Type>(message->type);
     if (type != Note::Type::heartbeat)

@@ -9,7 +9,7 @@
 namespace braid {
 namespace {
 
-using Kind = Keeper::Ending::Kind;
+using EndingKind = Keeper::Ending::Kind;
 
 // How long a rank has to print its failure and exit.
 constexpr Seconds report_grace{10};
@@ -62,11 +62,11 @@ void Supervisor::ask_to_stop(Signal signal) {
 void Supervisor::record(Keeper::Ending ending) {
   const auto [rank, kind, code] = ending;
   if (running_.erase(rank) == 0) return;
-  const int signal = kind == Kind::killed ? code : code - 128;  // which is how a shell tells of one
-  if (kind == Kind::exited && (code == 0 || code == stopped_status)) {
+  const int signal = kind == EndingKind::killed ? code : code - 128;  // which is how a shell tells of one
+  if (kind == EndingKind::exited && (code == 0 || code == stopped_status)) {
     stopped_ |= code == stopped_status;
     store_.mark_left(rank);
-  } else if (kind != Kind::not_started && std::ranges::count(signals_, signal) > 0) {
+  } else if (kind != EndingKind::not_started && std::ranges::count(signals_, signal) > 0) {
     store_.claim(ended_by(signal));
   } else {
     store_.claim(failure_of(ending));
@@ -84,15 +84,15 @@ Failure Supervisor::failure_of(Keeper::Ending ending) const {
   const auto [rank, kind, code] = ending;
   Failure failure{.rank = rank, .printed_by_rank = false};
   switch (kind) {
-    case Kind::exited:
+    case EndingKind::exited:
       failure.status = code;
       failure.message = fmt::format("{} exited with status {}", roster_.name_of_rank(rank), code);
       break;
-    case Kind::killed:
+    case EndingKind::killed:
       failure.message = fmt::format("{} was killed by {}{}", roster_.name_of_rank(rank), name_of_signal(code),
                                     code == SIGKILL ? " (the kernel does that when memory runs out)" : "");
       break;
-    case Kind::not_started:
+    case EndingKind::not_started:
       failure = job_failure(fmt::format("cannot start {}", node_.program()), 2);
       if (node_.options().cluster.max_nodes > 1) failure.message += " as " + roster_.name_of_rank(rank);
       failure.message += ": " + std::generic_category().message(code);

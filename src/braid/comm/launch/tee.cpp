@@ -35,7 +35,7 @@ bool copy_piece(Tee::Source& source) {
   return source.file.gcount() > 0;
 }
 
-void follow(const std::stop_token& stop, std::vector<Tee::Source> sources) {
+void follow_sources(const std::stop_token& stop, std::vector<Tee::Source> sources) {
   for (bool last = false; !last;) {
     last = stop.stop_requested();
     while (std::ranges::count_if(sources, copy_piece) > 0) continue;
@@ -50,6 +50,6 @@ void follow(const std::stop_token& stop, std::vector<Tee::Source> sources) {
 
 }  // namespace
 
-Tee::Tee(std::vector<Source> sources) : thread_(follow, std::move(sources)) {}
+Tee::Tee(std::vector<Source> sources) : thread_(follow_sources, std::move(sources)) {}
 
 }  // namespace braid

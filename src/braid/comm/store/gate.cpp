@@ -13,7 +13,7 @@
 namespace braid {
 namespace {
 
-using Type = Message::Type;
+using Type = StoreMessage::Type;
 
 constexpr int64_t protocol_version = 1;
 // What a visitor may send, how long it may take, and how many may wait. A peer that is pushed out comes again.
@@ -62,7 +62,7 @@ Connection enter_once(const StoreAddress& address, Seconds timeout) {
   Stopwatch wait;
   Connection connection(connect_to(address, timeout));
   const auto next = [&](Type type) {
-    std::optional<Message> message;
+    std::optional<StoreMessage> message;
     while (!(message = connection.receive(handshake_bytes))) {
       require<CommError>(connection.open() && wait.elapsed() < timeout, "{} does not answer", address.endpoint());
       pollfd event = connection.event();
@@ -123,7 +123,7 @@ bool Gate::examine(Visitor& visitor) const {
   Connection& connection = visitor.connection;
   connection.transfer();
   try {
-    const std::optional<Message> message = connection.receive(handshake_bytes);
+    const std::optional<StoreMessage> message = connection.receive(handshake_bytes);
     if (!message) return false;
     require<CommError>(message->type == Type::response && message->texts.size() == 2, "this is no response");
     const Exchange exchange{secret_, address().job, visitor.challenge, message->texts[0]};

@@ -66,7 +66,7 @@ void Connection::write() {
   written_ = 0;
 }
 
-void Connection::send(const Message& message) {
+void Connection::send(const StoreMessage& message) {
   uint64_t length = word_bytes * (3 + message.numbers.size() + message.texts.size());
   for (const std::string& text : message.texts) length += text.size();
   put_word(outgoing_, length);
@@ -81,7 +81,7 @@ void Connection::send(const Message& message) {
   write();
 }
 
-std::optional<Message> Connection::receive(uint64_t limit) {
+std::optional<StoreMessage> Connection::receive(uint64_t limit) {
   std::string_view rest = incoming_;
   if (rest.size() < word_bytes) return std::nullopt;
   const uint64_t length = take_word(rest);
@@ -89,7 +89,7 @@ std::optional<Message> Connection::receive(uint64_t limit) {
   if (rest.size() < length) return std::nullopt;
 
   std::string_view frame = rest.substr(0, length);
-  Message message{static_cast<Message::Type>(take_word(frame))};
+  StoreMessage message{static_cast<StoreMessage::Type>(take_word(frame))};
   for (uint64_t count = take_word(frame); count > 0; --count) message.numbers.push_back(int64_t(take_word(frame)));
   for (uint64_t count = take_word(frame); count > 0; --count) {
     const uint64_t size = take_word(frame);

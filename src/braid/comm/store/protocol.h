@@ -26,7 +26,7 @@ struct Failure {
 };
 
 /// What a Store and the StoreServer say to each other.
-struct Message {
+struct StoreMessage {
   enum class Type : std::uint8_t {
     // At the Gate.   Numbers; texts.
     challenge,  // version; random bytes
@@ -70,9 +70,9 @@ class Connection {
   bool open() const { return open_; }
   void close() { open_ = false; }
 
-  void send(const Message& message);
+  void send(const StoreMessage& message);
   /// The next whole message. Throws a CommError if it is malformed or longer than `limit` bytes.
-  std::optional<Message> receive(uint64_t limit = longest_message);
+  std::optional<StoreMessage> receive(uint64_t limit = longest_message);
 
  private:
   void write();

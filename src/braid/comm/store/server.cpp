@@ -9,7 +9,7 @@ namespace braid {
 namespace {
 
 using State = Sighting::State;
-using Type = Message::Type;
+using Topic = StoreMessage::Type;
 
 // How long a peer that has passed the gate may take to say which rank it is.
 constexpr Seconds hello_timeout{60};
@@ -113,9 +113,9 @@ void StoreServer::read(Client& client) {
   }
 }
 
-void StoreServer::admit(Client& client, const Message& hello) {
+void StoreServer::admit(Client& client, const StoreMessage& hello) {
   const int64_t rank = hello.numbers.at(0);
-  require<CommError>(hello.type == Type::hello && hello.numbers.at(1) == size() && 0 <= rank && rank < size(),
+  require<CommError>(hello.type == Topic::hello && hello.numbers.at(1) == size() && 0 <= rank && rank < size(),
                      "not a rank of this job");
   require<CommError>(supervised_ || ranks_[rank].sighting.state == State::absent, "this rank has been here");
   ranks_[rank].sighting = {.state = State::running, .host = hello.texts.at(0)};
@@ -124,43 +124,43 @@ void StoreServer::admit(Client& client, const Message& hello) {
   ++ranks_[rank].connections;
   ranks_[rank].disconnected.reset();
   for (int other = 0; other < size(); ++other) {
-    if (ranks_[other].left) client.connection.send({Type::left, {other}});
+    if (ranks_[other].left) client.connection.send({Topic::left, {other}});
   }
-  if (fault_) client.connection.send({Type::fault, {}, {*fault_}});
+  if (fault_) client.connection.send({Topic::fault, {}, {*fault_}});
   choose_speaker();
-  if (!supervised_) client.connection.send({Type::pulse, {speaker_}});
-  client.connection.send({Type::welcome, {supervised_}, {host_name()}});
+  if (!supervised_) client.connection.send({Topic::pulse, {speaker_}});
+  client.connection.send({Topic::welcome, {supervised_}, {host_name()}});
 }
 
-void StoreServer::handle(Client& client, Message message) {
+void StoreServer::handle(Client& client, StoreMessage message) {
   switch (message.type) {
-    case Type::heartbeat:
+    case Topic::heartbeat:
       client.timeout = from_milliseconds(message.numbers.at(0));
       note(client.rank, {message.texts.at(0), message.texts.at(1)});
-      if (!supervised_) client.connection.send({Type::pulse, {speaker_}});
+      if (!supervised_) client.connection.send({Topic::pulse, {speaker_}});
       break;
-    case Type::gather:
+    case Topic::gather:
       if (!fault_ && !inquiry_) gather(client, std::move(message));
       break;
-    case Type::raise:
+    case Topic::raise:
       raise(message.texts.at(0));
       break;
-    case Type::overdue:
+    case Topic::overdue:
       diagnose_timeout(client.rank, from_milliseconds(message.numbers.at(0)), message.texts.at(0));
       break;
-    case Type::report: {
+    case Topic::report: {
       // Without a launcher to print it, it is only a fault, and the next rank to fail does.
       const bool printable = supervised_ || message.numbers.at(1) != 0;
       if (!printable) publish(message.texts.at(0));
       const auto status = static_cast<int>(message.numbers.at(0));
       const bool first = printable && record({client.rank, status, message.texts.at(0), message.numbers.at(1) != 0});
-      client.connection.send({Type::reported, {first}});
+      client.connection.send({Topic::reported, {first}});
       break;
     }
-    case Type::sign_off:
+    case Topic::sign_off:
       sign_off(client.rank, message);
       break;
-    case Type::goodbye:
+    case Topic::goodbye:
       client.said_goodbye = true;
       break;
     default:
@@ -174,7 +174,7 @@ void StoreServer::note(int rank, Activity activity) {
   known = std::move(activity);
 }
 
-void StoreServer::gather(Client& client, Message message) {
+void StoreServer::gather(Client& client, StoreMessage message) {
   Rendezvous::Key key{message.texts.at(0)};
   for (const int64_t member : message.numbers) {
     require<CommError>(0 <= member && member < size(), "there is no rank {}", member);
@@ -182,7 +182,7 @@ void StoreServer::gather(Client& client, Message message) {
   }
   client.gathering = true;
   if (auto values = rendezvous_.join(client.rank, key, std::move(message.texts.at(1)))) {
-    const Message answer{Type::gathered, {}, std::move(*values)};
+    const StoreMessage answer{Topic::gathered, {}, std::move(*values)};
     for (Client& member : clients_) {
       if (!member.gathering || rendezvous_.place_of(member.rank) != nullptr) continue;
       member.gathering = false;
@@ -197,14 +197,14 @@ void StoreServer::gather(Client& client, Message message) {
   }
 }
 
-void StoreServer::sign_off(int rank, const Message& message) {
+void StoreServer::sign_off(int rank, const StoreMessage& message) {
   std::map<int64_t, int64_t> calls;
   for (size_t index = 0; index < message.numbers.size(); index += 2) {
     calls[message.numbers[index]] = message.numbers.at(index + 1);
   }
   for (Client& client : clients_) {
     if (client.rank < 0 || !calls.contains(client.rank)) continue;
-    client.connection.send({Type::signed_off, {rank, calls[client.rank]}, {message.texts.at(0)}});
+    client.connection.send({Topic::signed_off, {rank, calls[client.rank]}, {message.texts.at(0)}});
   }
 }
 
@@ -255,7 +255,7 @@ void StoreServer::freeze(Client& client) {
 
 void StoreServer::leave(int rank) {
   if (std::exchange(ranks_[rank].left, true)) return;
-  broadcast({Type::left, {rank}});
+  broadcast({Topic::left, {rank}});
   for (int other = 0; other < size(); ++other) check_awaited(other);
 }
 
@@ -307,17 +307,17 @@ void StoreServer::choose_speaker() {
     if (ranks_[rank].sighting.state == State::running && (remote(rank) || !remote(speaker))) speaker = rank;
   }
   if (failure_) speaker = failure_->rank;
-  if (std::exchange(speaker_, speaker) != speaker) broadcast({Type::pulse, {speaker}});
+  if (std::exchange(speaker_, speaker) != speaker) broadcast({Topic::pulse, {speaker}});
 }
 
 void StoreServer::publish(const std::string& fault) {
   if (fault_) return;
   fault_ = fault;
   inquiry_.reset();
-  broadcast({Type::fault, {}, {fault}});
+  broadcast({Topic::fault, {}, {fault}});
 }
 
-void StoreServer::broadcast(const Message& message) {
+void StoreServer::broadcast(const StoreMessage& message) {
   for (Client& client : clients_) {
     if (client.rank >= 0) client.connection.send(message);
   }

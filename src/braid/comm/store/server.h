@@ -60,11 +60,11 @@ class StoreServer {
 
   void serve(const std::stop_token& stop);
   void read(Client& client);
-  void admit(Client& client, const Message& hello);
-  void handle(Client& client, Message message);
+  void admit(Client& client, const StoreMessage& hello);
+  void handle(Client& client, StoreMessage message);
   void note(int rank, Activity activity);
-  void gather(Client& client, Message message);
-  void sign_off(int rank, const Message& message);
+  void gather(Client& client, StoreMessage message);
+  void sign_off(int rank, const StoreMessage& message);
   void diagnose_timeout(int rank, Seconds timeout, std::string cause);
   void watch();
   void freeze(Client& client);
@@ -76,7 +76,7 @@ class StoreServer {
   void publish(const std::string& fault);
   std::vector<Sighting> sightings() const;
   void choose_speaker();
-  void broadcast(const Message& message);
+  void broadcast(const StoreMessage& message);
   int size() const { return static_cast<int>(ranks_.size()); }
 
   Gate gate_;

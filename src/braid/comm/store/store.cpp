@@ -11,7 +11,7 @@
 namespace braid {
 namespace {
 
-using Type = Message::Type;
+using Type = StoreMessage::Type;
 
 // For answers that the server gives without waiting for any rank.
 constexpr Seconds answer_timeout{10};
@@ -76,7 +76,7 @@ bool Store::has_left(int rank) const {
 }
 
 void Store::sign_off(std::string_view topic, const std::map<int, int64_t>& calls) {
-  Message message{Type::sign_off, {}, {std::string(topic)}};
+  StoreMessage message{Type::sign_off, {}, {std::string(topic)}};
   for (const auto& [peer, count] : calls) message.numbers.insert(message.numbers.end(), {peer, count});
   const Lock lock(mutex_);
   send(message);
@@ -94,7 +94,7 @@ std::string Store::raise_timeout(std::string_view cause) {
   return submit_fault({Type::overdue, {timeout_ms()}, {std::string(cause)}});
 }
 
-std::string Store::submit_fault(const Message& message) {
+std::string Store::submit_fault(const StoreMessage& message) {
   Lock lock(mutex_);
   if (!fault_) send(message);
   if (!wait(lock, answer_timeout, [&] { return fault_.has_value(); })) {
@@ -118,7 +118,7 @@ bool Store::report(const Failure& failure) {
 
 int64_t Store::timeout_ms() const { return static_cast<int64_t>(std::min(timeout().count() * 1e3, 1e18)); }
 
-void Store::send(const Message& message) {
+void Store::send(const StoreMessage& message) {
   connection_.send(message);
   if (connection_.event().events & POLLOUT) doorbell_.ring();
 }
@@ -151,7 +151,7 @@ void Store::listen(const std::stop_token& stop) {
     server_silence_ = {};
     connection_.transfer();
     try {
-      while (std::optional<Message> message = connection_.receive()) handle(std::move(*message));
+      while (std::optional<StoreMessage> message = connection_.receive()) handle(std::move(*message));
     } catch (const std::exception&) {
       connection_.close();  // whatever listens there is no store
     }
@@ -179,7 +179,7 @@ void Store::lose_server(Lock& lock, bool frozen, const std::stop_token& stop) {
   changed_.notify_all();
 }
 
-void Store::handle(Message message) {
+void Store::handle(StoreMessage message) {
   switch (message.type) {
     case Type::welcome:
       welcomed_ = true;

@@ -56,10 +56,10 @@ class Store {
   void listen(const std::stop_token& stop);
   void lose_server(Lock& lock, bool frozen, const std::stop_token& stop);
   Activity activity() const;
-  void handle(Message message);
-  void send(const Message& message);
+  void handle(StoreMessage message);
+  void send(const StoreMessage& message);
   bool wait(Lock& lock, Seconds limit, const std::function<bool()>& done);
-  std::string submit_fault(const Message& message);
+  std::string submit_fault(const StoreMessage& message);
   int64_t timeout_ms() const;
 
   int rank_;

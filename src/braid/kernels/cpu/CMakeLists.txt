@@ -3,6 +3,8 @@ braid_layer(cpu
   USES core
   LIBRARIES braid_dnnl PkgConfig::highway OpenMP::OpenMP_CXX Threads::Threads)
 
+set_source_files_properties(operators.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # it includes itself
+
 # Each instruction set costs a compilation, so x86 gets AVX-512, AVX2 and the baseline. The kernels keep vectors in
 # arrays, which SVE does not allow.
 target_compile_definitions(braid_cpu PRIVATE
