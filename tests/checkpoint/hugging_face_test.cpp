@@ -157,7 +157,7 @@ TEST(HuggingFaceConfig, KeepsOnlySpecialIdsWithinTheVocabulary) {
 TEST(HuggingFaceConfig, ReadsBackWhatItWrites) {
   const TemporaryFolder folder;
   for (const ModelShape& shape :
-       {small_info().shape,
+       {*small_info().shape,
         {Architecture::gpt2, 6, 2, 3, 3, 2, 7, 11, 5, false, 1e4, 1e-3},
         {Architecture::llama, 6, 2, 3, 1, 4, 7, 11, 5, true, 5e5, 1e-3, RopeScaling{8, 2, 3, 4}},
         {Architecture::mistral, 6, 2, 3, 1, 4, 7, 11, 5},

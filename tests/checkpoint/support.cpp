@@ -62,7 +62,7 @@ CheckpointInfo small_info(int64_t step) {
   return {.step = step,
           .updates = step - 1,
           .samples = (int64_t{1} << 33) + 1,
-          .shape = {Architecture::llama, 4, 1, 2, 1, 6, 3, 5, 9, true, 500000.5, 1e-6},
+          .shape = ModelShape{Architecture::llama, 4, 1, 2, 1, 6, 3, 5, 9, true, 500000.5, 1e-6},
           .tensors = {{.name = "model.embed_tokens.weight", .rows = 5, .columns = 4},
                       {.name = "model.turned.weight", .rows = 3, .columns = 5, .transposed = true},
                       {.name = "model.norm.weight", .rows = 2, .vector = true}},

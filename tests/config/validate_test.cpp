@@ -21,7 +21,6 @@ testing::AssertionResult refused(void (*change)(Config&), std::initializer_list<
 
 TEST(Validate, NamesAMissingKey) {
   EXPECT_NO_THROW(validate(least_config()));
-  EXPECT_TRUE(refused([](Config& c) { c.data.train.clear(); }, {"data.train is missing"}));
   EXPECT_TRUE(refused([](Config& c) { c.data.seq_len = 0; }, {"data.seq_len is missing"}));
   EXPECT_TRUE(refused([](Config& c) { c.train.steps = 0; }, {"train.steps is missing"}));
   EXPECT_TRUE(refused([](Config& c) { c.train.global_batch = 0; }, {"train.global_batch is missing"}));
@@ -39,7 +38,6 @@ TEST(Validate, ChecksValuesThatCodeSet) {
 
 TEST(Validate, RefusesKeysThatContradictEachOther) {
   EXPECT_TRUE(refused([](Config& c) { c.model.init = InitKind::weights; }, {"model.init", "model.from"}));
-  EXPECT_TRUE(refused([](Config& c) { c.train.eval_every = 5; }, {"train.eval_every", "data.validation"}));
   EXPECT_TRUE(refused([](Config& c) { c.optimizer = {.schedule = DecayKind::cosine, .min_lr = 1}; }, {"min_lr"}));
 }
 

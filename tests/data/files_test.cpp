@@ -81,7 +81,7 @@ TEST_F(Files, TokenFilesKeepLargeIdsUnderAnyName) {
   folder_.write("d/1.txt", token_file(2, {0, 32768, 65535}));
   folder_.write("d/2.bin", token_file(2, {}));
   folder_.write("d/3", token_file(4, {65536, 128255}));
-  const Sample sample = read(*open({"d"}, 4, 128256).train, 0);
+  const ReadSample sample = read(*open({"d"}, 4, 128256).train, 0);
   EXPECT_EQ(sample.inputs, (Ids{0, 32768, 65535, 65536}));
   EXPECT_EQ(sample.targets.back(), 128255);
 }

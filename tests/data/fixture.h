@@ -25,7 +25,9 @@ inline std::string little_endian(int64_t value, int bytes) {
   return text;
 }
 
-struct Sample {
+inline constexpr int32_t masked = masked_target;
+
+struct ReadSample {
   Ids inputs;
   Ids targets;
   Ids positions;
@@ -42,11 +44,12 @@ class DataTest : public testing::Test {
     return open_datasets(config_, vocab, options_);
   }
 
-  Sample read(const Dataset& dataset, int64_t index) const {
+  ReadSample read(const Dataset& dataset, int64_t index) const {
     const Ids unset(config_.data.seq_len, -7);
-    Sample sample{unset, unset, unset};
-    dataset.read(index, sample.inputs, sample.targets);
-    dataset.read_positions(index, sample.positions);
+    ReadSample sample{unset, unset, unset};
+    const Sample room{sample.inputs, sample.targets, sample.positions};
+    room.clear();
+    dataset.read(index, room);
     EXPECT_EQ(dataset.target_count(index), std::ssize(unset) - std::ranges::count(sample.targets, masked_target));
     return sample;
   }
@@ -55,7 +58,7 @@ class DataTest : public testing::Test {
   Ids stream_of(const std::vector<std::string>& sources, int64_t vocab = 256) {
     config_.data.packing = Packing::stream;
     const int64_t targets = open(sources, 1, vocab).train->size();
-    Sample all = read(*open(sources, targets, vocab).train, 0);
+    ReadSample all = read(*open(sources, targets, vocab).train, 0);
     all.targets.insert(all.targets.begin(), all.inputs.front());
     return all.targets;
   }

@@ -45,7 +45,7 @@ TEST_F(Megatron, DocumentsMayHaveManySequencesOrNone) {
   folder_.write("a.bin", "abcdefg");
   folder_.write("a.idx", index_of(1, 1, {2, 2, 0, 3}, {0, 2, 2, 3, 4}));
   config_.data.packing = Packing::documents;
-  const Sample sample = read(*open({"a"}, 5).train, 0);
+  const ReadSample sample = read(*open({"a"}, 5).train, 0);
   EXPECT_EQ(sample.targets, ids_of("bcdfg"));
   EXPECT_EQ(sample.positions, (Ids{0, 1, 2, 0, 1}));
 }

@@ -8,8 +8,6 @@ namespace {
 
 using Packed = DataTest;
 
-constexpr int32_t masked = masked_target;
-
 TEST_F(Packed, DocumentsStayWholeWithTheirOwnPositions) {
   folder_.write("a.jsonl", R"({"prompt": "ab", "completion": "cd"}
       {"prompt": "e", "completion": "fghijklmn"}
@@ -19,7 +17,7 @@ TEST_F(Packed, DocumentsStayWholeWithTheirOwnPositions) {
   const Datasets data = open({"a.jsonl"}, 6);
   EXPECT_EQ(data.packing, Packing::documents);
   ASSERT_EQ(data.train->size(), 2);
-  const Sample first = read(*data.train, 0);
+  const ReadSample first = read(*data.train, 0);
   EXPECT_EQ(first.inputs, (Ids{'a', 'b', 'c', 'o', 'p', 0}));
   EXPECT_EQ(first.targets, (Ids{masked, 'c', 'd', 'p', 'q', masked}));
   EXPECT_EQ(first.positions, (Ids{0, 1, 2, 0, 1, 0}));
@@ -47,7 +45,7 @@ TEST_F(Packed, TrainingAndValidationShareOutAllDocumentsWithLittlePadding) {
   int64_t used = 0;
   for (const Dataset* dataset : {data.train.get(), data.validation.get()}) {
     for (int64_t i = 0; i < dataset->size(); ++i) {
-      const Sample sample = read(*dataset, i);
+      const ReadSample sample = read(*dataset, i);
       used += 64 - std::ranges::count(sample.inputs, 0);
       std::string answer;
       for (size_t place = 0; place < 64; ++place) {

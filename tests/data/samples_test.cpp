@@ -135,9 +135,9 @@ TEST(Permute, FavoursNoOrderOrPlace) {
 }
 
 TEST_F(Samples, SyntheticIdsDependOnlyOnSeedAndPosition) {
-  const Sample whole = read(*open({"synthetic"}, 700, 7).train, 0);
+  const ReadSample whole = read(*open({"synthetic"}, 700, 7).train, 0);
   EXPECT_EQ(std::set(whole.inputs.begin(), whole.inputs.end()), (std::set{0, 1, 2, 3, 4, 5, 6}));
-  const Sample part = read(*open({"synthetic"}, 21, 7).train, 3);
+  const ReadSample part = read(*open({"synthetic"}, 21, 7).train, 3);
   EXPECT_EQ(part.inputs, Ids(whole.inputs.begin() + 63, whole.inputs.begin() + 84));
   EXPECT_EQ(part.targets, Ids(whole.inputs.begin() + 64, whole.inputs.begin() + 85));
   config_.train.seed = 1;

@@ -9,8 +9,6 @@ namespace {
 using namespace letters;
 using namespace std::string_literals;
 
-constexpr int32_t masked = masked_target;
-
 class Text : public DataTest {
  protected:
   Text() { use_letters(); }
@@ -65,7 +63,7 @@ TEST_F(Text, OnlyAnswersAreTargets) {
   folder_.write("chat.jsonl",
                 R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "ab"}]})");
   const Ids prompt = Ids{turn_start} + ids_of("user\nq") + Ids{turn_end, '\n', turn_start} + ids_of("assistant\n");
-  const Sample chat = read(*open({"chat.jsonl"}, std::ssize(prompt) + 2).train, 0);
+  const ReadSample chat = read(*open({"chat.jsonl"}, std::ssize(prompt) + 2).train, 0);
   EXPECT_EQ(chat.inputs, (prompt + Ids{ab, turn_end}));
   EXPECT_EQ(chat.targets, (Ids(prompt.size() - 1, masked) + Ids{ab, turn_end, masked}));
 }

@@ -58,6 +58,10 @@ class FaultyDevice final : public Device, Operators {
  private:
   using T = Tensor;
 
+  void run(const Kernel& kernel, const KernelArguments& arguments) override {
+    inner_->operators().run(kernel, arguments);
+  }
+
 // Forwards an operator. Its arguments follow the output to spoil.
 #define BRAID_FORWARD(name, parameters, output, ...)                 \
   void name parameters override {                                    \

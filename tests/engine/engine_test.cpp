@@ -12,8 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 ";
-
 TEST(Engine, WritesNothingWithoutAnOutput) {
   const TemporaryFolder folder;
   const Config config = tiny();

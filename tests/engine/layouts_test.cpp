@@ -13,8 +13,6 @@
 namespace braid::test {
 namespace {
 
-const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 ";
-
 void expect_all_match_one_rank(const std::string& settings, const std::vector<std::string>& layouts,
                                const RunOptions& options = {}) {
   const Outcome one = run(tiny(settings), options);

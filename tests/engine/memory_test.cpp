@@ -9,7 +9,6 @@
 namespace braid::test {
 namespace {
 
-const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 ";
 const std::string llama70 =
     "model.hidden=8192 model.layers=80 model.heads=64 model.kv_heads=8 model.ffn=28672 model.vocab=128256 "
     "model.tie_embeddings=false data.seq_len=4096 train.global_batch=64 optimizer.name=adamw parallel.data=64 ";
@@ -159,6 +158,12 @@ TEST(Step, SynchronisesOnceAndFreesAllThatItAllocates) {
     EXPECT_EQ(count(Kind::synchronize), 1);
     EXPECT_GT(count(Kind::allocate), 0);
     EXPECT_EQ(count(Kind::allocate), count(Kind::free));
+    int64_t live_bytes = 0;
+    for (const meta::Record& record : trace.records) {
+      if (record.kind == Kind::allocate) live_bytes += record.bytes;
+      if (record.kind == Kind::free) live_bytes -= record.bytes;
+    }
+    EXPECT_EQ(live_bytes, 0);
     EXPECT_EQ(std::ranges::count(trace.records, "send", &meta::Record::name), 4);
     EXPECT_EQ(std::ranges::count(trace.records, "attention", &meta::Record::name), 4 * 2);
     for (const meta::Record& record : trace.records) {

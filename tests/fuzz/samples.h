@@ -13,9 +13,9 @@ inline void read_samples(const std::filesystem::path& file) {
       const Datasets data = open_datasets({.data = {.train = {file}, .seq_len = length, .packing = packing}}, 256);
       std::vector<int32_t> inputs(length);
       std::vector<int32_t> targets(length);
+      std::vector<int32_t> positions(length);
       for (int64_t sample = 0; sample < std::min<int64_t>(data.train->size(), 32); ++sample) {
-        data.train->read(sample, inputs, targets);
-        data.train->read_positions(sample, inputs);
+        data.train->read(sample, {inputs, targets, positions});
         require(data.train->target_count(sample) == length - std::ranges::count(targets, masked_target),
                 "sample {} miscounts its targets", sample);
       }

@@ -17,7 +17,6 @@ namespace {
 
 // Only forked ranks may start the driver. So the data degree is always given, since its default counts the GPUs.
 const std::string one_gpu = "train.device=cuda parallel.data=1 ";
-const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 ";
 
 /// Sets an environment variable until the end of the scope, since all tests may run in one process.
 class ScopedVariable {

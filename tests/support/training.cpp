@@ -109,7 +109,7 @@ Config fixture(const std::string& file, std::string_view overrides) {
 Config tiny(std::string_view overrides) { return fixture("tiny.yaml", overrides); }
 
 Outcome run(const Config& config, const RunOptions& options) {
-  const Job job(config, std::nullopt);
+  const Job job(config, std::nullopt, {.task = options.task});
   const TemporaryFolder folder;
   on_ranks(job.ranks(), [&](World& world) {
     std::vector<StepMetrics> steps;
@@ -122,7 +122,7 @@ Outcome run(const Config& config, const RunOptions& options) {
             [&] { return world.rank() + 1 == world.size() && engine->steps_done() + 1 == options.stop_after; }};
     if (options.make_device) engine_options.make_device = [&] { return options.make_device(world.rank()); };
     engine_options.make_transport = options.make_transport;
-    engine.emplace(config, world, engine_options);
+    engine.emplace(config, options.task, world, engine_options);
     std::ofstream file(folder / std::to_string(world.rank()), std::ios::binary);
     if (options.keeps_weights) put_weights(file, *engine);
     options.drive(*engine);

@@ -33,7 +33,11 @@ struct RunOptions {
   bool must_agree = true;   ///< Fail unless all ranks have the same bits of all that they share.
   int64_t stop_after = -1;  ///< The step in which the last rank asks to stop.
   bool keeps_weights = true;
+  Task task;
 };
+
+/// Overrides for 2 x 2 x 2 ranks.
+inline const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 ";
 
 /// A fixture's configuration, such as "llama/train.yaml", on one CPU thread a rank and with no output.
 /// `overrides` are separated by spaces.

@@ -26,10 +26,10 @@ struct ShardEntry {
 
 struct CheckpointInfo {
   int64_t step = 0;
-  int64_t updates = 0;         ///< Steps that were not skipped.
-  int64_t skips_in_a_row = 0;  ///< Up to this step.
-  int64_t samples = 0;         ///< The global sample counter.
-  ModelShape shape;
+  int64_t updates = 0;                ///< Steps that were not skipped.
+  int64_t skips_in_a_row = 0;         ///< Up to this step.
+  int64_t samples = 0;                ///< The global sample counter.
+  std::optional<ModelShape> shape;    ///< None for a program's own model.
   std::vector<GlobalTensor> tensors;  ///< All of the model's.
   std::string config;                 ///< The run's resolved configuration, as YAML.
   TokenizerInfo tokenizer;            ///< That of the model which the run started from, if any.

@@ -35,6 +35,15 @@ CheckpointReader::CheckpointReader(fs::path folder)
   }
 }
 
+const ModelShape& CheckpointReader::shape() const {
+  require<DataError>(
+      info().shape.has_value(),
+      "{}: this is a program's own model, whose layers only that program has. It can open the folder with "
+      "checkpoint.from or Engine::load().",
+      folder_.string());
+  return *info().shape;
+}
+
 void CheckpointReader::read_state(const std::string& state, const GlobalTensor& tensor, const Box& box,
                                   std::span<float> values) const {
   require(std::ssize(values) == box.count(), "{}: the buffer does not fit the box", tensor.name);

@@ -26,7 +26,8 @@ class CheckpointReader final : public StoredModel {
   /// Checks every box of every state.
   void verify() const;
 
-  const ModelShape& shape() const override { return info().shape; }
+  /// Throws a DataError for a program's own model.
+  const ModelShape& shape() const override;
   bool has_tokenizer() const override;
   TokenizerInfo read_tokenizer() const override;
   void require_weights(std::span<const GlobalTensor> tensors) const override;

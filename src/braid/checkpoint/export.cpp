@@ -146,14 +146,14 @@ void export_model(const fs::path& run, const fs::path& out, DType dtype, int64_t
                      "{}: no checkpoint here; give a run that has saved a checkpoint, or one checkpoints/step-N",
                      run.string());
   const CheckpointReader checkpoint(*folder);
+  const ModelShape& shape = checkpoint.shape();
 
   StagedFolder staged(out);
   checkpoint.verify();
   const TokenizerInfo tokenizer = checkpoint.read_tokenizer();
   write_weights(checkpoint, staged.path(), dtype, file_bytes);
   for (const auto& [name, content] : tokenizer.files) write_new_file(staged.path() / name, content);
-  write_new_file(staged.path() / "config.json",
-                 format_hugging_face_config({checkpoint.shape(), tokenizer.special_ids}, dtype));
+  write_new_file(staged.path() / "config.json", format_hugging_face_config({shape, tokenizer.special_ids}, dtype));
   staged.publish();
 }
 

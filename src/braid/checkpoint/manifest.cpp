@@ -130,11 +130,11 @@ std::string format_manifest(const Manifest& manifest) {
                {"config", info.config},
                {"data", info.data},
                {"metrics", info.metrics},
-               {"model", shape_json(info.shape)},
                {"special_ids", info.tokenizer.special_ids},
                {"tokenizer_files", manifest.tokenizer_files},
                {"tensors", json::array()},
                {"shards", json::array()}};
+  if (info.shape) root["model"] = shape_json(*info.shape);
   for (const GlobalTensor& tensor : info.tensors) root["tensors"].push_back(tensor_json(tensor));
   for (const ShardFile& shard : manifest.shards) root["shards"].push_back(shard_json(shard));
   // A path in the configuration need not be UTF-8, which is no reason to lose a checkpoint.
@@ -161,9 +161,9 @@ Manifest read_manifest(const std::filesystem::path& file) {
   Manifest manifest{.info = {.step = root["step"].integer(),
                              .updates = root["updates"].integer(),
                              .samples = root["samples"].integer(),
-                             .shape = parse_shape(root["model"]),
                              .config = root["config"].text()}};
   CheckpointInfo& info = manifest.info;
+  if (root["model"].present()) info.shape = parse_shape(root["model"]);
   if (root["skips_in_a_row"].present()) info.skips_in_a_row = root["skips_in_a_row"].integer();
   if (root["data"].present()) info.data = root["data"].text();
   if (root["metrics"].present()) info.metrics = root["metrics"].text();

@@ -1,7 +1,5 @@
 #include <cstdlib>
 
-#include <sched.h>
-
 #include "braid/braid.h"
 #include "braid/cli/launch_cluster.h"
 #include "braid/cli/launch_command.h"
@@ -18,10 +16,7 @@ int count_ranks(const Value& value) {
       throw ConfigError(value.source + " " + value.text + ": no GPU can be used: " + error.what());
     }
   }
-  if (value.text == "cpu" || value.text == "auto") {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  }
+  if (value.text == "cpu" || value.text == "auto") return usable_cores();
   if (std::isalpha(static_cast<unsigned char>(value.text.front())) != 0) value.refuse("a number, auto, cpu or gpu");
   return value.integer(1);
 }

@@ -46,7 +46,12 @@ int train_rank(const Config& config, const World& world) {
 int train(const std::string& file, const std::vector<std::string>& overrides) {
   std::vector<std::string> arguments{"train", "--", file};
   arguments.insert(arguments.end(), overrides.begin(), overrides.end());
-  return run_on_ranks([&](bool) { return load_config(file, overrides); }, train_rank, arguments);
+  const auto load = [&](bool /*launched*/) {
+    Config config = load_config(file, overrides);
+    require_training_data(config);
+    return config;
+  };
+  return run_on_ranks(load, train_rank, arguments);
 }
 
 }  // namespace braid::cli

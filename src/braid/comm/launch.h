@@ -26,6 +26,10 @@ int launch(const LaunchOptions& options);
 /// A fork copies no threads, so call this before any device or OpenMP team has started some.
 int run_local_ranks(int ranks, const std::function<int(World&)>& body, const Log& log = {});
 
+/// For main(): runs `body` as one rank of the launcher's job, or alone without a launcher, and returns its status. An
+/// exception that escapes becomes the job's failure, and the rank that met it first passes its message to `log`.
+int run_as_rank(const std::function<int(World&)>& body, const Log& log = {});
+
 /// Gives back SIGHUP and the crash signals, which loading UCX takes. Call it first in main().
 void reclaim_signals();
 

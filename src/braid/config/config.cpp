@@ -46,9 +46,6 @@ void check_combinations(const Config& config) {
                        optimizer.min_lr, lr);
   require<ConfigError>(data.validation.empty() || !data.validation_fraction,
                        "{} is given both as files and as a fraction; keep one", config.locate("data.validation"));
-  require<ConfigError>(!config.train.eval_every || !data.validation.empty() || data.validation_fraction,
-                       "{} is set, but there is nothing to evaluate; set data.validation, or unset train.eval_every",
-                       config.locate("train.eval_every"));
   require<ConfigError>(!config.train.max_minutes || config.checkpoint.enabled,
                        "{} would stop the run without saving it; unset it, or set checkpoint.enabled: true",
                        config.locate("train.max_minutes"));
@@ -65,6 +62,12 @@ std::string Config::locate(const std::string& key) const {
 void validate(const Config& config) {
   check_each_key(config);
   check_combinations(config);
+}
+
+void require_training_data(const Config& config) {
+  require<ConfigError>(!config.data.train.empty(),
+                       "{} is missing; set it to a file, a folder, a glob, a list of those, or synthetic",
+                       config.locate("data.train"));
 }
 
 std::string to_yaml(const Config& config) {

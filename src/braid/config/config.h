@@ -79,6 +79,8 @@ struct DataConfig {
 };
 
 struct ParallelConfig {
+  bool automatic = false;  ///< parallel.auto
+  std::filesystem::path cluster;
   std::optional<int> data;
   int tensor = 1;
   int pipeline = 1;
@@ -133,6 +135,12 @@ struct CheckpointConfig {
   bool enabled = true;
 };
 
+struct TelemetryConfig {
+  bool tensorboard = true;
+  int64_t trace_steps = 0;
+  int64_t trace_from = 2;
+};
+
 struct Config {
   std::filesystem::path output;  ///< The run's folder. Nothing is written if it is empty.
   ModelConfig model;
@@ -141,6 +149,7 @@ struct Config {
   TrainConfig train;
   OptimizerConfig optimizer;
   CheckpointConfig checkpoint;
+  TelemetryConfig telemetry;
 
   /// Where each dotted key was set, such as "run.yaml:12" or "command line", for error messages. The empty key holds
   /// the file's name.
@@ -158,6 +167,9 @@ Config parse_config(std::string_view yaml, const std::string& origin);
 
 /// Checks that required keys are set and that each value is in its range, also for a Config filled in by code.
 void validate(const Config& config);
+
+/// Throws a ConfigError without data.train, which only a program that brings its own data can leave out.
+void require_training_data(const Config& config);
 
 /// YAML that load_config() reads back as the same configuration.
 std::string to_yaml(const Config& config);

@@ -57,8 +57,7 @@ std::vector<Key> keys_of(Config& config) {
       {"model.init_std", real(model.init_std, non_negative)},
       {"model.dropout", real(model.dropout, below_one)},
 
-      {"data.train", sources(data.train, data.train_weights),
-       "a file, a folder, a glob, a list of those, or synthetic"},
+      {"data.train", sources(data.train, data.train_weights)},
       {"data.validation", sources_or_fraction(data.validation, data.validation_weights, data.validation_fraction)},
       {"data.tokenizer", path_or_word(data.tokenizer, byte_tokenizer)},
       {"data.seq_len", count(data.seq_len, most_width), "the number of tokens in a sample"},
@@ -68,6 +67,8 @@ std::vector<Key> keys_of(Config& config) {
       {"data.chat_template", choice<std::string>(data.chat_template, {{"chatml", "chatml"}, {"llama3", "llama3"}})},
       {"data.cache_dir", path(data.cache_dir)},
 
+      {"parallel.auto", flag(parallel.automatic)},
+      {"parallel.cluster", path(parallel.cluster)},
       {"parallel.data", whole(parallel.data, 1, most_degree)},
       {"parallel.tensor", whole(parallel.tensor, 1, most_degree)},
       {"parallel.pipeline", whole(parallel.pipeline, 1, most_degree)},
@@ -124,6 +125,10 @@ std::vector<Key> keys_of(Config& config) {
       {"checkpoint.from", path(checkpoint.from)},
       {"checkpoint.background", flag(checkpoint.background)},
       {"checkpoint.enabled", flag(checkpoint.enabled)},
+
+      {"telemetry.tensorboard", flag(config.telemetry.tensorboard)},
+      {"telemetry.trace_steps", whole(config.telemetry.trace_steps, 0, most_count)},
+      {"telemetry.trace_from", whole(config.telemetry.trace_from, 1, most_count)},
   };
 }
 

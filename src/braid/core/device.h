@@ -30,6 +30,8 @@ class Stream {
 
   /// Marks all that is queued so far.
   virtual Event record() = 0;
+  /// The same, but the event also keeps the time at which the stream gets there: see Device::seconds_between().
+  virtual Event stamp() { return record(); }
   /// Holds later work until the marked work has finished.
   virtual void wait(const Event& event) = 0;
 
@@ -74,6 +76,12 @@ class Device {
   virtual void claim(std::byte* /*data*/, int64_t /*bytes*/) {}
   /// Says that later work on the compute stream does not need these bytes. Test devices overwrite them.
   virtual void discard(std::byte* /*data*/, int64_t /*bytes*/) noexcept {}
+
+  /// Of two events from Stream::stamp() that have both happened. A device that runs nothing gives 0.
+  virtual double seconds_between(const Event& /*earlier*/, const Event& /*later*/) { return 0; }
+  /// Names the work that is queued between these two for the vendor's profiler, if there is one. Ranges nest.
+  virtual void begin_range(const char* /*name*/) {}
+  virtual void end_range() {}
 
   /// The stream that operators run on.
   virtual Stream& compute() = 0;

@@ -1,6 +1,6 @@
 braid_layer(data
-  SOURCES cache.cpp corpus.cpp datasets.cpp encoder.cpp find_files.cpp input_file.cpp megatron.cpp order.cpp packing.cpp
-    permutation.cpp plain_text.cpp record.cpp samples.cpp stored_ids.cpp text_reader.cpp token_file.cpp token_stream.cpp
-    tokenize.cpp tokenized.cpp write_megatron.cpp
+  SOURCES cache.cpp corpus.cpp dataset.cpp datasets.cpp encoder.cpp find_files.cpp input_file.cpp megatron.cpp order.cpp
+    packing.cpp permutation.cpp plain_text.cpp record.cpp samples.cpp stored_ids.cpp text_reader.cpp token_file.cpp
+    token_stream.cpp tokenize.cpp tokenized.cpp write_megatron.cpp
   USES config tokenizer
   LIBRARIES nlohmann_json::nlohmann_json Threads::Threads ZLIB::ZLIB)

@@ -11,7 +11,7 @@
 namespace braid {
 namespace {
 
-using Paths = std::vector<std::string>;
+using PathTexts = std::vector<std::string>;
 
 constexpr int64_t synthetic_training_tokens = int64_t{1} << 50;  // more than any run reads
 constexpr int64_t synthetic_validation_samples = 16;
@@ -24,7 +24,7 @@ struct Source {
 };
 using Sources = std::vector<Source>;
 
-bool is_synthetic(const Paths& paths) { return paths.size() == 1 && paths.front() == synthetic_source; }
+bool is_synthetic(const PathTexts& paths) { return paths.size() == 1 && paths.front() == synthetic_source; }
 
 template <class Predicate>
 bool any_file(const Sources& sources, const Predicate& predicate) {
@@ -41,7 +41,7 @@ auto naming_key(const Config& config, const std::string& key, const Action& acti
   }
 }
 
-Sources list_sources(const Config& config, const std::string& key, const Paths& paths, bool apart) {
+Sources list_sources(const Config& config, const std::string& key, const PathTexts& paths, bool apart) {
   Sources sources;
   if (is_synthetic(paths)) return sources;
   for (const std::string& path : paths) {
@@ -189,7 +189,7 @@ class Opener {
 
 Datasets open_datasets(const Config& config, int64_t vocab, const DataOptions& options) {
   const DataConfig& data = config.data;
-  require<ConfigError>(!data.train.empty(), "{} is missing; set it to the data's path", config.locate("data.train"));
+  require_training_data(config);
   require<ConfigError>(data.seq_len > 0, "{} is missing; set it to a sample's length", config.locate("data.seq_len"));
   return Opener(config, vocab, options).open();
 }

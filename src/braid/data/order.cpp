@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <functional>
+#include <numeric>
 
 #include "braid/data/permutation.h"
 
@@ -21,13 +22,9 @@ class Reordered final : public Dataset {
   }
 
   int64_t size() const override { return size_; }
-  void read(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets) const override {
-    const Place place = find_(sample);
-    parts_[place.part]->read(place.sample, inputs, targets);
-  }
-  void read_positions(int64_t sample, std::span<int32_t> positions) const override {
-    const Place place = find_(sample);
-    parts_[place.part]->read_positions(place.sample, positions);
+  void read(int64_t index, const Sample& sample) const override {
+    const Place place = find_(index);
+    parts_[place.part]->read(place.sample, sample);
   }
   int64_t target_count(int64_t sample) const override {
     const Place place = find_(sample);

@@ -1,6 +1,7 @@
 #include "braid/data/packing.h"
 
 #include <deque>
+#include <numeric>
 
 #include "braid/core/check.h"
 
@@ -94,8 +95,8 @@ class PackedDataset final : public Dataset {
  public:
   PackedDataset(std::shared_ptr<const TokenStream> stream, const fs::path& entry, int64_t seq_len)
       : stream_(std::move(stream)),
-        documents_(File::open(entry / "documents")),
-        samples_(File::open(entry / "samples")),
+        documents_(File::map(entry / "documents")),
+        samples_(File::map(entry / "samples")),
         size_(samples_.size() / int64_t{sizeof(Contents)}),
         seq_len_(seq_len) {
     const int64_t documents = size_ == 0 ? 0 : contents_of(size_ - 1).documents.end;
@@ -104,20 +105,14 @@ class PackedDataset final : public Dataset {
 
   int64_t size() const override { return size_; }
 
-  void read(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets) const override {
-    require(std::ssize(inputs) == seq_len_ && std::ssize(targets) == seq_len_, "a sample has {} tokens", seq_len_);
-    std::ranges::fill(inputs, 0);
-    std::ranges::fill(targets, masked_target);
-    for_each_document(sample, [&](Range tokens, int64_t place) {
-      read_predictions(*stream_, tokens, inputs.subspan(place), targets.subspan(place));
-    });
-  }
-
-  // Each token of the padding is a document of its own.
-  void read_positions(int64_t sample, std::span<int32_t> positions) const override {
-    std::ranges::fill(positions, 0);
-    for_each_document(sample, [&](Range tokens, int64_t place) {
-      std::iota(positions.begin() + place, positions.begin() + place + tokens.size() - 1, 0);
+  void read(int64_t index, const Sample& sample) const override {
+    require(std::ssize(sample.inputs) == seq_len_, "a sample has {} tokens", seq_len_);
+    std::ranges::fill(sample.targets, masked_target);
+    std::ranges::fill(sample.positions, 0);  // each token of the padding is a document of its own
+    for_each_document(index, [&](Range tokens, int64_t place) {
+      read_predictions(*stream_, tokens, sample.inputs.subspan(place), sample.targets.subspan(place));
+      const std::span positions = sample.positions.subspan(place, tokens.size() - 1);
+      std::iota(positions.begin(), positions.end(), 0);
     });
   }
 

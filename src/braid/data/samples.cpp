@@ -12,11 +12,10 @@ class OrderedSamples final : public Dataset {
 
   int64_t size() const override { return ceil_div(run_.tokens.size() - 1, seq_len_); }
 
-  void read(int64_t sample, std::span<int32_t> inputs, std::span<int32_t> targets) const override {
-    require(std::ssize(inputs) == seq_len_ && std::ssize(targets) == seq_len_, "a sample has {} tokens", seq_len_);
-    std::ranges::fill(inputs, 0);
-    std::ranges::fill(targets, masked_target);
-    read_predictions(*run_.stream, tokens_of(sample), inputs, targets);
+  void read(int64_t index, const Sample& sample) const override {
+    require(std::ssize(sample.inputs) == seq_len_, "a sample has {} tokens", seq_len_);
+    std::ranges::fill(sample.targets, masked_target);
+    read_predictions(*run_.stream, tokens_of(index), sample.inputs, sample.targets);
   }
 
   // Samples past the end are wholly masked, so they can fill up a batch.

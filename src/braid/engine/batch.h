@@ -5,10 +5,12 @@
 
 namespace braid {
 
-/// A global batch of the caller's own: train.global_batch sequences of data.seq_len ids, one after another.
+/// Samples of the caller's own, one after another, each as a Sample describes it. Empty inputs or targets are zeros.
 struct Batch {
   std::vector<std::int32_t> inputs;
   std::vector<std::int32_t> targets;  ///< A negative one takes no part in the loss.
+  std::vector<float> features;
+  std::vector<float> labels;
 };
 
 }  // namespace braid

@@ -22,7 +22,8 @@ bool may_change(std::string_view key, const Config& before, const Job& job) {
   if (key == "train.steps" || key == "train.epochs") return job.config.train.steps >= job.steps_of(before.train);
   if (key == "data.packing") return !before.data.packing && !job.packs_documents();  // a run from before that key
   if (key == "model.from") return !before.model.from.empty() && !is_present(before.model.from);  // it was moved
-  return key.starts_with("parallel.") || key.starts_with("checkpoint.") || std::ranges::count(free_keys, key) > 0;
+  return key.starts_with("parallel.") || key.starts_with("checkpoint.") || key.starts_with("telemetry.") ||
+         std::ranges::count(free_keys, key) > 0;
 }
 
 [[noreturn]] void refuse(const Config& config, std::string_view name) {

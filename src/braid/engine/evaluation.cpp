@@ -41,7 +41,7 @@ Config load_inference_config(const fs::path& model, const fs::path& file, const 
   if (data.seq_len == 0)
     data.seq_len = positions > 0 ? std::min(positions, longest_default_sequence) : longest_default_sequence;
   if (!data.validation_fraction) {
-    data.train = {std::string(synthetic_source)};
+    data.train.clear();
     data.train_weights.clear();
   }
   config.output.clear();
@@ -67,7 +67,8 @@ TemporaryCache::TemporaryCache() {
 
 Score evaluate_model(const Config& config, World world, const EngineOptions& options) {
   require<ConfigError>(loads_weights(config.model), "{} must name the model to score", config.locate("model.from"));
-  Job job = agree_on_job(config, world, options.on_data_progress);
+  const Job job =
+      agree_on_job(config, world, {.purpose = JobPurpose::evaluate, .on_progress = options.on_data_progress});
   require<ConfigError>(job.data.validation != nullptr, "{} is missing; set it to the data to score",
                        config.locate("data.validation"));
   if (options.log && world.rank() == 0) {
@@ -75,8 +76,6 @@ Score evaluate_model(const Config& config, World world, const EngineOptions& opt
       if (!note.starts_with("data.train")) options.log(note);
     }
   }
-  job.trains = false;
-  job.config.train.global_batch = job.filling_batch();
   Rank rank(job, world, options);
   rank.io().load_weights(std::bind_front(&StoredModel::read, job.stored.get()));
   rank.io().publish();

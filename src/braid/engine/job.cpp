@@ -8,44 +8,70 @@
 #include "braid/data/encoder.h"
 #include "braid/engine/backend.h"
 #include "braid/engine/earlier_run.h"
-#include "braid/engine/layout.h"
-#include "braid/models/models.h"
+#include "braid/engine/model_check.h"
+#include "braid/parallel/tensor/output_head.h"
 
 namespace braid {
-namespace {
 
-ModelRecipe recipe_of(const Job& job, int tensor_rank) {
-  const Config& config = job.config;
-  return {.shape = job.shape,
-          .sequence = config.data.seq_len,
-          .init_deviation = static_cast<float>(config.model.init_std),
-          .split = {tensor_rank, config.parallel.tensor, config.parallel.sequence},
-          .dropout_rate = static_cast<float>(config.model.dropout),
-          .seed = config.train.seed};
-}
-
-}  // namespace
-
-Job::Job(Config requested, std::optional<int> ranks, const OnDataProgress& progress) : config(std::move(requested)) {
+Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
+    : config(std::move(requested)), purpose(options.purpose), task(options.task), prompt_tokens(options.prompt_tokens) {
   validate(config);
-  const std::optional<EarlierRun> earlier = EarlierRun::find(config);
+  const bool here = purpose != JobPurpose::plan;
+  require<ConfigError>(!config.parallel.automatic || purpose != JobPurpose::train,
+                       "{} is still open: pass the configuration through choose_layout() first",
+                       config.locate("parallel.auto"));
+  const std::optional<EarlierRun> earlier = here ? EarlierRun::find(config) : std::nullopt;
   const bool resumes = earlier && earlier->saved;
   Config located = config;  // a checkpoint stands in for a model that is gone
-  if (resumes && !config.model.from.empty() && !is_present(config.model.from)) located.model.from = earlier->source;
+  if (resumes && !task.model && !config.model.from.empty() && !is_present(config.model.from))
+    located.model.from = earlier->source;
   if (!config.model.from.empty()) stored = StoredModel::open(located.model.from);
   tokenizer = JobTokenizer(located, stored.get());
-  if (!stored && !config.model.vocab) config.model.vocab = tokenizer.given_vocab();
-  shape = resolve_shape(config, stored ? std::optional(stored->shape()) : std::nullopt);
   // A run keeps its precision on a device whose default is another.
   if (earlier && !config.train.precision) config.train.precision = earlier->config.train.precision;
-  resolve_device(config);
-  config.parallel.data = resolve_layout(config, shape, ranks);
-  if (config.parallel.offload == Offload::disk)
-    require_writable(offload_folder(), config.locate("parallel.offload_dir"));
+  if (here) resolve_device(config);
 
-  tensors = model(0).tensors();
-  if (loads_weights(config.model) && !resumes) stored->require_weights(tensors);
-  data = open_datasets(config, shape.vocab, {[this] { return tokenizer.encoder(); }, progress});
+  const ModelDepth depth = resolve_model();
+  config.parallel.data = resolve_layout(config, depth, ranks);
+  if (purpose == JobPurpose::evaluate) config.train.global_batch = filling_batch();
+  if (here) {
+    if (config.parallel.offload == Offload::disk)
+      require_writable(offload_folder(), config.locate("parallel.offload_dir"));
+    if (loads_weights(config.model) && !resumes) stored->require_weights(stored_tensors);
+    open_data(options.on_progress);
+  } else if (!config.data.validation.empty() || config.data.validation_fraction || task.validation) {
+    validation_samples = filling_batch();
+  }
+
+  if (shape.layers > 0) write_shape(config.model, shape);
+  config.model.init = loads_weights(config.model) ? InitKind::weights : InitKind::random;
+  config.optimizer.lr = config.optimizer.lr.value_or(default_learning_rate);
+  if (earlier) earlier->require_continued_by(*this);
+}
+
+ModelDepth Job::resolve_model() {
+  ModelConfig& given = config.model;
+  require(task.feature_width >= 0 && task.label_width >= 0, "the task has a negative width");
+  require(task.model || task.feature_width + task.label_width == 0,
+          "a task with features or labels needs a model of its own");
+  if (!stored && !given.vocab) given.vocab = tokenizer.given_vocab();
+  format = {config.data.seq_len, task.feature_width, task.label_width, given.vocab};
+  if (!task.model || stored || given.hidden || given.layers || given.heads) {
+    shape = resolve_shape(config, stored ? std::optional(stored->shape()) : std::nullopt);
+    check_tensor_degree(config, shape);
+    format.vocab = shape.vocab;
+    if (loads_weights(given)) stored_tensors = make_model(recipe(0)).tensors();
+  }
+  if (task.model) check_model(config, [this](int tensor_rank) { return model(tensor_rank); });
+
+  const Model first = model(0);
+  tensors = first.tensors();
+  if (dynamic_cast<const OutputHead*>(first.head.get())) format.classes = first.head->output_width();
+  return {first.size() - 2, task.model ? first.size() : shape.layers};
+}
+
+void Job::open_data(const OnDataProgress& progress) {
+  data = open_task_data(config, task, format, {[this] { return tokenizer.encoder(); }, progress});
   if (data.has_text && tokenizer.is_bytes()) {
     if (!config.data.tokenizer && shape.vocab > 256) {
       data.notes.push_back(
@@ -57,22 +83,30 @@ Job::Job(Config requested, std::optional<int> ranks, const OnDataProgress& progr
     tokenizer = JobTokenizer(config, stored.get());  // which hands on none of the model's special ids
   }
   config.data.packing = data.packing;
+  validation_samples = data.validation ? data.validation->size() : 0;
+  require<ConfigError>(!config.train.eval_every || data.validation,
+                       "{} is set, but there is nothing to evaluate; set data.validation, or unset train.eval_every",
+                       config.locate("train.eval_every"));
   const int64_t steps = steps_of(config.train);
   require<ConfigError>(config.train.steps == 0 || config.train.steps == steps,
                        "{} and train.epochs are both set; keep one", config.locate("train.steps"));
   config.train.steps = steps;
+}
 
-  write_shape(config.model, shape);
-  config.model.init = loads_weights(config.model) ? InitKind::weights : InitKind::random;
-  config.optimizer.lr = config.optimizer.lr.value_or(default_learning_rate);
-  if (earlier) earlier->require_continued_by(*this);
+ModelRecipe Job::recipe(int tensor_rank) const {
+  return {.shape = shape,
+          .sequence = config.data.seq_len,
+          .init_deviation = static_cast<float>(config.model.init_std),
+          .split = {tensor_rank, config.parallel.tensor, config.parallel.sequence},
+          .dropout_rate = static_cast<float>(config.model.dropout),
+          .seed = config.train.seed};
 }
 
 int64_t Job::steps_of(const TrainConfig& train) const {
   if (!train.epochs) return train.steps;
   const std::string key = config.locate("train.epochs");
-  require<ConfigError>(config.data.train.front() != synthetic_source,
-                       "{} is set, but synthetic data has no end; set train.steps instead", key);
+  require<ConfigError>(data.train != nullptr, "{} is set, but there is no training data; set train.steps instead", key);
+  require<ConfigError>(!has_synthetic_data(), "{} is set, but synthetic data has no end; set train.steps instead", key);
   const double exact =
       *train.epochs * static_cast<double>(data.train->size()) / static_cast<double>(train.global_batch);
   const double steps = std::ceil(exact * (1 - 1e-15));  // 1.1 x 100 is a little above 110 in binary
@@ -91,7 +125,9 @@ Mesh Job::mesh(int rank) const {
       rank};
 }
 
-Model Job::model(int tensor_rank) const { return make_model(recipe_of(*this, tensor_rank)); }
+Model Job::model(int tensor_rank) const {
+  return task.model ? task.model(recipe(tensor_rank)) : make_model(recipe(tensor_rank));
+}
 
 Partition Job::partition(const Model& model, int stage) const {
   std::vector<int64_t> sizes = config.parallel.layers_per_stage;
@@ -102,8 +138,9 @@ Partition Job::partition(const Model& model, int stage) const {
   return {model, pipeline_of(config.parallel), stage, sizes};
 }
 
-AttentionShape Job::attention() const {
-  AttentionShape local = recipe_of(*this, 0).attention_shapes().front();
+std::optional<AttentionShape> Job::attention() const {
+  if (shape.layers == 0) return std::nullopt;
+  AttentionShape local = recipe(0).attention_shapes().front();
   local.batch = config.train.micro_batch;
   local.sequence = config.data.seq_len;
   return local;

@@ -4,8 +4,9 @@
 
 #include "braid/checkpoint/stored_model.h"
 #include "braid/config/config.h"
-#include "braid/data/datasets.h"
 #include "braid/engine/job_tokenizer.h"
+#include "braid/engine/layout.h"
+#include "braid/engine/own_data.h"
 #include "braid/memory/zero_policy.h"
 #include "braid/optim/rate_schedule.h"
 #include "braid/parallel/layer.h"
@@ -14,11 +15,27 @@
 
 namespace braid {
 
+enum class JobPurpose : std::uint8_t {
+  train,
+  evaluate,
+  sample,
+  plan,  ///< Stands for training elsewhere: it looks at no device, data, weights or earlier run, and writes nothing.
+};
+
+struct JobOptions {
+  JobPurpose purpose = JobPurpose::train;
+  Task task;
+  OnDataProgress on_progress;
+  int64_t prompt_tokens = 0;  ///< For sampling, which goes on up to data.seq_len.
+};
+
 /// A configuration that was checked against its files and its number of ranks. Making one writes only the data's cache
 /// and needs no other rank, so bad input is found before any process or device is started.
 struct Job {
   /// Without `ranks`, the configuration decides. Throws ConfigError or DataError.
-  Job(Config requested, std::optional<int> ranks, const OnDataProgress& progress = {});
+  Job(Config requested, std::optional<int> ranks, const JobOptions& options = {});
+
+  bool trains() const { return purpose == JobPurpose::train || purpose == JobPurpose::plan; }
 
   int ranks() const { return replicas() * config.parallel.tensor * config.parallel.pipeline; }
   int replicas() const { return config.parallel.data.value_or(1); }
@@ -35,25 +52,37 @@ struct Job {
   PassOptions pass_options() const { return {precision(), config.train.recompute, config.parallel.sequence}; }
   /// A deferred weight gradient keeps about a layer's activations, which would undo full recomputation.
   bool may_defer() const { return config.train.recompute != Recompute::full; }
-  /// The first call of attention that the first rank makes for a micro-batch.
-  AttentionShape attention() const;
+  /// The first call of attention that the first rank makes for a micro-batch, if the configuration has a transformer.
+  std::optional<AttentionShape> attention() const;
   DType precision() const { return config.train.precision.value_or(DType::f32); }
   /// The samples that keep the pipeline busy in evaluation.
   int64_t filling_batch() const { return config.train.micro_batch * replicas() * 4 * config.parallel.pipeline; }
   RateSchedule rates() const;
   std::filesystem::path offload_folder() const;
-  bool packs_documents() const { return data.packing == Packing::documents; }
+  bool packs_documents() const { return config.data.packing == Packing::documents; }
+  bool has_synthetic_data() const {
+    return !config.data.train.empty() && config.data.train.front() == synthetic_source;
+  }
   /// The steps that `train` asks for on this data, by either of its keys.
   int64_t steps_of(const TrainConfig& train) const;
 
   Config config;  ///< With every default filled in but train.threads, which may differ between ranks.
+  JobPurpose purpose;
+  Task task;
+  int64_t prompt_tokens;
   std::unique_ptr<StoredModel> stored;
   JobTokenizer tokenizer;
-  ModelShape shape;
+  ModelShape shape;  ///< Without layers if the task's model is made from no transformer.
   std::vector<GlobalTensor> tensors;
-  Datasets data;
-  bool trains = true;
-  int64_t prompt_tokens = 0;  ///< Above 0 if it samples instead, up to data.seq_len.
+  std::vector<GlobalTensor> stored_tensors;  ///< Those that start from the weights of model.from.
+  SampleFormat format;
+  Datasets data;                   ///< Either may be missing.
+  int64_t validation_samples = 0;  ///< In a plan, enough to stand for any number.
+
+ private:
+  ModelDepth resolve_model();
+  void open_data(const OnDataProgress& progress);
+  ModelRecipe recipe(int tensor_rank) const;
 };
 
 }  // namespace braid

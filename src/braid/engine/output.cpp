@@ -35,8 +35,7 @@ void Output::open(const CheckpointInfo& start, Rank& rank) {
   }
   if (lock_) folder_.emplace(config_.output, start.config, start.folder.empty() ? 0 : start.step);
   saver_.emplace(config_, world_, rank.io(), token_, [this] { folder_->flush(); }, log_);
-  resumed_from_ = start.folder;
-  saved_step_ = start.folder.empty() ? -1 : start.step;
+  if (!start.folder.empty()) saver_->stand_at(start);
 }
 
 // State that is offloaded to disk is so for lack of memory.
@@ -71,19 +70,17 @@ bool Output::after_step(const CheckpointInfo& state, const Votes& votes) {
     save(state);
   } else {
     saver_->start(state);
-    saved_step_ = state.step;
-    resumed_from_.clear();
   }
   return true;
 }
 
 std::filesystem::path Output::save(const CheckpointInfo& state) {
-  require<ConfigError>(saver_.has_value(), "there is nowhere to save to: set output");
-  if (saved_step_ == state.step) return resumed_from_.empty() ? saver_->finish() : resumed_from_;
-  std::filesystem::path folder = saver_->save(state);
-  saved_step_ = state.step;
-  resumed_from_.clear();
-  return folder;
+  require<ConfigError>(saver_.has_value(), "there is nowhere to save to: set output, or give save() a folder");
+  return saver_->save(state);
+}
+
+void Output::outdate() {
+  if (saver_) saver_->outdate();
 }
 
 void Output::finish_saving() {

@@ -28,6 +28,8 @@ class Output {
   bool after_step(const CheckpointInfo& state, const Votes& votes);
   /// Collective. Returns the committed checkpoint of this state.
   std::filesystem::path save(const CheckpointInfo& state);
+  /// Says that the state was changed between steps, so that its checkpoint no longer holds it.
+  void outdate();
   /// Collective. Commits a save that is under way.
   void finish_saving();
 
@@ -47,8 +49,6 @@ class Output {
   std::string token_;
   std::optional<Saver> saver_;
   bool background_ = false;
-  int64_t saved_step_ = -1;
-  std::filesystem::path resumed_from_;  // until the next save
 };
 
 }  // namespace braid

@@ -12,7 +12,8 @@ DataPreview preview_data(Config config, int64_t samples, bool validation, const 
   config.output.clear();
   config.parallel = {.timeout_s = config.parallel.timeout_s};
   config.train.device = DeviceKind::cpu;
-  const Job job(std::move(config), 1, progress);
+  require_training_data(config);
+  const Job job(std::move(config), 1, {.on_progress = progress});
   require<ConfigError>(!validation || job.data.validation, "{} is not set, so there are no such samples",
                        job.config.locate("data.validation"));
   const Dataset& dataset = validation ? *job.data.validation : *job.data.train;
@@ -28,8 +29,9 @@ DataPreview preview_data(Config config, int64_t samples, bool validation, const 
   for (int64_t index = 0; index < std::min(samples, dataset.size()); ++index) {
     const std::vector<int32_t> blank(job.config.data.seq_len);
     SamplePreview& sample = preview.samples.emplace_back(SamplePreview{blank, blank, blank});
-    dataset.read(index, sample.inputs, sample.targets);
-    dataset.read_positions(index, sample.positions);
+    const Sample room{sample.inputs, sample.targets, sample.positions};
+    room.clear();
+    dataset.read(index, room);
     std::ranges::transform(sample.inputs, std::back_inserter(sample.input_text), text_of);
     std::ranges::transform(sample.targets, std::back_inserter(sample.target_text), text_of);
   }

@@ -10,12 +10,14 @@
 namespace braid {
 namespace {
 
+constexpr AttentionShape any_attention{.batch = 1, .sequence = 64, .heads = 2, .kv_heads = 1, .head_size = 64};
+
 // Any device but the CPU is first compared with it, since a faulty card or library would otherwise train on silently.
 bool needs_checks(const Device& device) { return !device.traits().host_addressable; }
 
 std::unique_ptr<Device> checked_device(const Job& job, const World& world, const EngineOptions& options) {
   auto device = options.make_device ? options.make_device() : open_device(job.config, world);
-  if (needs_checks(*device)) check_device(*device, job.precision(), job.attention());
+  if (needs_checks(*device)) check_device(*device, job.precision(), job.attention().value_or(any_attention));
   return device;
 }
 
@@ -64,7 +66,8 @@ Rank::Rank(const Job& job, const World& world, const EngineOptions& options)
       storage_(open_storage(job, *device_, planned_.offloaded_bytes, world.rank())),
       transport_(checked_transport(*device_, world, options)),
       trainer_(job, world.rank(), *device_, arena_, *transport_, storage_.get()),
-      io_(*device_, trainer_) {}
+      io_(*device_, trainer_),
+      access_(job, world.rank(), trainer_, io_, scratch_) {}
 
 int64_t Rank::untouched_host_bytes() const {
   const auto written = planned_.at_peak[size_t(Category::parameters)] + planned_.at_peak[size_t(Category::optimizer)];

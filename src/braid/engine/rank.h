@@ -2,8 +2,7 @@
 
 #include "braid/comm/world.h"
 #include "braid/engine/engine.h"
-#include "braid/engine/state_io.h"
-#include "braid/engine/trainer.h"
+#include "braid/engine/model_access.h"
 
 namespace braid {
 
@@ -25,16 +24,19 @@ class Rank {
   int64_t bytes_sent() const { return transport_->bytes_sent() - sent_in_checks_; }
   Trainer& trainer() { return trainer_; }
   StateIo& io() { return io_; }
+  ModelAccess& access() { return access_; }
 
  private:
   std::unique_ptr<Device> device_;
   MemoryUsage planned_;
   Arena arena_;
+  ModelAccess::Scratch scratch_;
   std::unique_ptr<Storage> storage_;      // null without offload
   std::unique_ptr<Transport> transport_;  // after a failure, stops transfers before the arena goes
   int64_t sent_in_checks_ = transport_->bytes_sent();
   Trainer trainer_;
   StateIo io_;
+  ModelAccess access_;
 };
 
 }  // namespace braid

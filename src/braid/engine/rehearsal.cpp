@@ -11,7 +11,7 @@ class Unread final : public Dataset {
  public:
   explicit Unread(int64_t size) : size_(size) {}
   int64_t size() const override { return size_; }
-  void read(int64_t /*sample*/, std::span<int32_t> /*inputs*/, std::span<int32_t> /*targets*/) const override {}
+  void read(int64_t /*index*/, const Sample& /*sample*/) const override {}
   int64_t target_count(int64_t /*sample*/) const override { return 0; }
 
  private:
@@ -32,19 +32,20 @@ void Rehearsal::step() { trainer_.step(Unread(0), {0, job_.config.train.global_b
 
 MemoryUsage Rehearsal::plan_memory() {
   trainer_.publish_weights();
-  if (job_.trains) step();
+  if (job_.trains()) step();
   if (job_.prompt_tokens > 0) {  // every later token allocates as the first does
     Decoder decoder(trainer_.stage(), job_.config.data.seq_len, job_.shape.vocab);
     decoder.extend(std::vector<int32_t>(job_.prompt_tokens));
     if (job_.prompt_tokens < job_.config.data.seq_len) decoder.extend(std::array{0});
   }
-  if (job_.data.validation) {
-    // One full round and the remainder cover every program that evaluation runs.
-    const int64_t size = job_.data.validation->size();
-    const int64_t round = trainer_.evaluation_round();
-    trainer_.evaluate(Unread(std::min(size, round + size % round)));
-  }
+  if (job_.validation_samples > 0) trainer_.evaluate(Unread(trainer_.standing_for(job_.validation_samples)));
   return trainer_.memory_usage();
+}
+
+int64_t Rehearsal::plan_predictions(int64_t samples) {
+  Arena arena(*device_, meta::unlimited_bytes);
+  trainer_.predict(Unread(trainer_.standing_for(samples)), arena, [](int64_t /*first*/, Tensor /*predictions*/) {});
+  return arena.usage().extent_bytes;
 }
 
 }  // namespace braid

@@ -14,6 +14,8 @@ class Rehearsal {
   void step();
   /// Goes through all that a run does, and returns the memory that the rank will use.
   MemoryUsage plan_memory();
+  /// The capacity of an arena for Trainer::predict() on this many samples.
+  int64_t plan_predictions(int64_t samples);
 
  private:
   const Job& job_;

@@ -11,23 +11,24 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Of the samples that a run reads, so it also changes with their order. Large data is probed at even distances.
+/// Large data is probed at even distances.
 std::string fingerprint(const Job& job) {
   constexpr int64_t probed_tokens = int64_t{1} << 24;
-  const DataConfig& config = job.config.data;
-  if (config.train.front() == synthetic_source) return config.train.front();
+  constexpr int64_t probed_of_a_task = 64;  // which may take long to make each
+  if (!job.data.train) return "the program's batches";
+  if (job.has_synthetic_data()) return std::string(synthetic_source);
   const Dataset& data = *job.data.train;
-  const int64_t probes = std::min(data.size(), ceil_div(probed_tokens, config.seq_len));
+  const int64_t probes =
+      std::min(data.size(), job.task.train ? probed_of_a_task : ceil_div(probed_tokens, job.format.length));
   Checksum checksum;
-  std::vector<int32_t> ids(2 * config.seq_len);
+  SampleStorage storage(job.format);
   for (int64_t probe = 0; probe < probes; ++probe) {
-    const int64_t sample = split(data.size(), probes, probe).begin;
-    const std::span inputs = std::span(ids).first(config.seq_len);
-    data.read(sample, inputs, std::span(ids).last(config.seq_len));
-    checksum.add(std::as_bytes(std::span(ids)));
-    if (!job.packs_documents()) continue;
-    data.read_positions(sample, inputs);
-    checksum.add(std::as_bytes(inputs));
+    const Sample sample = storage.read(data, split(data.size(), probes, probe).begin);
+    checksum.add(std::as_bytes(sample.inputs));
+    checksum.add(std::as_bytes(sample.targets));
+    if (job.packs_documents()) checksum.add(std::as_bytes(sample.positions));
+    checksum.add(std::as_bytes(sample.features));
+    checksum.add(std::as_bytes(sample.labels));
   }
   return fmt::format("{} samples with checksum {}", data.size(), checksum.text());
 }
@@ -35,10 +36,7 @@ std::string fingerprint(const Job& job) {
 class Restorer {
  public:
   Restorer(const Job& job, const World& world, StateIo& io, const Log& log)
-      : job_(job), config_(job.config), world_(world), io_(io), log_(log) {
-    const bool needed = !config_.output.empty() || !config_.checkpoint.from.empty();
-    data_ = from_rank_0(needed && world.rank() == 0 ? fingerprint(job) : "");
-  }
+      : job_(job), config_(job.config), world_(world), io_(io), log_(log) {}
 
   CheckpointInfo restore() {
     std::optional<CheckpointInfo> info;
@@ -47,31 +45,47 @@ class Restorer {
     if (const auto earlier = !info && world_.rank() == 0 ? EarlierRun::find(config_) : std::nullopt) {
       earlier->require_continued_by(job_);
     }
-    if (!info && !config_.checkpoint.from.empty()) {
-      info = load_newest(config_.checkpoint.from, /*own=*/false);
-      require<ConfigError>(info.has_value(),
-                           "{}: {} has no checkpoint. Give a run's folder, or one checkpoints/step-N.",
-                           config_.locate("checkpoint.from"), config_.checkpoint.from.string());
-    }
-    if (!info) info = start_afresh();
-    io_.publish();
-    info->shape = job_.shape;
-    info->tensors = job_.tensors;
-    info->config = to_yaml(config_);
-    info->data = data_;
-    return *info;
+    if (!info && !config_.checkpoint.from.empty()) info = branch_from(config_.checkpoint.from);
+    if (!config_.output.empty() && config_.checkpoint.enabled) identify_data();
+    return publish(info ? *info : start_afresh());
+  }
+
+  CheckpointInfo replace(const fs::path& run) {
+    live_ = true;
+    return publish(branch_from(run));
   }
 
  private:
   std::string from_rank_0(const std::string& value) const { return world_.all_gather("restoring", value).front(); }
+  std::string asker() const { return live_ ? "Engine::load()" : config_.locate("checkpoint.from"); }
 
-  bool hands_on_tokenizer() const { return world_.rank() == 0 && !config_.output.empty(); }
+  void identify_data() {
+    if (data_.empty()) data_ = fingerprint_data(job_, world_);
+  }
+
+  CheckpointInfo publish(CheckpointInfo info) {
+    io_.publish();
+    info.shape = job_.task.model ? std::nullopt : std::optional(job_.shape);
+    info.tensors = job_.tensors;
+    info.config = to_yaml(config_);
+    info.data = data_;
+    return info;
+  }
 
   CheckpointInfo start_afresh() {
-    io_.load_weights(loads_weights(config_.model)
-                         ? WeightSource(std::bind_front(&StoredModel::read, job_.stored.get()))
-                         : random_weights(config_.train.seed, config_.train.threads.value_or(1)));
-    return {.tokenizer = hands_on_tokenizer() ? job_.tokenizer.info() : TokenizerInfo{}};
+    const WeightSource random = random_weights(config_.train.seed, config_.train.threads.value_or(1));
+    io_.load_weights([&](const GlobalTensor& tensor, const Box& box, std::span<float> values) {
+      const bool stored = std::ranges::count(job_.stored_tensors, tensor.name, &GlobalTensor::name) > 0;
+      stored ? job_.stored->read(tensor, box, values) : random(tensor, box, values);
+    });
+    return {.tokenizer = world_.rank() == 0 ? job_.tokenizer.info() : TokenizerInfo{}};
+  }
+
+  CheckpointInfo branch_from(const fs::path& run) {
+    const std::optional<CheckpointInfo> info = load_newest(run, /*own=*/false);
+    require<ConfigError>(info.has_value(), "{}: {} has no checkpoint. Give a run's folder, or one checkpoints/step-N.",
+                         asker(), run.string());
+    return *info;
   }
 
   // Rank 0 lists them, and each rank checks what it reads. So all pass over the same ones.
@@ -81,12 +95,14 @@ class Restorer {
     for (size_t index = 0;; ++index) {
       const fs::path folder = from_rank_0(index < folders.size() ? folders[index].string() : "");
       if (folder.empty()) break;
+      identify_data();
       CheckpointInfo info;
       std::string damage;
       for (const std::string& fault : world_.all_gather("restoring", try_loading(folder, own, info))) {
         if (damage.empty()) damage = fault;
       }
       if (own && world_.rank() == 0) mark_damage(folder, damage);
+      if (damage.empty() && live_) io_.load_state(CheckpointReader(folder));
       if (damage.empty()) return own ? resume(folder, info) : branch(folder, info);
       log_(fmt::format("warning: {} is left in place and passed over: {}", folder.string(), damage));
       if (first_damage.empty()) first_damage = damage;
@@ -102,11 +118,14 @@ class Restorer {
       info = reader.info();
       if (own) {
         require_same_run(folder, info);
+        require<ConfigError>(has_same_tensors(info),
+                             "{}: the program's model has other tensors than {}. Set output to another folder.",
+                             config_.locate("output"), folder.string());
       } else {
         require_fit(folder, reader);
       }
       if (world_.rank() == 0) info.tokenizer = reader.read_tokenizer();
-      io_.load_state(reader);
+      live_ ? io_.try_state(reader) : io_.load_state(reader);
       return "";
     } catch (const NewerFormat&) {
       throw;
@@ -122,17 +141,21 @@ class Restorer {
                          folder.string(), info.data, data_, how_to_branch);
   }
 
-  void require_fit(const fs::path& folder, const CheckpointReader& reader) const {
-    const std::string key = config_.locate("checkpoint.from");
+  bool has_same_tensors(const CheckpointInfo& info) const {
     const auto shapes = [](const std::vector<GlobalTensor>& tensors) {
       std::map<std::string, Box> boxes;
       for (const GlobalTensor& tensor : tensors) boxes[tensor.name] = whole(tensor);
       return boxes;
     };
-    require<ConfigError>(
-        shapes(reader.info().tensors) == shapes(job_.tensors) && reader.shape().heads == job_.shape.heads,
-        "{}: {} holds a model of another shape. Copy the model section from its run's config.yaml.", key,
-        folder.string());
+    return shapes(info.tensors) == shapes(job_.tensors);
+  }
+
+  void require_fit(const fs::path& folder, const CheckpointReader& reader) const {
+    const std::string key = asker();
+    const std::optional<ModelShape>& shape = reader.info().shape;
+    require<ConfigError>(has_same_tensors(reader.info()) && (!shape || shape->heads == job_.shape.heads),
+                         "{}: {} holds a model of another shape. Copy the model section from its run's config.yaml.",
+                         key, folder.string());
     for (const std::string& state : io_.state_names()) {
       require<ConfigError>(reader.holds(state),
                            "{}: {} has no {}, which this optimizer needs. To take only its weights, use model.from.",
@@ -141,6 +164,7 @@ class Restorer {
     require<ConfigError>(!reader.has_tokenizer() || config_.data.tokenizer != byte_tokenizer,
                          "{}: {} has a tokenizer, but this run reads text as bytes. Set data.tokenizer to that folder.",
                          key, folder.string());
+    if (live_) return;  // a program may load any step, if only to look at it
     require<ConfigError>(!config_.train.epochs || reader.info().data == data_,
                          "{}: a branch counts steps from its source's start, and this is other data. For that many "
                          "passes over it, set train.steps to {} instead. To take only the weights, use model.from.",
@@ -174,7 +198,7 @@ class Restorer {
     }
     info.metrics.clear();
     info.skips_in_a_row = 0;
-    if (hands_on_tokenizer() && job_.tokenizer.given_vocab()) info.tokenizer = job_.tokenizer.info();
+    if (world_.rank() == 0 && job_.tokenizer.given_vocab()) info.tokenizer = job_.tokenizer.info();
     return info;
   }
 
@@ -183,6 +207,7 @@ class Restorer {
   const World& world_;
   StateIo& io_;
   const Log& log_;
+  bool live_ = false;  // the rank has a state, which a failure must leave as it is
   std::string data_;
 };
 
@@ -190,6 +215,14 @@ class Restorer {
 
 CheckpointInfo restore(const Job& job, const World& world, StateIo& io, const Log& log) {
   return Restorer(job, world, io, log).restore();
+}
+
+CheckpointInfo restore_from(const fs::path& run, const Job& job, const World& world, StateIo& io, const Log& log) {
+  return Restorer(job, world, io, log).replace(run);
+}
+
+std::string fingerprint_data(const Job& job, const World& world) {
+  return world.all_gather("identifying the data", world.rank() == 0 ? fingerprint(job) : "").front();
 }
 
 }  // namespace braid

@@ -69,16 +69,14 @@ void sample_model(const Config& config, const Sampling& sampling,
 
   // The last token is never read, so it needs no position.
   Config alone = config;
-  alone.data = {.train = {std::string(synthetic_source)}, .seq_len = given + sampling.max_tokens - 1};
+  alone.data = {.seq_len = given + sampling.max_tokens - 1};
   if (shape.arch == Architecture::gpt2) alone.data.seq_len = std::min(alone.data.seq_len, shape.positions);
   if (shape.window) alone.data.seq_len = std::min(alone.data.seq_len, shape.window->tokens);
   require<ConfigError>(given <= alone.data.seq_len, "the prompt has {} tokens, but the model takes only {} positions",
                        given, alone.data.seq_len);
   alone.parallel = {};
   alone.train.threads = config.train.threads.value_or(default_threads(World()));
-  Job job(alone, 1);
-  job.trains = false;
-  job.prompt_tokens = given;
+  const Job job(alone, 1, {.purpose = JobPurpose::sample, .prompt_tokens = given});
   const World world;
   Rank rank(job, world, {});
   rank.io().load_weights(std::bind_front(&StoredModel::read, stored.get()));

@@ -2,7 +2,11 @@
 
 #include <utility>
 
+#include <unistd.h>
+
 #include "braid/checkpoint/history.h"
+#include "braid/core/check.h"
+#include "braid/core/host.h"
 
 namespace braid {
 namespace {
@@ -17,6 +21,16 @@ bool has_ended(const std::future<T>& work) {
 }
 
 }  // namespace
+
+fs::path save_under(const fs::path& run, const CheckpointInfo& info, const World& world, StateIo& io) {
+  const std::string writer =
+      world.all_gather("starting a checkpoint", fmt::format("{}-{}", host_name(), getpid())).front();
+  const fs::path draft = draft_folder(run, info.step, writer);
+  write_shard(draft, world.rank(), io.owned_entries());
+  world.all_gather("writing a checkpoint", "");
+  const fs::path folder = world.rank() == 0 ? commit_checkpoint(draft, info, world.size()) : "";
+  return world.all_gather("committing a checkpoint", folder.string()).front();
+}
 
 Saver::Saver(const Config& config, const World& world, StateIo& io, std::string writer,
              std::function<void()> before_commit, Log log)
@@ -48,7 +62,13 @@ void Saver::start(const CheckpointInfo& info) {
                       io_.snapshot(abandoned_));
 }
 
+void Saver::stand_at(const CheckpointInfo& info) {
+  saved_step_ = info.step;
+  committed_ = info.folder;
+}
+
 fs::path Saver::save(const CheckpointInfo& info) {
+  if (saved_step_ == info.step) return finish();
   begin(info);
   write_shard(draft_folder(config_.output, info.step, writer_), world_.rank(), io_.owned_entries());
   return finish();
@@ -57,6 +77,7 @@ fs::path Saver::save(const CheckpointInfo& info) {
 // The one before is committed and the oldest removed first, so the disk never holds more than `keep` + 1.
 void Saver::begin(const CheckpointInfo& info) {
   finish();
+  saved_step_ = info.step;
   uncommitted_ = info;
   uncommitted_->milestone = divides(config_.checkpoint.keep_every, info.step);
   last_save_ = Clock::now();

@@ -10,6 +10,10 @@
 
 namespace braid {
 
+/// Collective. Writes one checkpoint under `run`, which is no job's output, and returns its folder.
+std::filesystem::path save_under(const std::filesystem::path& run, const CheckpointInfo& info, const World& world,
+                                 StateIo& io);
+
 /// Writes a run's checkpoints, and removes old ones.
 ///
 /// In the background, training stalls only to copy the state. A thread on each rank writes that copy, the ranks' votes
@@ -34,8 +38,12 @@ class Saver {
   void commit();
   /// Collective. Returns the folder of the last checkpoint that was started, once that is committed.
   std::filesystem::path finish();
-  /// Collective. Writes a checkpoint straight from the state, with no copy of it, and waits.
+  /// Collective. Unless the step has one, writes a checkpoint straight from the state, with no copy of it. Waits.
   std::filesystem::path save(const CheckpointInfo& info);
+
+  /// Says that the state is that of this checkpoint, or of none since it was changed between steps.
+  void stand_at(const CheckpointInfo& info);
+  void outdate() { saved_step_ = -1; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -51,6 +59,7 @@ class Saver {
   Log log_;
   Clock::time_point last_save_ = Clock::now();
 
+  int64_t saved_step_ = -1;
   std::optional<CheckpointInfo> uncommitted_;
   std::filesystem::path committed_;    // on rank 0
   std::vector<std::string> warnings_;  // written by the committing thread, and logged after its end

@@ -12,8 +12,20 @@
 namespace braid {
 namespace {
 
-void require_same_config(const World& world, const Config& config) {
-  const std::string yaml = to_yaml(config);
+/// The configuration, and what can be seen of a task.
+std::string outline(const Job& job) {
+  std::string text = to_yaml(job.config);
+  if (job.task.train) text += fmt::format("\ntraining samples: {}", job.task.train->size());
+  if (job.task.validation) text += fmt::format("\nvalidation samples: {}", job.task.validation->size());
+  if (!job.task.model) return text;
+  text += fmt::format("\nfeature_width: {}\nlabel_width: {}", job.task.feature_width, job.task.label_width);
+  for (const GlobalTensor& tensor : job.tensors)
+    text += fmt::format("\n{}: {} x {}", tensor.name, tensor.rows, tensor.columns);
+  return text;
+}
+
+void require_same_config(const World& world, const Job& job) {
+  const std::string yaml = outline(job);
   const auto hashes = world.all_gather(std::to_string(std::hash<std::string>{}(yaml)));
   const auto odd = std::ranges::find_if(hashes, [&](const std::string& hash) { return hash != hashes.front(); });
   if (odd == hashes.end()) return;
@@ -38,28 +50,31 @@ void check_output(const Config& config) {
   if (!config.output.empty()) require_writable(config.output, config.locate("output"));
 }
 
-Job agree_on_job(Config config, World& world, const OnDataProgress& on_progress) {
+Job agree_on_job(Config config, World& world, JobOptions options) {
   validate(config);
   if (world.rank() == 0) check_output(config);
   world.set_timeout(std::chrono::duration<double>(config.parallel.timeout_s));
   PatientBarrier prepared(world, "preparing the data");
-  Job job(std::move(config), world.size(), [&](const DataProgress& progress) {
-    if (on_progress) on_progress(progress);
+  options.on_progress = [&prepared, callback = options.on_progress](const DataProgress& progress) {
+    if (callback) callback(progress);
     prepared.keep_waiting();
-  });
+  };
+  Job job(std::move(config), world.size(), options);
   prepared.arrive();
-  require_same_config(world, job.config);
+  require_same_config(world, job);
   job.config.train.threads = job.config.train.threads.value_or(default_threads(world));
   return job;
 }
 
-std::string describe_rank(const Mesh& mesh, const Partition& partition, const Device& device,
+std::string describe_rank(const Job& job, int rank, const Partition& partition, const Device& device,
                           const MemoryUsage& memory) {
+  const Mesh mesh = job.mesh(rank);
+  const int64_t first_layer = job.task.model ? 0 : 1;  // after the embedding
   std::string holds;
   for (const Range modules : partition.chunks) {
     if (!std::ranges::binary_search(partition.own_modules, modules.begin)) continue;
-    const Range layers = modules.intersect({1, partition.head()}).shifted(-1);
-    if (modules.contains(0)) holds += "embedding, ";
+    const Range layers = modules.intersect({first_layer, partition.head()}).shifted(-first_layer);
+    if (modules.begin < first_layer) holds += "embedding, ";
     if (layers.size() == 1) holds += fmt::format("layer {}, ", layers.begin);
     if (layers.size() > 1) holds += fmt::format("layers {}-{}, ", layers.begin, layers.end - 1);
     if (modules.contains(partition.head())) holds += "head, ";
@@ -78,7 +93,8 @@ std::vector<std::string> describe_job(const Job& job) {
   const int64_t slots = round_up(config.train.global_batch, config.train.micro_batch * job.replicas());
 
   std::vector lines{
-      fmt::format("model: {}, {} parameters, {}", family_of(job.shape.arch).title, format_count(parameters),
+      fmt::format("model: {}, {} parameters, {}",
+                  job.task.model ? "the program's own" : family_of(job.shape.arch).title, format_count(parameters),
                   loads_weights(config.model) ? "from " + config.model.from.string() : "random weights"),
       fmt::format("layout: data {} × tensor {} × pipeline {}, ZeRO {}, {}", job.replicas(), config.parallel.tensor,
                   config.parallel.pipeline, config.parallel.zero, name_of(job.precision())),

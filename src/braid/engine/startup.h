@@ -13,10 +13,10 @@ namespace braid {
 void check_output(const Config& config);
 
 /// Collective. Waits for the data to be prepared, and throws a ConfigError unless all ranks have one configuration.
-Job agree_on_job(Config config, World& world, const OnDataProgress& on_progress);
+Job agree_on_job(Config config, World& world, JobOptions options);
 
 /// One rank's line in the log: its place, device, modules and memory.
-std::string describe_rank(const Mesh& mesh, const Partition& partition, const Device& device,
+std::string describe_rank(const Job& job, int rank, const Partition& partition, const Device& device,
                           const MemoryUsage& memory);
 
 /// The lines that a run starts with: model, layout, batch and data.

@@ -56,17 +56,40 @@ void StateIo::load_state(const CheckpointReader& reader) {
   }
 }
 
+void StateIo::load_tensor(std::string_view name, const WeightSource& source) {
+  for (const Unit& unit : trainer_.units()) {
+    for (const FlatLayout::Fragment& fragment : unit.layout().fragments) {
+      if (fragment.piece->tensor.name == name) load(fragment, &unit.master(), source);
+    }
+  }
+}
+
+void StateIo::try_state(const CheckpointReader& reader) {
+  std::vector<std::string> names = state_names();
+  names.emplace_back(weights_state);
+  for (const Unit& unit : trainer_.units()) {
+    for (const FlatLayout::Fragment& fragment : unit.layout().fragments) {
+      for (const std::string& name : names)
+        load(fragment, nullptr, std::bind_front(&CheckpointReader::read_state, &reader, name));
+    }
+  }
+}
+
 void StateIo::load(const Unit& unit, const Shard& shard, const WeightSource& source) {
-  for (const auto& [piece, box, range] : unit.layout().fragments) {
-    int64_t offset = range.begin;
-    for (const Range run : runs_of({0, box.count()}, staging_count)) {
-      for (const Box& part : boxes_of_run(box, run)) {
-        source(piece->tensor, part, staging(part.count()));
-        if (shard.values.dtype == DType::bf16) round_in_place(staging(part.count()));
-        trainer_.depot().write(shard, {offset, offset + part.count()}, pinned_.get());
-        device_.compute().synchronize();
-        offset += part.count();
-      }
+  for (const FlatLayout::Fragment& fragment : unit.layout().fragments) load(fragment, &shard, source);
+}
+
+// Without a shard, it only reads.
+void StateIo::load(const FlatLayout::Fragment& fragment, const Shard* shard, const WeightSource& source) {
+  int64_t offset = fragment.range.begin;
+  for (const Range run : runs_of({0, fragment.box.count()}, staging_count)) {
+    for (const Box& part : boxes_of_run(fragment.box, run)) {
+      source(fragment.piece->tensor, part, staging(part.count()));
+      if (!shard) continue;
+      if (shard->values.dtype == DType::bf16) round_in_place(staging(part.count()));
+      trainer_.depot().write(*shard, {offset, offset + part.count()}, pinned_.get());
+      device_.compute().synchronize();
+      offset += part.count();
     }
   }
 }

@@ -27,6 +27,10 @@ class StateIo {
   /// These ask only for this rank's shards. The second also loads the optimizer's state.
   void load_weights(const WeightSource& source);
   void load_state(const CheckpointReader& reader);
+  /// Only this tensor's weights.
+  void load_tensor(std::string_view name, const WeightSource& source);
+  /// Throws what load_state() would, and changes nothing.
+  void try_state(const CheckpointReader& reader);
   /// Collective. Ends loading.
   void publish() { trainer_.publish_weights(); }
 
@@ -48,6 +52,7 @@ class StateIo {
 
   std::vector<Owned> owned() const;
   void load(const Unit& unit, const Shard& shard, const WeightSource& source);
+  void load(const FlatLayout::Fragment& fragment, const Shard* shard, const WeightSource& source);
   std::span<float> staging(int64_t count) const { return {reinterpret_cast<float*>(pinned_.get()), size_t(count)}; }
 
   Device& device_;

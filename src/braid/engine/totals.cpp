@@ -20,6 +20,8 @@ Tensor Totals::losses() const {
   return all.reshape(all.count() / replicas_, replicas_);
 }
 
+void Totals::forget_losses() { device_.operators().zero(losses()); }
+
 Tensor Totals::squares() const { return integers_.empty() ? squared_norm() : integers_.slice({1, integers_.count()}); }
 
 void Totals::clear() {

@@ -21,6 +21,8 @@ class Totals {
   Totals(Device& device, Arena& arena, Channel& world, int micro_batches, int replicas, bool exact);
 
   void clear();
+  /// Takes this rank's losses out of the sum.
+  void forget_losses();
   /// [micro-batches, 1] fp64, for one replica to add to.
   Tensor losses(int replica) const { return losses().slice_columns({replica, replica + 1}); }
   /// For this rank's share of the squared norm.

@@ -39,7 +39,8 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
       mesh_(job.mesh(rank)),
       pipeline_(pipeline_of(config_.parallel)),
       zero_(job.zero()),
-      batch_{config_.train.micro_batch, config_.data.seq_len, mesh_.size(axis::data), job.packs_documents()},
+      batch_{config_.train.micro_batch, config_.data.seq_len,   mesh_.size(axis::data),
+             job.packs_documents(),     job.task.feature_width, job.task.label_width},
       evaluation_round_(evaluation_round_of(job)),
       model_(job.model(mesh_.index(axis::tensor))),
       partition_(job.partition(model_, mesh_.index(axis::pipeline))),
@@ -51,8 +52,8 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
       feeder_(device, arena, batch_, mesh_.index(axis::data), config_.train.global_batch),
       program_(lower(pipeline_.training(batch_.micro_batches(config_.train.global_batch), job.may_defer()), partition_,
                      zero_)) {
-  const UnitContext context{device.operators(), arena,         depot_,    groups_.data, *rule_, zero_,
-                            options_.dtype,     fixed_point(), job.trains};
+  const UnitContext context{device.operators(), arena,         depot_,      groups_.data, *rule_, zero_,
+                            options_.dtype,     fixed_point(), job.trains()};
   for (const Partition::UnitPlan& plan : partition_.units) {
     units_.emplace_back(context, plan.parameters, plan.copy || groups_.shard_groups.rank() > 0);
   }
@@ -73,6 +74,11 @@ MemoryUsage Trainer::memory_usage() const {
   return usage;
 }
 
+void Trainer::sum_totals(Votes votes) {
+  if (mesh_.index(axis::tensor) > 0) totals_.forget_losses();  // they repeat the first tensor rank's
+  totals_.sum_over_ranks(votes);
+}
+
 void Trainer::publish_weights() {
   for (Unit& unit : units_) unit.publish_master();
   for (Unit& unit : units_) unit.await_weights();
@@ -86,7 +92,7 @@ Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, const S
           {feeder_.load(dataset, samples), totals_.losses(mesh_.index(axis::data)), plan.number,
            static_cast<float>(1 / targets)});
   complete_gradients(stage(), totals_.squares());
-  totals_.sum_over_ranks(plan.vote ? plan.vote() : Votes{});
+  sum_totals(plan.vote ? plan.vote() : Votes{});
 
   // The device clips, or skips, by the norm that it holds, so the host need not wait for it.
   const Update settings{.squared_norm = totals_.squared_norm(),
@@ -102,17 +108,34 @@ Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, const S
   return {loss / targets, std::sqrt(squared_norm), totals_.votes()};
 }
 
+Program Trainer::forward_program(size_t micro_batches) const {
+  return lower(pipeline_.evaluation(static_cast<int>(micro_batches)), partition_, zero_);
+}
+
 double Trainer::evaluate(const Dataset& dataset) {
   double loss = 0;
-  for (int64_t first = 0; first < dataset.size(); first += evaluation_round_) {
-    const auto batches = feeder_.load(dataset, {first, std::min(first + evaluation_round_, dataset.size())});
-    const Schedule schedule = pipeline_.evaluation(static_cast<int>(batches.size()));
+  for (const Range round : runs_of({0, dataset.size()}, evaluation_round_)) {
+    const auto batches = feeder_.load(dataset, round);
     totals_.clear();
-    execute(lower(schedule, partition_, zero_), stage(), {batches, totals_.losses(mesh_.index(axis::data))});
-    totals_.sum_over_ranks();
+    execute(forward_program(batches.size()), stage(), {batches, totals_.losses(mesh_.index(axis::data))});
+    sum_totals({});
     totals_.read(loss);
   }
   return loss / count_targets(dataset, {0, dataset.size()});
+}
+
+void Trainer::predict(const Dataset& dataset, Arena& arena, const std::function<void(int64_t, Tensor)>& use) {
+  const Stage apart{device_, arena, depot_, groups_, model_, partition_, units_, options_};
+  for (const Range round : runs_of({0, dataset.size()}, evaluation_round_)) {
+    const auto batches = feeder_.load(dataset, round);
+    const auto widen = [&](const MicroBatch& batch, Tensor predictions) {
+      const Buffer wide = arena.allocate(Category::buffers, DType::f32, predictions.rows, predictions.columns);
+      device_.operators().convert(wide, predictions, Write::assign);
+      use(round.begin + batch.first_sample, wide);
+    };
+    execute(forward_program(batches.size()), apart, {.batches = batches, .on_predictions = widen});
+    device_.compute().synchronize();
+  }
 }
 
 }  // namespace braid

@@ -37,8 +37,13 @@ class Trainer {
   StepResult step(const Dataset& dataset, Range samples, const StepPlan& plan);
   /// Collective. The mean loss over all unmasked tokens, each counted once.
   double evaluate(const Dataset& dataset);
-  /// The samples that it takes at a time.
-  int64_t evaluation_round() const { return evaluation_round_; }
+  /// Collective. Runs the forward passes with their activations in `arena`. On the head's stage, `use` gets each
+  /// micro-batch's first sample and its predictions in fp32.
+  void predict(const Dataset& dataset, Arena& arena, const std::function<void(int64_t first, Tensor predictions)>& use);
+  /// The fewest samples on which those two run every program that they run on this many: a round and the remainder.
+  int64_t standing_for(int64_t samples) const {
+    return std::min(samples, evaluation_round_ + samples % evaluation_round_);
+  }
 
   std::deque<Unit>& units() { return units_; }
   Stage stage() { return {device_, arena_, depot_, groups_, model_, partition_, units_, options_}; }
@@ -49,6 +54,8 @@ class Trainer {
 
  private:
   std::optional<FixedPoint> fixed_point() const;
+  void sum_totals(Votes votes);
+  Program forward_program(size_t micro_batches) const;
 
   const Config& config_;
   Device& device_;

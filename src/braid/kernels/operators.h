@@ -4,6 +4,7 @@
 
 #include "braid/core/random.h"
 #include "braid/core/tensor.h"
+#include "braid/kernels/kernel.h"
 
 namespace braid {
 
@@ -95,6 +96,9 @@ struct AdamW {
 class Operators {
  public:
   virtual ~Operators() = default;
+
+  /// Throws a ConfigError if the kernel has no function for this device.
+  virtual void run(const Kernel& kernel, const KernelArguments& arguments) = 0;
 
   /// Any type.
   virtual void zero(Tensor tensor) = 0;

@@ -43,6 +43,7 @@ class Block final : public Layer {
 
   std::vector<Parameter*> parameters() override;
   int64_t cost() const override;
+  bool allows_split_tokens() const override { return true; }
   void prepare(Device& device, Arena& arena) override;
   int64_t output_width() const override { return feed_forward_.down.outputs(); }
 

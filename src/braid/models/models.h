@@ -9,7 +9,7 @@ namespace braid {
 
 /// What one rank of a tensor group needs to describe its part of a model.
 struct ModelRecipe {
-  ModelShape shape;
+  ModelShape shape;  ///< The configuration's. It has no layers if that names no transformer.
   int64_t sequence = 0;
   float init_deviation = 0;
   TensorSplit split;
@@ -46,7 +46,9 @@ struct ModelRecipe {
 Model make_llama(const ModelRecipe& recipe);
 Model make_gpt2(const ModelRecipe& recipe);
 
+/// The configuration's transformer: an embedding, the blocks and a head.
 inline Model make_model(const ModelRecipe& recipe) {
+  if (recipe.shape.layers == 0) throw ConfigError("the configuration names no transformer; set model.from or a shape");
   return recipe.shape.arch == Architecture::gpt2 ? make_gpt2(recipe) : make_llama(recipe);
 }
 

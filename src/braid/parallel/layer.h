@@ -18,6 +18,9 @@ class Module {
   virtual std::vector<Parameter*> parameters() = 0;
   /// Forward FLOPs a token, before any tensor split, so that all ranks balance the pipeline alike.
   virtual int64_t cost() const = 0;
+  /// Whether it is right on a tensor rank's share of the tokens, as it is if it treats each row alone and its own
+  /// parameters are TensorSplit::tokenwise(). If not, parallel.sequence is refused.
+  virtual bool allows_split_tokens() const { return false; }
   /// Uploads constants. Called once, on the ranks that run the module.
   virtual void prepare(Device& /*device*/, Arena& /*arena*/) {}
 };
@@ -30,14 +33,15 @@ class Layer : public Module {
   /// Whether backward() calls Parameter::value(). If not, ZeRO-3 does not gather for it.
   virtual bool backward_reads_weights() const { return true; }
 
-  /// The first layer gets no input, and reads pass.batch.
+  /// The first layer's input is the batch's features. Without those it gets none, and reads pass.batch.
   virtual Buffer forward(const Pass& pass, Buffer input, Saved& saved) = 0;
-  /// Returns the input's gradient, and contributes to the parameters' through Pass::weight_gradient().
+  /// Returns the input's gradient, and contributes to the parameters' through Pass::weight_gradient(). What the
+  /// first layer returns is not used.
   virtual Buffer backward(const Pass& pass, Buffer output_gradient, Saved& saved) = 0;
 };
 
 struct LossRequest {
-  Tensor total;           ///< [1] fp64. One rank of the tensor group adds the sum of the tokens' losses.
+  Tensor total;           ///< [1] fp64, to add the losses of all unmasked tokens to. The first tensor rank's counts.
   bool gradients = true;  ///< False in evaluation.
   float scale = 1;        ///< Of the gradients: one over the global batch's unmasked tokens.
 };
@@ -45,9 +49,13 @@ struct LossRequest {
 /// Ends a model. Loss and gradients come from one pass, so no logits are kept between a forward and a backward.
 class Head : public Module {
  public:
+  /// Predictions for each token, over all tensor ranks, and those that this rank makes.
+  virtual int64_t output_width() const = 0;
+  virtual Range own_columns() const { return {0, output_width()}; }
+
   /// Returns the input's gradient, if gradients are asked for.
   virtual Buffer loss(const Pass& pass, Buffer input, const LossRequest& request) = 0;
-  /// This rank's columns of the predictions, for all tokens.
+  /// [all tokens, own_columns()]
   virtual Buffer predict(const Pass& pass, Buffer input) = 0;
 };
 

@@ -6,19 +6,22 @@
 
 #include "braid/comm/channel.h"
 #include "braid/core/arena.h"
+#include "braid/core/error.h"
 #include "braid/kernels/operators.h"
 #include "braid/parallel/decoding_cache.h"
 #include "braid/parallel/recompute.h"
 
 namespace braid {
 
-/// Token ids on the device: [sequences length] int32 each.
+/// Some samples on the device. Inputs, targets and positions are [sequences length] int32.
 struct MicroBatch {
   int64_t sequences = 0;
   int64_t length = 0;
   Tensor inputs;
   Tensor targets;  ///< Negative where masked.
   Tensor positions;
+  Tensor features;           ///< [tokens, Task::feature_width] fp32, or absent.
+  Tensor labels;             ///< [tokens, Task::label_width] fp32, or absent.
   int64_t first_sample = 0;  ///< In the global batch.
   bool documents = false;    ///< Positions restart with each document, and attention stays within those.
 
@@ -81,7 +84,8 @@ class Saved {
  public:
   void push(Buffer buffer) { buffers_.push_back(std::move(buffer)); }
   Buffer pop() {
-    Buffer last = std::move(buffers_.at(buffers_.size() - 1));
+    if (buffers_.empty()) throw Bug("a backward pass takes back more than its forward pass saved");
+    Buffer last = std::move(buffers_.back());
     buffers_.pop_back();
     return last;
   }

@@ -14,6 +14,8 @@ struct StepMetrics {
   double lr = 0;
   double step_s = 0;
   double tokens_per_s = 0;
+  std::optional<double> mfu;       ///< Model FLOP/s over the devices' peak, where that is known.
+  int64_t peak_bytes = 0;          ///< This rank's, so far.
   bool skipped = false;            ///< The gradient was not finite, so nothing was changed.
   std::optional<double> val_loss;  ///< After the update.
   std::optional<double> save_s;    ///< How long training then waited, if a checkpoint was due.

@@ -90,6 +90,17 @@ int launch(const LaunchOptions& options) {
   return run_job(options, fmt::format("'{}'", options.command[0]), execute);
 }
 
+int run_as_rank(const std::function<int(World&)>& body, const Log& log) {
+  World world;
+  try {
+    world = World::from_environment().value_or(world);
+    return body(world);
+  } catch (const std::exception& error) {
+    if (world.report_failure(error) && log) log(error.what());
+    return exit_status(error);
+  }
+}
+
 int run_local_ranks(int ranks, const std::function<int(World&)>& body, const Log& log) {
   const auto run = [&](const Round& round, int rank) {
     std::shared_ptr<Store> store;

@@ -1,5 +1,7 @@
 #include "braid/kernels/cpu/operators.h"
 
+#include "braid/core/check.h"
+
 // Highway compiles this file, with the kernels in simd/, once for each instruction set. The guards of those headers
 // toggle so that they are read again each time.
 #undef HWY_TARGET_INCLUDE
@@ -29,6 +31,11 @@ class CpuOperators final : public Operators {
       : stream_(stream),
         workers_(workers),
         multiply_(deterministic ? kernel::multiply_by_fixed_tiles : kernel::multiply) {}
+
+  void run(const Kernel& kernel, const KernelArguments& arguments) override {
+    require<ConfigError>(kernel.cpu != nullptr, "the kernel {} has no function for the CPU", kernel.name);
+    stream_.launch([function = kernel.cpu, arguments] { function(arguments); });
+  }
 
   void zero(Tensor tensor) override { launch(kernel::zero, tensor); }
   void convert(Tensor to, Tensor from, Write write) override { launch(kernel::convert, to, from, write); }
@@ -112,8 +119,8 @@ class CpuOperators final : public Operators {
   static Factor transposed(Tensor tensor) { return {.stored = tensor, .transposed = true}; }
 
   /// Queues `kernel(workers, arguments...)` with copies of the arguments.
-  template <class Kernel, class... Arguments>
-  void launch(Kernel* function, Arguments... arguments) {
+  template <class Function, class... Arguments>
+  void launch(Function* function, Arguments... arguments) {
     stream_.launch([=, &workers = workers_] { workers.run([&] { function(workers, arguments...); }); });
   }
 

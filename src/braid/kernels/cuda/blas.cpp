@@ -1,5 +1,6 @@
 #include "braid/kernels/cuda/blas.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "braid/core/check.h"
@@ -9,7 +10,7 @@ namespace {
 
 constexpr uint64_t workspace_bytes = uint64_t{32} << 20;  // what Hopper's kernels ask for
 
-void check(cublasStatus_t status, std::string_view action) {
+void check_blas(cublasStatus_t status, std::string_view action) {
   if (status != CUBLAS_STATUS_SUCCESS)
     fail<DeviceError>("cuBLASLt cannot {}: {}", action, cublasLtGetStatusString(status));
 }
@@ -17,7 +18,7 @@ void check(cublasStatus_t status, std::string_view action) {
 // Attributes are untyped bytes, so each value has exactly the type that the header gives for it.
 template <class Setter, class Handle, class Attribute, class Value>
 void set(Setter setter, Handle handle, Attribute attribute, const Value& value) {
-  check(setter(handle, attribute, static_cast<const void*>(&value), sizeof(Value)), "set an attribute");
+  check_blas(setter(handle, attribute, static_cast<const void*>(&value), sizeof(Value)), "set an attribute");
 }
 
 /// The largest power of two, up to 256, that divides the address and the byte strides.
@@ -29,8 +30,15 @@ uint32_t alignment_of(const void* data, uint64_t strides = 0) {
 
 Blas::Blas(cudaStream_t stream) : stream_(stream), workspace_(allocate_on_device(workspace_bytes)) {
   cublasLtHandle_t handle = nullptr;
-  check(cublasLtCreate(&handle), "start");
+  check_blas(cublasLtCreate(&handle), "start");
   handle_.reset(handle);
+}
+
+bool Blas::rounds_once(std::initializer_list<Tensor> operands) {
+  return std::ranges::all_of(operands, [](const Tensor& operand) {
+    return operand.empty() ||
+           alignment_of(operand.data, (operand.stride | operand.columns) * size_of(operand.dtype)) >= 16;
+  });
 }
 
 // Read in column-major order, a row-major matrix is its own transpose.
@@ -47,8 +55,8 @@ Blas::Layout Blas::layout_of(const Operand& operand) {
 
 Blas::LayoutOwner Blas::describe(const Layout& layout, int32_t batches) {
   cublasLtMatrixLayout_t handle = nullptr;
-  check(cublasLtMatrixLayoutCreate(&handle, layout.type, layout.rows, layout.columns, layout.leading),
-        "describe a matrix");
+  check_blas(cublasLtMatrixLayoutCreate(&handle, layout.type, layout.rows, layout.columns, layout.leading),
+             "describe a matrix");
   LayoutOwner owner(handle);
   set(cublasLtMatrixLayoutSetAttribute, handle, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batches);
   set(cublasLtMatrixLayoutSetAttribute, handle, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, layout.batch_stride);
@@ -62,7 +70,7 @@ Blas::Plan Blas::make_plan(const Problem& problem, const void* bias) const {
             describe(problem.d, problem.batches),
             {}};
   cublasLtMatmulDesc_t operation = nullptr;
-  check(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");  // never TF32
+  check_blas(cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");  // never TF32
   plan.operation.reset(operation);
   set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t{problem.a.operation});
   set(cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t{problem.b.operation});
@@ -72,7 +80,7 @@ Blas::Plan Blas::make_plan(const Problem& problem, const void* bias) const {
   }
 
   cublasLtMatmulPreference_t preference = nullptr;
-  check(cublasLtMatmulPreferenceCreate(&preference), "describe preferences");
+  check_blas(cublasLtMatmulPreferenceCreate(&preference), "describe preferences");
   const Owner<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> preference_owner(preference);
   const auto prefer = [&](auto attribute, auto value) {
     set(cublasLtMatmulPreferenceSetAttribute, preference, attribute, value);
@@ -88,10 +96,10 @@ Blas::Plan Blas::make_plan(const Problem& problem, const void* bias) const {
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
   const std::string action = fmt::format("find a kernel for a product of {} x {}", problem.d.columns, problem.d.rows);
-  check(cublasLtMatmulAlgoGetHeuristic(handle_.get(), operation, plan.a.get(), plan.b.get(), plan.d.get(), plan.d.get(),
-                                       preference, 1, &best, &found),
-        action);
-  check(found > 0 ? best.state : CUBLAS_STATUS_NOT_SUPPORTED, action);
+  check_blas(cublasLtMatmulAlgoGetHeuristic(handle_.get(), operation, plan.a.get(), plan.b.get(), plan.d.get(),
+                                            plan.d.get(), preference, 1, &best, &found),
+             action);
+  check_blas(found > 0 ? best.state : CUBLAS_STATUS_NOT_SUPPORTED, action);
   plan.algorithm = best.algo;
   return plan;
 }
@@ -125,10 +133,10 @@ void Blas::multiply(const Product& product) {
 
   if (bias) set(cublasLtMatmulDescSetAttribute, plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
   const float beta = product.addend.empty() ? 0 : 1;
-  check(cublasLtMatmul(handle_.get(), plan.operation.get(), &product.scale, product.right.matrix.data, plan.a.get(),
-                       product.left.matrix.data, plan.b.get(), &beta, addend, plan.d.get(), result.data, plan.d.get(),
-                       &plan.algorithm, workspace_.get(), workspace_bytes, stream_),
-        "multiply");
+  check_blas(cublasLtMatmul(handle_.get(), plan.operation.get(), &product.scale, product.right.matrix.data,
+                            plan.a.get(), product.left.matrix.data, plan.b.get(), &beta, addend, plan.d.get(),
+                            result.data, plan.d.get(), &plan.algorithm, workspace_.get(), workspace_bytes, stream_),
+             "multiply");
 }
 
 }  // namespace braid::cuda

@@ -37,6 +37,10 @@ class Blas {
 
   void multiply(const Product& product);
 
+  /// Whether a product of these adds its bias and addend before it rounds to bf16. Kernels for rows that are not
+  /// aligned to 16 bytes may add them in a second pass.
+  static bool rounds_once(std::initializer_list<Tensor> operands);
+
  private:
   /// An operand in cuBLASLt's column-major terms, without its address.
   struct Layout {

@@ -1,5 +1,6 @@
 #include "braid/kernels/cuda/operators.h"
 
+#include "braid/core/check.h"
 #include "braid/kernels/cuda/attention/fused.h"
 #include "braid/kernels/cuda/attention/tiled.h"
 #include "braid/kernels/cuda/blas.h"
@@ -15,6 +16,12 @@ class CudaOperators final : public Operators {
         blas_(stream),
         fused_(deterministic ? nullptr : make_fused_attention(queue_)),
         unfused_because_(deterministic ? "repeatable results were asked for" : "this build has no cuDNN") {}
+
+  void run(const Kernel& kernel, const KernelArguments& arguments) override {
+    require<ConfigError>(kernel.cuda != nullptr,
+                         "the kernel {} has no function for CUDA. Give it one, or set train.device: cpu.", kernel.name);
+    kernel.cuda(arguments, queue_.stream);
+  }
 
   void zero(Tensor tensor) override {
     if (!tensor.empty()) check(cudaMemsetAsync(tensor.data, 0, tensor.bytes(), queue_.stream), "clear memory");
@@ -34,6 +41,10 @@ class CudaOperators final : public Operators {
   }
 
   void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) override {
+    const bool adds = !y.empty() && (!bias.empty() || !residual.empty());
+    if (adds && y.dtype == DType::bf16 && !Blas::rounds_once({y, x, weight, bias, residual})) {
+      return linear_in_fp32(y, x, weight, bias, residual);
+    }
     blas_.multiply({{y}, {x}, Operand{weight}.transpose(), residual, bias});
   }
   void linear_input_gradient(Tensor dx, Tensor dy, Tensor weight) override { blas_.multiply({{dx}, {dy}, {weight}}); }
@@ -100,6 +111,14 @@ class CudaOperators final : public Operators {
   }
 
  private:
+  void linear_in_fp32(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) {
+    const Tensor sum = Tensor::matrix(workspace_.reserve<float>(y.count()), DType::f32, y.rows, y.columns);
+    blas_.multiply({{sum}, {x}, Operand{weight}.transpose()});
+    if (!bias.empty()) convert(sum, {bias.data, bias.dtype, y.rows, y.columns, /*stride=*/0}, Write::add);
+    if (!residual.empty()) convert(sum, residual, Write::add);
+    convert(y, sum, Write::assign);
+  }
+
   bool may_fuse(const AttentionTensors& tensors) const { return fused_ && tensors.positions.empty(); }
 
   Workspace workspace_;

@@ -1,11 +1,17 @@
 #include "braid/kernels/meta/operators.h"
 
+#include <span>
+
 namespace braid::meta {
 namespace {
 
 class MetaOperators final : public Operators {
  public:
   explicit MetaOperators(MetaStream& stream) : stream_(stream) {}
+
+  void run(const Kernel& kernel, const KernelArguments& arguments) override {
+    note_all(kernel.name, arguments.tensors);
+  }
 
   void zero(Tensor tensor) override { note("zero", {tensor}); }
   void convert(Tensor to, Tensor from, Write write) override { note("convert", {to, from, reread(to, write)}); }
@@ -99,6 +105,9 @@ class MetaOperators final : public Operators {
 
   /// A tensor that is both read and written is listed twice.
   void note(std::string_view name, std::initializer_list<Tensor> traffic, int64_t flops = 0) {
+    note_all(name, traffic, flops);
+  }
+  void note_all(std::string_view name, std::span<const Tensor> traffic, int64_t flops = 0) {
     int64_t bytes = 0;
     for (const Tensor& tensor : traffic) bytes += tensor.bytes();
     stream_.note({.kind = Record::Kind::compute, .name = name, .flops = flops, .bytes = bytes});

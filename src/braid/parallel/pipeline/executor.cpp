@@ -3,6 +3,8 @@
 #include <map>
 #include <utility>
 
+#include "braid/core/check.h"
+
 namespace braid {
 namespace {
 
@@ -24,10 +26,9 @@ class Flow {
 
   void put(Address address, Buffer buffer) { waiting_[address] = {std::move(buffer), nullptr}; }
 
-  /// Empty if nothing was put there, as for the first layer's input.
   Buffer take(Address address) {
     const auto node = waiting_.extract(address);
-    if (!node) return {};
+    require(!node.empty(), "nothing has reached module {} for micro-batch {}", address.first, address.second);
     channel_.await(node.mapped().done);
     return node.mapped().buffer;
   }
@@ -55,6 +56,26 @@ class Flow {
   std::deque<Parcel> sent_;
 };
 
+/// What a module returns is handed to operators and transfers, which trust its shape.
+Buffer require_shape(Buffer buffer, DType dtype, int64_t rows, int64_t columns, int module, std::string_view method) {
+  require(buffer.dtype == dtype && buffer.rows == rows && buffer.columns == columns && buffer.contiguous(),
+          "{}() of module {} returned {} x {} {}, but must return {} x {} {}, contiguous", method, module, buffer.rows,
+          buffer.columns, name_of(buffer.dtype), rows, columns, name_of(dtype));
+  return buffer;
+}
+
+/// This rank's tokens of the batch's features, as an activation.
+Buffer take_features(const Pass& pass) {
+  const Tensor& features = pass.batch.features;
+  if (features.empty()) return {};
+  Buffer input = pass.allocate(features.columns);
+  const Range own = Range{0, input.rows}.shifted(pass.first_token()).intersect({0, features.rows});
+  if (own.size() < input.rows) pass.operators().zero(input);
+  if (!own.empty())
+    pass.operators().convert(input.slice_rows({0, own.size()}), features.slice_rows(own), Write::assign);
+  return input;
+}
+
 class Executor {
  public:
   Executor(const Stage& stage, const Workload& work)
@@ -79,7 +100,7 @@ class Executor {
       case Kind::weight_gradient:
         return weight_gradient(action);
       case Kind::loss:
-        return loss(action);
+        return work_.on_predictions ? predict(action) : loss(action);
       case Kind::send_activation:
         return activations_.send(entry(action), action.peer);
       case Kind::receive_activation:
@@ -103,9 +124,10 @@ class Executor {
     const Flow::Address here{action.module, action.micro_batch};
     lend_weights(action);
     Layer& layer = *stage_.model.layers[action.module];
-    const Buffer input = activations_.take(here);
+    const Buffer input = action.module == 0 ? take_features(pass(action)) : activations_.take(here);
     Saved saved;
-    activations_.put({action.module + 1, action.micro_batch}, layer.forward(pass(action), input, saved));
+    activations_.put({action.module + 1, action.micro_batch},
+                     like_output(action.module, layer.forward(pass(action), input, saved), action, "forward"));
     if (!training()) return;
     if (repeats_forward(layer)) {
       saved_[here].push(input);
@@ -148,6 +170,15 @@ class Executor {
     contribute(action, training(), [&] { pass_back(action, stage_.model.head->loss(pass(action), input, request)); });
   }
 
+  void predict(const Action& action) {
+    Head& head = *stage_.model.head;
+    const MicroBatch& batch = work_.batches[action.micro_batch];
+    lend_weights(action);
+    const Buffer predictions = head.predict(pass(action), activations_.take({action.module, action.micro_batch}));
+    work_.on_predictions(batch, require_shape(predictions, stage_.options.dtype, batch.tokens(),
+                                              head.own_columns().size(), action.module, "predict"));
+  }
+
   // Collects come in the order of their reductions. Only the next one's shard is fetched ahead, which bounds memory.
   void reduce(UnitGradient& gradient) {
     gradient.reduce();
@@ -162,7 +193,15 @@ class Executor {
   }
 
   void pass_back(const Action& action, Buffer gradient) {
-    if (action.module > 0 && training()) gradients_.put({action.module - 1, action.micro_batch}, std::move(gradient));
+    if (action.module == 0 || !training()) return;
+    gradients_.put(
+        {action.module - 1, action.micro_batch},
+        like_output(action.module - 1, std::move(gradient), action, action.kind == Kind::loss ? "loss" : "backward"));
+  }
+
+  Buffer like_output(int layer, Buffer buffer, const Action& action, std::string_view method) const {
+    return require_shape(std::move(buffer), stage_.options.dtype, pass(action).own_rows(),
+                         stage_.model.layers[layer]->output_width(), action.module, method);
   }
 
   void lend_weights(const Action& action) {

@@ -13,6 +13,8 @@ struct Workload {
   Tensor losses;                         ///< fp64, with a row for each micro-batch to add its tokens' losses to.
   std::optional<int64_t> training_step;  ///< Empty in evaluation.
   float gradient_scale = 1;
+  /// If set, the head predicts instead of scoring, and this gets each result as soon as it is queued.
+  std::function<void(const MicroBatch&, Tensor predictions)> on_predictions;
 };
 
 /// Queues a lowered program on the device, without waiting for any of it. Afterward all of it is ordered before

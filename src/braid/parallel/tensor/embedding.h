@@ -16,6 +16,7 @@ class Embedding final : public Layer {
 
   std::vector<Parameter*> parameters() override;
   int64_t cost() const override { return tokens_->columns(); }
+  bool allows_split_tokens() const override { return true; }
   int64_t output_width() const override { return tokens_->columns(); }
   bool backward_reads_weights() const override { return false; }
 

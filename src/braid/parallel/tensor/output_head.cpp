@@ -37,8 +37,7 @@ void OutputHead::run_chunk(const Pass& pass, Range tokens, Tensor x, Tensor dx, 
 
   constexpr int64_t row_alignment = 8;  // 16 bytes in bf16, which fast products need whatever the vocabulary
   const Buffer storage = pass.allocate(pass.options.dtype, count, round_up(weight.rows, row_alignment));
-  const Logits logits{storage.slice_columns({0, weight.rows}), pass.batch.targets.slice(tokens),
-                      weight_->pieces().front().box.rows.begin};
+  const Logits logits{storage.slice_columns({0, weight.rows}), pass.batch.targets.slice(tokens), own_columns().begin};
   operators.linear(logits.values, x.slice_rows(tokens), weight, {}, {});
 
   const Buffer statistics = pass.allocate(DType::f32, group.size() * count, 3);
@@ -48,7 +47,7 @@ void OutputHead::run_chunk(const Pass& pass, Range tokens, Tensor x, Tensor dx, 
 
   const Buffer losses = pass.allocate(DType::f32, 1, count);
   operators.cross_entropy(losses, logits, statistics, request.scale);
-  if (group.rank() == 0) operators.add_sum(request.total, losses);
+  operators.add_sum(request.total, losses);
   if (dx.empty()) return;
 
   operators.linear_input_gradient(dx.slice_rows(tokens), logits.values, weight);

@@ -15,6 +15,10 @@ class OutputHead final : public Head {
 
   std::vector<Parameter*> parameters() override;
   int64_t cost() const override { return 2 * weight_->global_count(); }
+  bool allows_split_tokens() const override { return true; }
+  int64_t output_width() const override { return weight_->pieces().front().tensor.rows; }
+  Range own_columns() const override { return weight_->pieces().front().box.rows; }
+
   Buffer loss(const Pass& pass, Buffer input, const LossRequest& request) override;
   Buffer predict(const Pass& pass, Buffer input) override;
 
