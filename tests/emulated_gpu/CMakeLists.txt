@@ -20,8 +20,7 @@ add_library(braid_emulator OBJECT
   kernels/block.cpp kernels/intrinsics.cpp
   nccl/communicator.cpp nccl/deadlock.cpp nccl/elements.cpp nccl/entry_points.cpp nccl/operation.cpp nccl/segment.cpp
   runtime/devices.cpp runtime/driver.cpp runtime/memory.cpp runtime/scheduler.cpp runtime/streams.cpp)
-# Each library's entry points keep their last refusal to themselves.
-set_source_files_properties(cublaslt/matmul.cpp nccl/entry_points.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_target_properties(braid_emulator PROPERTIES UNITY_BUILD OFF)  # three libraries, whose private names overlap
 target_include_directories(braid_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(braid_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${BRAID_NCCL_INCLUDE})
 target_compile_options(braid_emulator PRIVATE -fopenmp-simd -fno-semantic-interposition)
