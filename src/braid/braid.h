@@ -7,6 +7,7 @@
 #include "braid/comm/launch.h"
 #include "braid/comm/world.h"
 #include "braid/config/config.h"
+#include "braid/config/overrides.h"
 #include "braid/core/error.h"
 #include "braid/core/host.h"
 #include "braid/core/text.h"

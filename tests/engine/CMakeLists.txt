@@ -2,6 +2,7 @@ braid_test(engine
   SOURCES combinations_test.cpp configs_test.cpp engine_test.cpp layouts_test.cpp memory_test.cpp offload_test.cpp
     parity_test.cpp reproducible_test.cpp
   USES test_training)
+braid_test(task SOURCES access_test.cpp task_test.cpp USES test_training)
 braid_test(resume SOURCES faulty_disk.cpp resume_test.cpp saving_test.cpp USES test_training)
 braid_test(diagnosis SOURCES diagnosis_test.cpp USES test_training)
 braid_test(text_runs SOURCES text_runs_test.cpp USES test_training)

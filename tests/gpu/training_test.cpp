@@ -9,6 +9,7 @@
 #include "braid/comm/gpu/gpu.h"
 #include "support/draws.h"
 #include "support/errors.h"
+#include "support/own_model.h"
 #include "support/process.h"
 #include "support/ranks.h"
 
@@ -38,6 +39,34 @@ class Training : public testing::Test {
     if (!gpu::present()) GTEST_SKIP() << "this machine has no GPU";
   }
 };
+
+TEST_F(Training, AProgramsOwnModelMatchesTheCpuAndPredicts) {
+  const auto drive = [](Engine& engine) {
+    engine.train();
+    std::vector<float> bias = engine.forward(batch_of(*noise_samples(false), 2, false));
+    bias.resize(6);
+    engine.write_parameter("in.bias", bias);  // so that the weights show the predictions
+    EXPECT_EQ(engine.read_parameter("in.bias"), bias);
+  };
+  const RunOptions options{.drive = drive, .task = classifier_task()};
+  const std::string layout = "train.precision=fp32 parallel.data=2 parallel.tensor=2 parallel.zero=3";
+  EXPECT_TRUE(matches(run(bare(layout + " train.device=cuda"), options), run(bare(), options)));
+}
+
+TEST_F(Training, AKernelRunsOnTheComputeStreamOrIsRefusedByName) {
+  on_ranks(1, [](World&) {
+    Engine engine(bare(one_gpu + "train.precision=fp32"), regression_task());
+    EXPECT_TRUE(throws<ConfigError>([&] { engine.step(); }, {"squared_errors", "no function for CUDA"}));
+
+    const auto device = gpu::make_device({});
+    void* given = nullptr;
+    const auto launch = [](const KernelArguments& arguments, void* stream) {
+      *arguments.tensors[0].row<void*>() = stream;
+    };
+    device->operators().run({.cuda = launch}, {{Tensor::vector(static_cast<void*>(&given), DType::i64, 1)}});
+    EXPECT_NE(given, nullptr);
+  });
+}
 
 struct Case {
   std::string name;

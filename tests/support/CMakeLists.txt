@@ -3,5 +3,5 @@ target_include_directories(braid_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests
 target_compile_definitions(braid_test_support PRIVATE BRAID_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(braid_test_support PUBLIC braid_core fmt::fmt GTest::gtest)
 
-add_library(braid_test_training STATIC draws.cpp training.cpp)
+add_library(braid_test_training STATIC draws.cpp own_model.cpp training.cpp)
 target_link_libraries(braid_test_training PUBLIC braid_test_support braid_engine PRIVATE yaml-cpp)
