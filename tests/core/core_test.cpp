@@ -1,5 +1,8 @@
 #include <cmath>
+#include <fstream>
+#include <numeric>
 #include <random>
+#include <sstream>
 
 #include "braid/core/arena.h"
 #include "braid/core/file.h"
@@ -12,6 +15,33 @@
 
 namespace braid::test {
 namespace {
+
+int64_t resident_file_bytes() {
+  const std::string status = (std::ostringstream() << std::ifstream("/proc/self/status").rdbuf()).str();
+  return 1024 * std::stoll(status.substr(status.find("RssFile:") + 8));
+}
+
+TEST(MappedFile, KeepsLittleResidentAndReportsAFileThatWasCutShort) {
+  const TemporaryFolder folder;
+  constexpr int64_t words = int64_t{8} << 20;
+  std::vector<int64_t> content(words);
+  std::iota(content.begin(), content.end(), 0);
+  File::create(folder / "file").append(std::as_bytes(std::span(content)));
+  const File file = File::map(folder / "file");
+  EXPECT_TRUE(
+      contains((std::ostringstream() << std::ifstream("/proc/self/maps").rdbuf()).str(), {(folder / "file").string()}));
+
+  const int64_t before = resident_file_bytes();
+  std::vector<int64_t> part(1000);
+  for (int64_t first = 0; first + 1000 <= words; first += 1000) {
+    file.read(8 * first, std::as_writable_bytes(std::span(part)));
+    ASSERT_TRUE(std::ranges::equal(part, std::span(content).subspan(first, 1000))) << first;
+  }
+  EXPECT_LT(resident_file_bytes() - before, 8 * words / 4);
+
+  std::filesystem::resize_file(folder / "file", 4096);
+  EXPECT_TRUE(throws<DataError>([&] { file.read(1 << 20, std::as_writable_bytes(std::span(part))); }, {"truncated"}));
+}
 
 TEST(Philox, GivesThePublishedAnswers) {
   using Words = std::array<uint32_t, 4>;

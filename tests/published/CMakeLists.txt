@@ -1,5 +1,5 @@
 foreach(model openai-community/gpt2 distilbert/distilgpt2 HuggingFaceTB/SmolLM2-135M-Instruct)
   cmake_path(GET model FILENAME name)
   add_test(NAME published.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.py $<TARGET_FILE:braid> ${model})
-  set_tests_properties(published.${name} PROPERTIES TIMEOUT 1800 LABELS published)
+  set_tests_properties(published.${name} PROPERTIES TIMEOUT 14400 LABELS published)
 endforeach()

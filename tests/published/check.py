@@ -3,7 +3,8 @@
 
     check.py BRAID MODEL
 
-The text is the first 8,000 characters of the file that $BRAID_TEXT names, or else of the manual.
+The loss is compared on all of the file that $BRAID_TEXT names, or else on a page of the manual. The other checks take its
+first 8,000 characters.
 """
 
 import json
@@ -21,7 +22,8 @@ from huggingface_hub import snapshot_download
 ROOT = Path(__file__).parents[2]
 BRAID, NAME = sys.argv[1:]
 MODEL = snapshot_download(NAME, allow_patterns=["*.json", "*.txt", "*.jinja", "model*.safetensors"])
-TEXT = Path(os.environ.get("BRAID_TEXT", ROOT / "docs/architecture.md")).read_text()[:8000]
+WHOLE_TEXT = Path(os.environ.get("BRAID_TEXT", ROOT / "docs/architecture.md")).read_text()
+TEXT = WHOLE_TEXT[:8000]
 LENGTH = 256
 CHATS = [
     [{"role": "user", "content": "What is a pipeline?"}, {"role": "assistant", "content": " Stages 🙂\nin a row."}],
@@ -43,7 +45,7 @@ transformers.logging.set_verbosity_error()
 
 
 def braid(*arguments):
-    done = subprocess.run([BRAID, *map(str, arguments)], capture_output=True, timeout=900, check=False)
+    done = subprocess.run([BRAID, *map(str, arguments)], capture_output=True, timeout=7200, check=False)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode(errors="replace")
 
@@ -74,7 +76,7 @@ def score(folder, file, *layout):
 
 def token_ids():
     texts = {
-        "prose": TEXT,
+        "prose": WHOLE_TEXT,
         "code": (ROOT / "src/braid/parallel/pipeline/executor.cpp").read_text() + "\tif x:\n\t\treturn  1e-4\n",
         "emoji": "👩‍👩‍👧‍👦 families, 🇯🇵 flags, 👍🏽 and ❤️‍🔥; I'd've ½ a café's\u00a0café.",
         "cjk": "流水线并行。パイプライン並列、123ばん。파이프라인 병렬 처리",
@@ -86,9 +88,9 @@ def token_ids():
 
 
 def losses():
-    expected, tokens = loss_of(model, TEXT)
+    expected, tokens = loss_of(model, WHOLE_TEXT)
     for layout in ([], ["parallel.tensor=2", "parallel.pipeline=2"]):
-        ours = score(MODEL, write("text.txt", TEXT), *layout)
+        ours = score(MODEL, write("text.txt", WHOLE_TEXT), *layout)
         print(f"loss {ours['loss']:.6f} on {tokens} tokens is off by {abs(ours['loss'] - expected):.1e}", *layout)
         assert ours["tokens"] == tokens
         assert abs(ours["loss"] - expected) < 1e-4
