@@ -18,6 +18,7 @@ if(CMAKE_CUDA_COMPILER)
   find_library(BRAID_NCCL_LIBRARY nccl ${beside_cuda})
 endif()
 
+set(obstacle "")
 if(NOT CMAKE_CUDA_COMPILER)
   set(obstacle "nvcc was not found")
 elseif(NOT CUDAToolkit_FOUND)

@@ -1,19 +1,33 @@
-# All from system packages, which scripts/build installs.
+# All from system packages, which scripts/build installs. Where a parent project has the target already, that is used.
+
+function(braid_find_package package target)
+  if(NOT TARGET ${target})
+    find_package(${package} REQUIRED)
+  endif()
+endfunction()
+
+# Makes PkgConfig::NAME. The prefix keeps pkg-config's many cache entries apart from a parent's.
+function(braid_find_module name module)
+  if(NOT TARGET PkgConfig::${name})
+    pkg_check_modules(BRAID_${name} REQUIRED IMPORTED_TARGET ${module})
+    add_library(PkgConfig::${name} ALIAS PkgConfig::BRAID_${name})
+  endif()
+endfunction()
 
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(PkgConfig REQUIRED)
-find_package(fmt REQUIRED)
-find_package(yaml-cpp REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(ZLIB REQUIRED)
-pkg_check_modules(highway REQUIRED IMPORTED_TARGET libhwy)
-pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
-pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
-pkg_check_modules(ucx REQUIRED IMPORTED_TARGET ucx)
-pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+braid_find_package(fmt fmt::fmt)
+braid_find_package(yaml-cpp yaml-cpp)
+braid_find_package(nlohmann_json nlohmann_json::nlohmann_json)
+braid_find_package(CLI11 CLI11::CLI11)
+braid_find_package(ZLIB ZLIB::ZLIB)
+braid_find_module(highway libhwy)
+braid_find_module(pcre2 libpcre2-8)
+braid_find_module(sodium libsodium)
+braid_find_module(ucx ucx)
+braid_find_module(utf8proc libutf8proc)
+braid_find_module(xxhash libxxhash)
 
 # oneDNN's own package file demands OpenCL's headers, which its CPU products do not need.
 find_path(BRAID_DNNL_INCLUDE oneapi/dnnl/dnnl.h REQUIRED)

@@ -1,4 +1,6 @@
-# A small Llama learns Braid's own sources and manual, byte by byte, on 8 CPU processes.
+# A small Llama learns Braid's own manual, byte by byte, on 8 CPU processes.
+#
+#     braid train quickstart
 model:
   arch: llama
   hidden: 96
@@ -7,7 +9,7 @@ model:
   kv_heads: 2
   tie_embeddings: true
 data:
-  train: [../README.md, ../docs/*.md, ../src]
+  train: [../README.md, ../docs/*.md]
   validation: 0.03
   seq_len: 64
 parallel:

@@ -14,5 +14,9 @@ braid_layer(gpu
   SOURCES gpu.cpp loader.cpp presence.cpp staged.cpp staged_communicator.cpp
   USES comm fingerprint
   LIBRARIES ${CMAKE_DL_LIBS})
-set_source_files_properties(loader.cpp PROPERTIES
-  COMPILE_DEFINITIONS BRAID_BUILT_MODULE="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libbraid_cuda.so")
+
+set(libraries ../lib)
+if(BRAID_INSTALL)
+  file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+endif()
+set_source_files_properties(loader.cpp PROPERTIES COMPILE_DEFINITIONS BRAID_LIBRARIES_FROM_PROGRAMS="${libraries}")

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "braid/comm/gpu/presence.h"
 #include "braid/core/check.h"
@@ -27,28 +28,40 @@ std::optional<fs::path> chosen_module() {
   return fs::absolute(path);  // dlopen would look a bare name up among the system's libraries
 }
 
-fs::path find_module(const fs::path& program) {
+fs::path this_binary() {
+  Dl_info symbol{};
+  link_map* loaded = nullptr;
+  dladdr1(reinterpret_cast<void*>(&remedy_for), &symbol, reinterpret_cast<void**>(&loaded), RTLD_DL_LINKMAP);
+  const bool library = loaded != nullptr && *loaded->l_name != '\0';  // the program itself has no name there
+  std::error_code ignored;
+  return library ? fs::weakly_canonical(loaded->l_name, ignored) : fs::read_symlink("/proc/self/exe", ignored);
+}
+
+fs::path find_module(const fs::path& binary) {
   std::error_code ignored;
   if (const std::optional<fs::path> chosen = chosen_module()) {
     require<DeviceError>(fs::is_regular_file(*chosen, ignored),
                          "BRAID_CUDA_MODULE names {}, which is no file. Correct it, or unset it", chosen->string());
     return *chosen;
   }
-  const fs::path built = BRAID_BUILT_MODULE;
-  const fs::path beside = program.parent_path().parent_path() / "lib" / built.filename();
-  for (const fs::path& path : {beside, built}) {
+  // An installation may name its libraries' folder otherwise than a build does.
+  const auto in = [&](const char* folder) {
+    return (binary.parent_path() / folder / "libbraid_cuda.so").lexically_normal();
+  };
+  const bool library = binary.filename().string().starts_with("libbraid.so");
+  const fs::path usual = in(library ? "." : BRAID_LIBRARIES_FROM_PROGRAMS);
+  for (const fs::path& path : {usual, in("../lib")}) {
     if (fs::exists(path, ignored)) return path;
   }
   fail<DeviceError>(
       "Braid's CUDA module is missing: there is no {}. Install the CUDA Toolkit and NCCL and build again, or give the "
       "module's path in BRAID_CUDA_MODULE",
-      beside.string());
+      usual.string());
 }
 
 const Module& load_module() {
   if (const std::optional<std::string> reason = why_absent()) throw DeviceError(*reason);
-  std::error_code ignored;
-  const fs::path path = find_module(fs::read_symlink("/proc/self/exe", ignored));
+  const fs::path path = find_module(this_binary());
   void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     const std::string error = dlerror();
