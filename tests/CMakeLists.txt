@@ -14,7 +14,7 @@ endfunction()
 # Registers each test of NAME_test that GoogleTest's `filter` selects, with a deadline and any further properties.
 function(braid_register_tests name prefix label filter)
   gtest_discover_tests(${name}_test TEST_PREFIX ${prefix} TEST_FILTER ${filter} DISCOVERY_MODE PRE_TEST
-    DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT 120 LABELS ${label} ${ARGN})
+    DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT ${BRAID_TEST_SECONDS} LABELS ${label} ${ARGN})
 endfunction()
 
 # braid_test(NAME [LABEL label] ...) takes the arguments of braid_test_program, and registers the program's tests.
@@ -57,4 +57,5 @@ foreach(folder support core kernels comm optim memory parallel config tokenizer 
     other_launchers gpu fuzz)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(package)
 add_subdirectory(published)

@@ -69,17 +69,16 @@ TEST(Loader, LoadsNothingWithoutAGpu) {
   });
 }
 
-TEST(Loader, LooksAtTheVariableThenBesideTheProgramThenInTheBuild) {
+TEST(Loader, LooksAtTheVariableThenBesideTheBinaryAndNeverInTheBuild) {
   in_own_process([] {
+    EXPECT_EQ(gpu::this_binary(), std::filesystem::read_symlink("/proc/self/exe"));
     const TemporaryFolder prefix;
     const auto find = [&] { return gpu::find_module(prefix / "bin/braid"); };
-    if (std::filesystem::exists(BUILT_MODULE)) {
-      EXPECT_EQ(find(), BUILT_MODULE);
-    } else {
-      EXPECT_TRUE(throws<DeviceError>(find, {(prefix / "lib/libbraid_cuda.so").string(), "build again"}));
-    }
+    EXPECT_TRUE(throws<DeviceError>(find, {(prefix / "lib").string(), "libbraid_cuda.so", "build again"}));
     const std::filesystem::path beside = prefix.write("lib/libbraid_cuda.so", "");
     EXPECT_EQ(find(), beside);
+    const std::filesystem::path multiarch = prefix.write("lib/some-chip/libbraid_cuda.so", "");
+    EXPECT_EQ(gpu::find_module(prefix / "lib/some-chip/libbraid.so.0.1.0"), multiarch);
     setenv("BRAID_CUDA_MODULE", prefix.write("other.so", "").c_str(), 1);
     EXPECT_EQ(find(), prefix / "other.so");
   });
@@ -97,6 +96,7 @@ TEST(Loader, SaysWhyAModuleIsUnusable) {
 TEST(Loader, TheRealModuleKnowsItsBuildAndNeedsADriver) {
   if (!std::filesystem::exists(BUILT_MODULE)) GTEST_SKIP() << "the CUDA back end is not built";
   in_own_process([] {
+    EXPECT_TRUE(std::filesystem::equivalent(gpu::find_module(gpu::this_binary()), BUILT_MODULE));
     void* const module = dlopen(BUILT_MODULE, RTLD_NOW);
     ASSERT_NE(module, nullptr) << dlerror();
     const auto enter = reinterpret_cast<decltype(&braid_cuda_module)>(dlsym(module, "braid_cuda_module"));

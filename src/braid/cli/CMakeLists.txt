@@ -1,4 +1,4 @@
-braid_layer(cli SOURCES data.cpp doctor.cpp inference.cpp ranks.cpp terminal.cpp train.cpp USES doctor engine)
+braid_layer(cli SOURCES data.cpp doctor.cpp inference.cpp ranks.cpp ready_configs.cpp terminal.cpp train.cpp USES doctor engine)
 
 foreach(program braid braidrun)
   add_executable(${program} ${program}.cpp)

@@ -4,6 +4,7 @@
 #include "braid/cli/doctor.h"
 #include "braid/cli/inference.h"
 #include "braid/cli/program.h"
+#include "braid/cli/ready_configs.h"
 #include "braid/cli/train.h"
 
 namespace braid::cli {
@@ -68,6 +69,15 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   CLI::App* doctor_command = app.add_subcommand("doctor", "Check and time this machine's devices, kernels and links");
   doctor_command->add_flag("--quick", quick, "Only check, and measure no speeds");
 
+  std::string listed;
+  CLI::App* list_command = app.add_subcommand("list", "Print the ready configurations, or the keys that one may have");
+  list_command->add_option("WHAT", listed)->check(CLI::IsMember({"configs", "keys"}))->required();
+
+  for (CLI::App* command : app.get_subcommands({})) {
+    if (CLI::Option* file = command->get_option_no_throw("CONFIG")) {
+      file->transform(find_config)->description("A YAML file, or a ready one by name, such as quickstart");
+    }
+  }
   app.require_subcommand(0, 1);
   parse();
   if (train_command->parsed()) return train(config, overrides);
@@ -76,6 +86,7 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   if (data_command->parsed()) return show_data(load_config(config, overrides), show);
   if (tokenize_command->parsed()) return tokenize(text, out);
   if (doctor_command->parsed()) return doctor(quick);
+  if (list_command->parsed()) return listed == "keys" ? list_keys() : list_ready_configs();
   if (!export_command->parsed()) throw CLI::RequiredError("A command");
   export_model(run_folder, out, dtype == "bf16" ? DType::bf16 : DType::f32);
   return 0;

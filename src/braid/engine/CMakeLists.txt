@@ -4,4 +4,3 @@ braid_layer(engine
     restore.cpp sampling.cpp saver.cpp startup.cpp state_io.cpp token_choice.cpp totals.cpp trainer.cpp
   USES checkpoint comm config cpu data doctor gpu meta models telemetry
   LIBRARIES OpenMP::OpenMP_CXX)
-add_library(braid::braid ALIAS braid_engine)
