@@ -1,0 +1,2 @@
+braid_test(examples SOURCES examples_test.cpp)
+add_dependencies(examples_test braidrun example_custom_loss example_minimal_loop example_video)
