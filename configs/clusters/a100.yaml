@@ -1,0 +1,31 @@
+# Nodes of eight A100 SXM of 80 GB with NVLink, and one InfiniBand port of 200 Gbit/s for each GPU, as in a DGX A100.
+# Rates are the data sheets', for one direction. docs/planning.md explains each key.
+name: A100 SXM 80 GB
+device:
+  kind: cuda
+  memory_gib: 80
+  bf16_tflops: 312
+  fp32_tflops: 19.5
+  memory_gb_per_s: 2039
+  launch_us: 4
+  price_per_hour: 1.5  # put in your own
+node:
+  devices: 8
+  memory_gib: 2048
+  link_gb_per_s: 300
+  link_latency_us: 5
+  host_gb_per_s: 25
+  disk_gb_per_s: 25
+network:
+  gb_per_s: 25
+  latency_us: 10
+efficiency:
+  products: 0.7
+  attention: 0.5
+  memory: 0.7
+  links: 0.8
+  overlap: 0.85
+allowance:
+  context_mib: 1024
+  communicator_mib: 400
+  process_mib: 2048

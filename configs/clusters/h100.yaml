@@ -1,0 +1,31 @@
+# Nodes of eight H100 SXM with NVLink, and one InfiniBand port of 400 Gbit/s for each GPU, as in a DGX H100.
+# Rates are the data sheets', for one direction. docs/planning.md explains each key.
+name: H100 SXM
+device:
+  kind: cuda
+  memory_gib: 79.6
+  bf16_tflops: 989.4
+  fp32_tflops: 66.9
+  memory_gb_per_s: 3350
+  launch_us: 4
+  price_per_hour: 2.5  # put in your own
+node:
+  devices: 8
+  memory_gib: 2048
+  link_gb_per_s: 450
+  link_latency_us: 5
+  host_gb_per_s: 50
+  disk_gb_per_s: 25
+network:
+  gb_per_s: 50
+  latency_us: 10
+efficiency:
+  products: 0.7
+  attention: 0.5
+  memory: 0.7
+  links: 0.8
+  overlap: 0.85
+allowance:
+  context_mib: 1024
+  communicator_mib: 400
+  process_mib: 2048

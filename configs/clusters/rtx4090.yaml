@@ -1,0 +1,29 @@
+# One workstation with two GeForce RTX 4090. Set node.devices to the number in yours.
+# Rates are the data sheets', for one direction. docs/planning.md explains each key.
+name: RTX 4090 workstation
+nodes: 1
+device:
+  kind: cuda
+  memory_gib: 23.6
+  bf16_tflops: 165.2  # with sums in fp32
+  fp32_tflops: 82.6
+  memory_gb_per_s: 1008
+  launch_us: 4
+  price_per_hour: 0.4  # put in your own
+node:
+  devices: 2
+  memory_gib: 128
+  link_gb_per_s: 15.75  # half of PCI Express 4.0 x16, since the cards reach each other only through the host
+  link_latency_us: 10
+  host_gb_per_s: 25
+  disk_gb_per_s: 5
+efficiency:
+  products: 0.85  # a rate this low is easier to reach than an H100's
+  attention: 0.7
+  memory: 0.7
+  links: 0.8
+  overlap: 0.85
+allowance:
+  context_mib: 1024
+  communicator_mib: 100
+  process_mib: 2048
