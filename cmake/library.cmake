@@ -2,9 +2,7 @@
 
 get_property(layers GLOBAL PROPERTY BRAID_LAYERS)
 add_library(braid_shared SHARED)
-if(NOT TARGET braid::braid)
-  add_library(braid::braid ALIAS braid_shared)
-endif()
+add_library(braid::braid ALIAS braid_shared)
 foreach(layer ${layers})
   target_sources(braid_shared PRIVATE $<TARGET_OBJECTS:${layer}>)
 endforeach()
