@@ -43,7 +43,10 @@ std::string_view name_of(Collective collective) {
 }
 
 Collectives::Collectives(Device& device, Transport& transport, const World& world)
-    : device_(device), communicator_(transport.connect(everybody(world))) {}
+    : Collectives(device, transport, everybody(world)) {}
+
+Collectives::Collectives(Device& device, Transport& transport, const Group& group)
+    : device_(device), communicator_(transport.connect(group)) {}
 
 Collectives::Trial Collectives::prepare(Workbench& bench, Collective collective, DType dtype, int64_t part) {
   Communicator* const group = communicator_.get();

@@ -22,6 +22,8 @@ std::string_view name_of(Collective collective);
 class Collectives {
  public:
   Collectives(Device& device, Transport& transport, const World& world);
+  /// In that group instead.
+  Collectives(Device& device, Transport& transport, const Group& group);
 
   /// This rank's deviation. The values are whole numbers whose sums the type holds, so the limit is zero.
   Deviation check(Collective collective, DType dtype);

@@ -2,7 +2,7 @@
 
 #include "braid/comm/local/transport.h"
 #include "braid/engine/decoder.h"
-#include "braid/kernels/meta/device.h"
+#include "braid/engine/state_io.h"
 
 namespace braid {
 namespace {
@@ -20,10 +20,10 @@ class Unread final : public Dataset {
 
 }  // namespace
 
-Rehearsal::Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace* trace)
+Rehearsal::Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace* trace, int64_t capacity)
     : job_(job),
       device_(meta::make_device(traits, trace)),
-      arena_(*device_, meta::unlimited_bytes),
+      arena_(*device_, capacity),
       transport_(make_meta_transport(rank)),
       storage_(job.config.parallel.offload == Offload::none ? nullptr : make_meta_storage()),
       trainer_(job, rank, *device_, arena_, *transport_, storage_.get()) {}
@@ -46,6 +46,12 @@ int64_t Rehearsal::plan_predictions(int64_t samples) {
   Arena arena(*device_, meta::unlimited_bytes);
   trainer_.predict(Unread(trainer_.standing_for(samples)), arena, [](int64_t /*first*/, Tensor /*predictions*/) {});
   return arena.usage().extent_bytes;
+}
+
+int64_t Rehearsal::saved_bytes() { return StateIo(*device_, trainer_).owned_bytes(); }
+
+int64_t Rehearsal::saved_bytes_each() const {
+  return size_of(DType::f32) * (1 + std::ssize(trainer_.rule().state_names()));
 }
 
 }  // namespace braid

@@ -1,21 +1,29 @@
 #pragma once
 
 #include "braid/engine/trainer.h"
-#include "braid/kernels/meta/trace.h"
+#include "braid/kernels/meta/device.h"
 
 namespace braid {
 
 /// One rank's real Trainer on the meta device, which computes nothing and needs no other rank and no data.
 class Rehearsal {
  public:
-  /// Stands for a device with these traits, and adds all that it does to `trace` if there is one.
-  Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace* trace = nullptr);
+  /// Stands for a device with these traits, and adds all that it does to `trace` if there is one. Whatever
+  /// needs more than `capacity` throws a DeviceError.
+  Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace* trace = nullptr,
+            int64_t capacity = meta::unlimited_bytes);
 
   void step();
   /// Goes through all that a run does, and returns the memory that the rank will use.
   MemoryUsage plan_memory();
   /// The capacity of an arena for Trainer::predict() on this many samples.
   int64_t plan_predictions(int64_t samples);
+
+  /// So far.
+  MemoryUsage memory_usage() const { return trainer_.memory_usage(); }
+  /// The rank's part of a checkpoint, and what each parameter of the model adds to a whole one.
+  int64_t saved_bytes();
+  int64_t saved_bytes_each() const;
 
  private:
   const Job& job_;

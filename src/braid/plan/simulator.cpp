@@ -43,9 +43,10 @@ struct Meetings {
 // one, and costs no overlap, since times come from the streams' clocks and not from the order of reading.
 class Simulator {
  public:
-  Simulator(std::span<const Trace> traces, const Costs& costs) : traces_(traces), groups_of_(traces.size()) {
+  Simulator(std::span<const Trace> traces, const Costs& costs, const Costs& tolls)
+      : traces_(traces), groups_of_(traces.size()) {
     for (int rank = 0; rank < std::ssize(traces); ++rank) {
-      timelines_.emplace_back(rank, traces[rank], costs);
+      timelines_.emplace_back(rank, traces[rank], costs, tolls);
       for (const Trace::Group& group : traces[rank].groups) groups_of_[rank].push_back(&meetings_[group]);
       ready_.push_back(rank);
     }
@@ -141,6 +142,8 @@ class Simulator {
 
 }  // namespace
 
-StepTiming simulate(std::span<const Trace> traces, const Costs& costs) { return Simulator(traces, costs).run(); }
+StepTiming simulate(std::span<const Trace> traces, const Costs& costs, const Costs& tolls) {
+  return Simulator(traces, costs, tolls).run();
+}
 
 }  // namespace braid

@@ -15,8 +15,9 @@ namespace braid {
 ///   the longest of their costs. An exchange ends with the last of its transfers.
 /// - The ranks' orders must all fit into one. Calls that would finish only if they happened to overlap are a deadlock.
 ///
-/// The host takes no time, and work that overlaps does not slow down. Each record is visited once.
+/// The host takes no time. Work that overlaps does not slow down, except that the compute stream loses `tolls` to each
+/// transfer and to each copy on another stream, as these are issued. Each record is visited once.
 /// Throws a Bug that shows each stuck rank's call after a deadlock, or both calls if two do not match.
-StepTiming simulate(std::span<const meta::Trace> traces, const Costs& costs);
+StepTiming simulate(std::span<const meta::Trace> traces, const Costs& costs, const Costs& tolls = {});
 
 }  // namespace braid

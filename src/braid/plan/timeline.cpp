@@ -14,10 +14,11 @@ constexpr size_t compute_stream = 0;
 
 }  // namespace
 
-Timeline::Timeline(int rank, const meta::Trace& trace, const Costs& costs)
+Timeline::Timeline(int rank, const meta::Trace& trace, const Costs& costs, const Costs& tolls)
     : rank_(rank),
       trace_(trace),
       costs_(costs),
+      tolls_(tolls),
       rest_(trace.records),
       streams_(trace.streams.size()),
       events_(trace.events) {}
@@ -31,6 +32,7 @@ bool Timeline::launch_next() {
   unfinished_ = call_.size();
   hold(call_.front().stream, host_);
   launched_ = std::max(launched_, streams_[call_.front().stream].time);
+  for (const meta::Record& record : call_) pay_toll(record, trace_.groups[record.group].name);
   return true;
 }
 
@@ -50,6 +52,7 @@ void Timeline::run(const meta::Record& record) {
       const double time = cost(record);
       now = {now.time + time, trace_.streams[record.stream]};
       if (record.stream == compute_stream) computing_ += time;
+      pay_toll(record, now.cause);
       return;
     }
     case Kind::event:
@@ -65,6 +68,11 @@ void Timeline::run(const meta::Record& record) {
     case Kind::transfer:
       return;
   }
+}
+
+void Timeline::pay_toll(const meta::Record& record, std::string_view cause) {
+  if (!tolls_ || record.stream == compute_stream) return;
+  hold(compute_stream, {streams_[compute_stream].time + tolls_(rank_, record), cause});
 }
 
 void Timeline::hold(size_t stream, Moment until) {

@@ -10,8 +10,8 @@ namespace braid {
 /// since only other ranks can tell when that ends.
 class Timeline {
  public:
-  /// `trace` and `costs` must outlive it.
-  Timeline(int rank, const meta::Trace& trace, const Costs& costs);
+  /// All references must outlive it.
+  Timeline(int rank, const meta::Trace& trace, const Costs& costs, const Costs& tolls);
 
   /// Runs up to the next call and launches it. Returns false at the end of the trace.
   bool launch_next();
@@ -34,11 +34,13 @@ class Timeline {
   };
 
   void run(const meta::Record& record);
+  void pay_toll(const meta::Record& record, std::string_view cause);
   void hold(size_t stream, Moment until);
 
   int rank_;
   const meta::Trace& trace_;
   const Costs& costs_;
+  const Costs& tolls_;
   std::span<const meta::Record> rest_;
   std::span<const meta::Record> call_;
   size_t unfinished_ = 0;  // of call_

@@ -49,6 +49,7 @@ class MetaCommunicator final : public Communicator {
     if (!traced_group_) traced_group_ = recorder.note_group(group_.name, group_.members);
     record.kind = meta::Record::Kind::transfer;
     record.bytes = data.bytes();
+    record.sent = sent;
     record.group = *traced_group_;
     record.dtype = data.dtype;
     recorder.note(record);

@@ -1,7 +1,9 @@
 #include "braid/kernels/meta/device.h"
 
 #include <bit>
+#include <cstdlib>
 #include <deque>
+#include <new>
 
 #include "braid/kernels/meta/operators.h"
 #include "braid/kernels/meta/stream.h"
@@ -21,8 +23,11 @@ class MetaDevice final : public Device {
   Memory allocate(int64_t /*bytes*/) override {
     return {std::bit_cast<std::byte*>(unlimited_bytes), [](std::byte*) {}};
   }
+  // Large blocks are then cleared by the system, and only if they are used.
   Memory allocate_pinned(int64_t bytes) override {
-    return {new std::byte[bytes](), [](const std::byte* data) { delete[] data; }};
+    void* data = std::calloc(std::max<int64_t>(bytes, 1), 1);
+    if (data == nullptr) throw std::bad_alloc();
+    return {static_cast<std::byte*>(data), [](std::byte* block) { std::free(block); }};
   }
   void claim(std::byte* /*data*/, int64_t bytes) override {
     compute_.note({.kind = Record::Kind::allocate, .bytes = bytes});

@@ -21,6 +21,7 @@ struct Record {
   size_t event = 0;       ///< The number of the event that is recorded or waited for.
 
   // For a transfer:
+  int64_t sent = 0;  ///< By this rank.
   size_t group = 0;  ///< An index into Trace::groups.
   int peer = -1;     ///< The world rank at the other end of a send or receive, or a broadcast's root.
   DType dtype = DType::f32;

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "braid/plan/planner.h"
+
+namespace braid {
+
+/// The numbers of ranks to search with, where none is given: as PlanOptions::ranks says.
+std::vector<int> rank_counts(const Planner& planner);
+
+/// As search_layouts(), but without the costs of whole runs.
+std::vector<Plan> rank_layouts(const Planner& planner, std::optional<int> ranks, int count);
+
+}  // namespace braid

@@ -1,0 +1,126 @@
+#include "braid/plan/step.h"
+
+#include <cmath>
+#include <utility>
+
+#include "braid/engine/rehearsal.h"
+#include "braid/kernels/traits.h"
+#include "braid/plan/cost_model.h"
+#include "braid/plan/simulator.h"
+#include "braid/plan/symmetry.h"
+
+namespace braid {
+namespace {
+
+enum PlanAxis : std::uint8_t { data_axis, tensor_axis, pipeline_axis };
+
+PlanAxis axis_of(std::string_view group) {
+  if (group == "tensor") return tensor_axis;
+  return group == "activations" || group == "gradients" || group == "tied" ? pipeline_axis : data_axis;
+}
+
+meta::Trace rehearse_rank(const Job& job, const Cluster& cluster, int64_t capacity, RankPlan& rank) {
+  meta::Trace trace;
+  Rehearsal rehearsal(job, rank.rank, traits_of(job), &trace, capacity);
+  trace.records.clear();
+  rehearsal.step();
+  rank.memory = rehearsal.memory_usage();
+  if (job.config.train.device == DeviceKind::cuda) {
+    const auto groups =
+        static_cast<double>(trace.streams.size() - (job.config.parallel.offload == Offload::none ? 1 : 3));
+    rank.allowance_bytes =
+        std::llround(0x1p20 * (cluster.allowance.context_mib + groups * cluster.allowance.communicator_mib));
+  }
+
+  std::erase_if(trace.records, [](const meta::Record& record) { return record.kind <= meta::Record::Kind::free; });
+  for (const meta::Record& record : trace.records) {
+    if (record.sent > 0) rank.bytes_sent[axis_of(trace.groups[record.group].name)] += record.sent;
+  }
+  return std::exchange(trace, {});  // before the trainer's destructor adds to it
+}
+
+void take_times(const RankTiming& timing, bool pipelined, RankPlan& rank) {
+  rank.compute_s = timing.computing;
+  for (const auto& [cause, seconds] : timing.waiting) {
+    if (cause == "fetch" || cause == "store") {
+      rank.offload_s += seconds;
+    } else {  // a stage that ends early waits for the others in the sum over all ranks
+      rank.waiting_s[cause == "world" && pipelined ? pipeline_axis : axis_of(cause)] += seconds;
+    }
+  }
+}
+
+PlannedStep simulate_step(const Job& job, const Cluster& cluster, std::vector<RankPlan> ranks, int64_t capacity) {
+  const CostModel model(job, cluster);
+  std::vector<meta::Trace> traces;
+  std::vector<std::vector<CostModel::Route>> routes;  // by rank and group
+  for (RankPlan& rank : ranks) {
+    routes.emplace_back();
+    for (const meta::Trace::Group& group : traces.emplace_back(rehearse_rank(job, cluster, capacity, rank)).groups) {
+      routes.back().push_back(model.route(group.members));
+    }
+  }
+  close_ranks(traces, ranks);
+
+  const Costs costs = [&](int rank, const meta::Record& record) {
+    if (record.kind != meta::Record::Kind::transfer) return model.seconds(record);
+    if (record.peer < 0) return routes[rank][record.group].seconds(record);
+    const auto [first, second] = std::minmax(ranks[rank].rank, ranks[record.peer].rank);
+    return model.route(std::array{first, second}).seconds(record);
+  };
+  const StepTiming timing = simulate(traces, costs, [&](int rank, const meta::Record& record) {
+    return model.interference(record) * costs(rank, record);
+  });
+  for (size_t i = 0; i < ranks.size(); ++i) take_times(timing.ranks[i], job.config.parallel.pipeline > 1, ranks[i]);
+  return {timing.time, std::move(ranks)};
+}
+
+/// Moves each figure of `step` on by `times` its change since `before`.
+void extrapolate(PlannedStep& step, const PlannedStep& before, int64_t times) {
+  const auto advance = [&]<class T>(T& figure, T earlier) {
+    figure += static_cast<T>(times) * std::max(T{}, figure - earlier);
+  };
+  advance(step.seconds, before.seconds);
+  for (size_t i = 0; i < step.ranks.size(); ++i) {
+    RankPlan& rank = step.ranks[i];
+    const RankPlan& earlier = before.ranks[i];
+    const int64_t gaps = rank.memory.extent_bytes - rank.memory.peak_bytes;  // which follow no trend
+    advance(rank.memory.peak_bytes, earlier.memory.peak_bytes);
+    rank.memory.extent_bytes = rank.memory.peak_bytes + gaps;
+    for (size_t category = 0; category < category_names.size(); ++category) {
+      advance(rank.memory.at_peak[category], earlier.memory.at_peak[category]);
+    }
+    advance(rank.compute_s, earlier.compute_s);
+    advance(rank.offload_s, earlier.offload_s);
+    for (size_t axis = 0; axis < plan_axes.size(); ++axis) {
+      advance(rank.bytes_sent[axis], earlier.bytes_sent[axis]);
+      advance(rank.waiting_s[axis], earlier.waiting_s[axis]);
+    }
+  }
+}
+
+}  // namespace
+
+DeviceTraits traits_of(const Job& job) { return job.config.train.device == DeviceKind::cuda ? gpu_traits : cpu_traits; }
+
+PlannedStep plan_step(Job& job, const Cluster& cluster, const std::vector<RankPlan>& ranks, Effort effort) {
+  int64_t& batch = job.config.train.global_batch;
+  const int64_t samples_each = job.config.train.micro_batch * job.replicas();
+  const int64_t round = job.config.parallel.pipeline;
+  const int64_t passes_each_round = std::max<int64_t>(job.shape.layers, round) * std::ssize(ranks);
+  const int64_t count = ceil_div(batch, samples_each);
+  const int64_t affordable = effort.passes / passes_each_round;
+  const int64_t rounds = std::max<int64_t>(2, affordable / 2);  // of the shorter step
+  if (count / round <= std::max(affordable, 2 * rounds + 1)) return simulate_step(job, cluster, ranks, effort.capacity);
+
+  const auto restore = [whole = batch](int64_t* shortened) { *shortened = whole; };
+  const std::unique_ptr<int64_t, decltype(restore)> guard(&batch, restore);
+  batch = (rounds * round + count % round) * samples_each;
+  const PlannedStep shorter = simulate_step(job, cluster, ranks, effort.capacity);
+  batch += round * samples_each;
+  PlannedStep step = simulate_step(job, cluster, ranks, effort.capacity);
+  extrapolate(step, shorter, count / round - rounds - 1);
+  return step;
+}
+
+}  // namespace braid
