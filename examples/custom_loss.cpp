@@ -58,8 +58,8 @@ Model make_regressor(const ModelRecipe& recipe) {
 int main(int argc, char** argv) {
   const auto train = [&](World& world) {
     Config config{.data = {.seq_len = 1},
-                  .train = {.steps = 200, .global_batch = 64, .micro_batch = 16, .device = DeviceKind::cpu},
-                  .optimizer = {.lr = 0.01, .schedule = DecayKind::cosine}};
+                  .train = {.steps = 400, .global_batch = 64, .micro_batch = 16, .device = DeviceKind::cpu},
+                  .optimizer = {.lr = 0.03, .weight_decay = 0, .schedule = DecayKind::cosine, .warmup_steps = 20}};
     apply_overrides(config, {argv + 1, argv + argc});
     Engine engine(config, {.model = make_regressor, .feature_width = 2, .label_width = 1}, world);
 
