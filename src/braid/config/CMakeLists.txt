@@ -1,4 +1,5 @@
 braid_layer(config
-  SOURCES config.cpp fields.cpp keys.cpp load.cpp model_shape.cpp numbers.cpp source_text.cpp spelling.cpp value.cpp
+  SOURCES cluster.cpp config.cpp datasheets.cpp fields.cpp key_table.cpp keys.cpp load.cpp model_shape.cpp numbers.cpp
+    source_text.cpp spelling.cpp value.cpp
   USES core
   LIBRARIES yaml-cpp)

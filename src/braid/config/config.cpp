@@ -9,24 +9,6 @@ namespace {
 using settings::Key;
 using settings::Value;
 
-// A value is in range if it can be read back, so a Config from code meets the same rules as one from a file.
-void check_each_key(const Config& config) {
-  Config copy = config;
-  for (const Key& key : settings::keys_of(copy)) {
-    const std::string where = config.locate(std::string(key.name));
-    const Value value = key.field.write();
-    if (value.kind == Value::Kind::null) {
-      require<ConfigError>(key.required_as.empty(), "{} is missing; set it to {}", where, key.required_as);
-      continue;
-    }
-    try {
-      key.field.read(value, {});
-    } catch (const ConfigError& error) {
-      fail<ConfigError>("{} {}", where, error.what());
-    }
-  }
-}
-
 void check_combinations(const Config& config) {
   const DataConfig& data = config.data;
   const OptimizerConfig& optimizer = config.optimizer;
@@ -60,7 +42,8 @@ std::string Config::locate(const std::string& key) const {
 }
 
 void validate(const Config& config) {
-  check_each_key(config);
+  Config copy = config;
+  settings::check_keys(settings::keys_of(copy), [&](std::string_view key) { return config.locate(std::string(key)); });
   check_combinations(config);
 }
 
@@ -72,22 +55,7 @@ void require_training_data(const Config& config) {
 
 std::string to_yaml(const Config& config) {
   Config copy = config;
-  std::vector<std::pair<std::string, Value>> entries;
-  for (const Key& key : settings::keys_of(copy)) {
-    Value value = key.field.write();
-    if (value.kind == Value::Kind::null) continue;
-    const size_t dot = key.name.find('.');
-    const std::string top(key.name.substr(0, dot));
-    if (dot == key.name.npos) {
-      entries.emplace_back(top, std::move(value));
-      continue;
-    }
-    if (entries.empty() || entries.back().first != top) entries.emplace_back(top, Value{.kind = Value::Kind::map});
-    entries.back().second.add(std::move(value), std::string(key.name.substr(dot + 1)));
-  }
-  Value document{.kind = Value::Kind::map};
-  for (auto& [name, value] : entries) document.add(std::move(value), name);
-  return settings::emit_yaml(document);
+  return settings::emit_keys(settings::keys_of(copy));
 }
 
 std::vector<ConfigDifference> differences(Config first, Config second) {
