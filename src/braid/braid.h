@@ -6,6 +6,7 @@
 #include "braid/comm/gpu/gpu.h"
 #include "braid/comm/launch.h"
 #include "braid/comm/world.h"
+#include "braid/config/cluster.h"
 #include "braid/config/config.h"
 #include "braid/config/overrides.h"
 #include "braid/core/error.h"
@@ -19,3 +20,5 @@
 #include "braid/models/layers.h"
 #include "braid/parallel/tensor/linear.h"
 #include "braid/parallel/tensor/norm.h"
+#include "braid/plan/plan.h"
+#include "braid/plan/search.h"

@@ -1,4 +1,8 @@
-braid_layer(cli SOURCES data.cpp doctor.cpp inference.cpp ranks.cpp ready_configs.cpp terminal.cpp train.cpp USES doctor engine)
+braid_layer(cli
+  SOURCES data.cpp doctor.cpp inference.cpp plan.cpp plan_json.cpp plan_text.cpp ranks.cpp ready_configs.cpp terminal.cpp
+    train.cpp
+  USES plan
+  LIBRARIES nlohmann_json::nlohmann_json)
 
 foreach(program braid braidrun)
   add_executable(${program} ${program}.cpp)

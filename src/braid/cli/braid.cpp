@@ -3,6 +3,7 @@
 #include "braid/cli/data.h"
 #include "braid/cli/doctor.h"
 #include "braid/cli/inference.h"
+#include "braid/cli/plan.h"
 #include "braid/cli/program.h"
 #include "braid/cli/ready_configs.h"
 #include "braid/cli/train.h"
@@ -16,6 +17,24 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   CLI::App* train_command = app.add_subcommand("train", "Train a model. Starts its own ranks unless a launcher did");
   train_command->add_option("CONFIG", config, "A YAML file")->required();
   train_command->add_option("KEY=VALUE", overrides, "Overrides, such as parallel.tensor=2");
+
+  PlanFlags planning;
+  CLI::App* plan_command = app.add_subcommand("plan", "Predict a run's memory, time and cost, without running it");
+  plan_command->add_option("CONFIG", config, "A YAML file")->required();
+  plan_command->add_option("KEY=VALUE", overrides, "Overrides, such as parallel.tensor=2");
+  plan_command
+      ->add_option("--cluster", planning.cluster, "A cluster file, or a100, h100 or rtx4090. By default, this machine")
+      ->transform(find_cluster)
+      ->type_name("FILE");
+  plan_command->add_option("--ranks", planning.ranks, "Plan for this many, whatever parallel.data says")
+      ->check(CLI::Range(1, 1 << 20));
+  CLI::Option* search = plan_command->add_flag("--search", planning.search, "Rank the layouts that fit");
+  plan_command->add_option("--top", planning.top, "How many of them")
+      ->check(CLI::Range(1, 1000))
+      ->needs(search)
+      ->capture_default_str();
+  plan_command->add_flag("--scaling", planning.scaling, "Show speed-up and efficiency against the number of devices");
+  plan_command->add_flag("--json", planning.json, "Print one JSON object");
 
   std::string run_folder;
   std::string out;
@@ -66,8 +85,11 @@ int run(CLI::App& app, const std::function<void()>& parse) {
       ->check(CLI::Range(1, 4096));
 
   bool quick = false;
+  std::string cluster_file;
   CLI::App* doctor_command = app.add_subcommand("doctor", "Check and time this machine's devices, kernels and links");
   doctor_command->add_flag("--quick", quick, "Only check, and measure no speeds");
+  doctor_command->add_option("--write-cluster", cluster_file, "Also time the machine for braid plan, into a new file")
+      ->type_name("FILE");
 
   std::string listed;
   CLI::App* list_command = app.add_subcommand("list", "Print the ready configurations, or the keys that one may have");
@@ -81,11 +103,12 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   app.require_subcommand(0, 1);
   parse();
   if (train_command->parsed()) return train(config, overrides);
+  if (plan_command->parsed()) return plan(load_config(config, overrides), planning);
   if (eval_command->parsed()) return evaluate(model, overrides);
   if (sample_command->parsed()) return sample(model, overrides, sampling);
   if (data_command->parsed()) return show_data(load_config(config, overrides), show);
   if (tokenize_command->parsed()) return tokenize(text, out);
-  if (doctor_command->parsed()) return doctor(quick);
+  if (doctor_command->parsed()) return doctor(quick, cluster_file);
   if (list_command->parsed()) return listed == "keys" ? list_keys() : list_ready_configs();
   if (!export_command->parsed()) throw CLI::RequiredError("A command");
   export_model(run_folder, out, dtype == "bf16" ? DType::bf16 : DType::f32);

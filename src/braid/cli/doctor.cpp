@@ -1,6 +1,10 @@
 #include "braid/cli/doctor.h"
 
+#include <cstring>
+#include <fstream>
+
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include "braid/braid.h"
 #include "braid/cli/terminal.h"
@@ -10,9 +14,33 @@ namespace {
 
 void print_failure(std::string_view reason) { print_line(fmt::format("\nFAILED: {}", reason)); }
 
-int examine(const World& world, bool quick) {
+// Before anything is measured, so that a bad path costs no time.
+void require_new_file(const std::filesystem::path& file) {
+  std::error_code unknown;
+  if (exists(symlink_status(file, unknown))) {
+    throw ConfigError(
+        fmt::format("--write-cluster: {} exists already. Remove it, or give another name.", file.string()));
+  }
+  if (access(absolute(file).parent_path().c_str(), W_OK | X_OK) != 0) {
+    throw ConfigError(fmt::format("--write-cluster: cannot create {}: {}", file.string(), std::strerror(errno)));
+  }
+}
+
+void write_cluster(const World& world, const std::string& file) {
+  const Cluster cluster = measure_cluster(world);
+  if (world.rank() != 0) return;
+  std::ofstream stream(file);
+  stream << "# Written by braid doctor. The disk's rate, the overlap and the allowances are not measured.\n"
+         << to_yaml(cluster) << std::flush;
+  if (!stream) throw Error(fmt::format("cannot write {}: {}", file, std::strerror(errno)));
+  print_line(fmt::format("\nwrote {}", file));
+}
+
+int examine(const World& world, bool quick, const std::string& cluster_file) {
+  if (world.rank() == 0 && !cluster_file.empty()) require_new_file(cluster_file);
   const std::vector<std::string> failures = run_doctor(world, {.speeds = !quick, .log = print_line});
   if (failures.empty()) {
+    if (!cluster_file.empty()) write_cluster(world, cluster_file);
     if (world.rank() == 0) print_line("\nAll is well.");
     return 0;
   }
@@ -25,12 +53,14 @@ int examine(const World& world, bool quick) {
 
 }  // namespace
 
-int doctor(bool quick) {
+int doctor(bool quick, const std::string& cluster_file) {
   const std::optional<World> world = World::from_environment();
+  if (!world && !cluster_file.empty()) require_new_file(cluster_file);
   try {
-    if (world) return examine(*world, quick);
+    if (world) return examine(*world, quick, cluster_file);
     std::vector<std::string> command{std::filesystem::read_symlink("/proc/self/exe"), "doctor"};
     if (quick) command.emplace_back("--quick");
+    if (!cluster_file.empty()) command.push_back("--write-cluster=" + cluster_file);
     return launch({doctor_ranks(), command, print_failure});
   } catch (const std::exception& error) {
     if (!world || world->report_failure(error)) print_failure(error.what());

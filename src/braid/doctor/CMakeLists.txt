@@ -1,4 +1,4 @@
 braid_layer(doctor
-  SOURCES cases.cpp collectives.cpp doctor.cpp figures.cpp measure.cpp operands.cpp problem.cpp report.cpp
-    self_check.cpp workbench.cpp
-  USES comm cpu gpu meta)
+  SOURCES calibration.cpp cases.cpp collectives.cpp doctor.cpp figures.cpp machine.cpp measure.cpp operands.cpp
+    problem.cpp report.cpp self_check.cpp workbench.cpp
+  USES comm config cpu gpu meta)

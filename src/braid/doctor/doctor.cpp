@@ -6,7 +6,9 @@
 #include "braid/comm/ucx/transport.h"
 #include "braid/core/check.h"
 #include "braid/core/host.h"
+#include "braid/doctor/calibration.h"
 #include "braid/doctor/collectives.h"
+#include "braid/doctor/machine.h"
 #include "braid/doctor/measure.h"
 #include "braid/doctor/report.h"
 #include "braid/kernels/cpu/device.h"
@@ -132,6 +134,21 @@ int doctor_ranks() { return std::max(2, survey().gpus); }
 
 std::vector<std::string> run_doctor(const World& world, const DoctorOptions& options) {
   return Examination(world, options).run();
+}
+
+Cluster measure_cluster(const World& world) {
+  const int gpus = survey().gpus;
+  Cluster cluster = describe_machines(gpus > 0 ? DeviceKind::cuda : DeviceKind::cpu, world);
+  cluster.name = fmt::format("{}, as measured", host_name());
+  const auto device =
+      gpus > 0 ? gpu::make_device({.index = world.local_rank() % gpus}) : cpu::make_device({.threads = 1});
+  time_devices(cluster, *device, /*take_part=*/world.local_rank() < cluster.node.devices, world);
+  if (gpus == 0) time_threads(cluster, world);
+  if (world.size() > 1) {
+    const auto transport = gpus > 0 ? gpu::make_transport(*device, world) : ucx::make_transport(world);
+    time_links(cluster, *device, *transport, world);
+  }
+  return cluster;
 }
 
 }  // namespace braid

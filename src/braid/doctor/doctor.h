@@ -7,6 +7,7 @@
 
 #include "braid/comm/communicator.h"
 #include "braid/comm/world.h"
+#include "braid/config/cluster.h"
 #include "braid/core/log.h"
 
 namespace braid {
@@ -27,5 +28,8 @@ int doctor_ranks();
 /// collective between them. Returns what gave wrong results, such as "gelu in bf16 on rank 1", on all ranks alike.
 /// Throws if a device or a link does not work at all.
 [[nodiscard]] std::vector<std::string> run_doctor(const World& world, const DoctorOptions& options = {});
+
+/// Collective. Times the ranks' devices and the links between them, for the planner. Rank 0's result counts.
+Cluster measure_cluster(const World& world);
 
 }  // namespace braid

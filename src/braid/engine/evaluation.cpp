@@ -45,6 +45,7 @@ Config load_inference_config(const fs::path& model, const fs::path& file, const 
     data.train_weights.clear();
   }
   config.output.clear();
+  config.parallel.automatic = false;  // the planner times training
   config.parallel.offload = Offload::none;
   config.train = {.steps = 1,
                   .global_batch = 1,

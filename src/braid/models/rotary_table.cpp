@@ -17,6 +17,18 @@ float frequency_of(int64_t pair, const ModelShape& shape) {
   return static_cast<float>(plain * std::lerp(1 / factor, 1.0, std::clamp((turns - low) / (high - low), 0.0, 1.0)));
 }
 
+void fill_rotations(Tensor table, const ModelShape& shape) {
+  const int64_t half = shape.head_size / 2;
+  for (int64_t i = 0; i < half; ++i) {
+    const float frequency = frequency_of(i, shape);
+    for (int64_t position = 0; position < table.rows; ++position) {
+      const float angle = static_cast<float>(position) * frequency;
+      table.row<float>(position)[i] = std::cos(angle);
+      table.row<float>(position)[half + i] = std::sin(angle);
+    }
+  }
+}
+
 }  // namespace
 
 void RotaryTable::prepare(Device& device, Arena& arena) {
@@ -25,15 +37,11 @@ void RotaryTable::prepare(Device& device, Arena& arena) {
   const Memory pinned = device.allocate_pinned(values_.bytes());
   const Tensor table = Tensor::matrix(pinned.get(), DType::f32, positions_, shape_.head_size);
 
-  const int64_t half = shape_.head_size / 2;
-  for (int64_t i = 0; i < half; ++i) {
-    const float frequency = frequency_of(i, shape_);
-    for (int64_t position = 0; position < positions_; ++position) {
-      const float angle = static_cast<float>(position) * frequency;
-      table.row<float>(position)[i] = std::cos(angle);
-      table.row<float>(position)[half + i] = std::sin(angle);
-    }
-  }
+  // On the stream, so that a rehearsal skips it.
+  device.compute().call_host([this, table](const Completion& done) {
+    fill_rotations(table, shape_);
+    done(nullptr);
+  });
   device.compute().upload(values_, pinned.get());
   device.compute().synchronize();
 }

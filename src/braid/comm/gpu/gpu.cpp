@@ -38,6 +38,11 @@ int count() {
   return load_module().count();
 }
 
+Properties properties(int index) {
+  const SignalShield shield;
+  return load_module().properties(index);
+}
+
 std::unique_ptr<Device> make_device(const DeviceOptions& options) {
   const int gpus = count();
   require<DeviceError>(0 <= options.index && options.index < gpus, "there is no GPU {}: this process sees {}",

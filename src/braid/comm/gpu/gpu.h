@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "braid/comm/communicator.h"
 #include "braid/comm/world.h"
@@ -15,6 +16,14 @@ bool present();
 ///
 /// It starts the driver. launch() may follow, but not run_local_ranks(): a forked process can then use no GPU.
 int count();
+
+struct Properties {
+  std::string name;
+  int64_t memory_bytes = 0;
+};
+
+/// Of a GPU below count(). It starts the driver, but takes none of the GPU's memory.
+Properties properties(int index);
 
 struct DeviceOptions {
   int index = 0;               ///< Below count().

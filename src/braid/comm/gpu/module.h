@@ -10,6 +10,7 @@ namespace braid::gpu {
 class Module {
  public:
   virtual int count() const = 0;
+  virtual Properties properties(int index) const = 0;
   virtual std::unique_ptr<Device> make_device(const DeviceOptions& options) const = 0;
   /// Equal in two processes exactly if they use the same GPU.
   virtual std::string uuid(Device& device) const = 0;

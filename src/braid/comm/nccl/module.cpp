@@ -18,6 +18,12 @@ class CudaModule final : public gpu::Module {
  public:
   int count() const override { return cuda::count_gpus(); }
 
+  gpu::Properties properties(int index) const override {
+    cudaDeviceProp card{};
+    cuda::check(cudaGetDeviceProperties(&card, index), fmt::format("query GPU {}", index));
+    return {static_cast<const char*>(card.name), static_cast<int64_t>(card.totalGlobalMem)};
+  }
+
   std::unique_ptr<Device> make_device(const gpu::DeviceOptions& options) const override {
     return std::make_unique<cuda::Gpu>(options.index, options.deterministic);
   }

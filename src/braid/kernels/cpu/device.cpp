@@ -5,6 +5,7 @@
 #include "braid/core/check.h"
 #include "braid/kernels/cpu/memory.h"
 #include "braid/kernels/cpu/operators.h"
+#include "braid/kernels/traits.h"
 
 namespace braid::cpu {
 namespace {
@@ -21,7 +22,7 @@ class CpuDevice final : public Device {
     return fmt::format("cpu ({}, {} thread{}{})", instruction_set(), workers_.threads(),
                        workers_.threads() == 1 ? "" : "s", late_ ? ", running late" : "");
   }
-  DeviceTraits traits() const override { return {.host_addressable = true}; }
+  DeviceTraits traits() const override { return cpu_traits; }
 
   Memory allocate(int64_t bytes) override {
     if (!late_) return map_memory(bytes);

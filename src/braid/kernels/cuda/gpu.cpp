@@ -3,6 +3,7 @@
 #include "braid/core/check.h"
 #include "braid/core/text.h"
 #include "braid/kernels/cuda/operators.h"
+#include "braid/kernels/traits.h"
 
 namespace braid::cuda {
 
@@ -44,8 +45,7 @@ std::string Gpu::description() const {
                      properties_.minor, format_bytes(static_cast<int64_t>(properties_.totalGlobalMem)));
 }
 
-// Each chunk of logits reads and writes the head's whole fp32 gradient. This many rows hide that behind the product.
-DeviceTraits Gpu::traits() const { return {.host_addressable = false, .logit_rows = 4096}; }
+DeviceTraits Gpu::traits() const { return gpu_traits; }
 
 // Freeing waits for the whole GPU. While an exception unwinds, that may be stuck in a transfer which only the
 // transport's destructor will abort, so the block is then kept until the device goes.
