@@ -7,7 +7,7 @@
 
 namespace braid::meta {
 
-/// Operators that only note their arithmetic and memory traffic on `stream`.
+/// Operators that only check their arguments, and note their arithmetic and memory traffic on `stream`.
 std::unique_ptr<Operators> make_operators(MetaStream& stream);
 
 }  // namespace braid::meta
