@@ -50,6 +50,8 @@ std::unique_ptr<Device> make_device(const DeviceOptions& options) {
   return load_module().make_device(options);
 }
 
+void* compute_stream(Device& device) { return load_module().compute_stream(device); }
+
 std::unique_ptr<Transport> make_transport(Device& device, const World& world) {
   std::map<std::string, int> users;
   for (int rank = 0; const std::string& uuid : world.all_gather("gpu::make_transport", load_module().uuid(device))) {

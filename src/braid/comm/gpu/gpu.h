@@ -32,6 +32,8 @@ struct DeviceOptions {
 
 /// Use the device on the thread that made it.
 std::unique_ptr<Device> make_device(const DeviceOptions& options);
+/// The cudaStream_t of such a device's compute stream.
+void* compute_stream(Device& device);
 
 // Making a transport is collective, and so is destroying it, except after a failure or while an exception unwinds the
 // stack. Then it ends the unfinished calls and waits for no peer.

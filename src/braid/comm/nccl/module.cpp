@@ -28,6 +28,8 @@ class CudaModule final : public gpu::Module {
     return std::make_unique<cuda::Gpu>(options.index, options.deterministic);
   }
 
+  void* compute_stream(Device& device) const override { return cuda::handle_of(as_gpu(device).compute()); }
+
   std::string uuid(Device& device) const override { return as_gpu(device).uuid(); }
 
   std::unique_ptr<Transport> make_transport(Device& device, const World& world) const override {
