@@ -50,8 +50,11 @@ class Gpus : public testing::Test {
 
 TEST_F(Gpus, NcclKeepsToLoopbackOnOneMachine) {
   on_ranks(2, [](World& world) {
-    const Rig rig(nccl(), world);
-    EXPECT_STREQ(std::getenv("NCCL_SOCKET_IFNAME"), "=lo");
+    {
+      const Rig rig(nccl(), world);
+      EXPECT_STREQ(std::getenv("NCCL_SOCKET_IFNAME"), "=lo");
+    }
+    EXPECT_EQ(std::getenv("NCCL_SOCKET_IFNAME"), nullptr);
   });
 }
 

@@ -222,10 +222,7 @@ TEST_F(Launch, AJobsEndLeavesTheOtherProcessesOfItsGroupAlone) {
 }
 
 TEST_F(Launch, AHangUpEndsARankAlthoughUcxIsLoaded) {
-  Child inherited([] {
-    reclaim_signals();
-    return std::signal(SIGHUP, SIG_DFL) == SIG_IGN ? 1 : 0;
-  });
+  Child inherited([] { return std::signal(SIGHUP, SIG_DFL) == SIG_IGN ? 1 : 0; });
   if (inherited.wait() == 1) GTEST_SKIP() << "the tests run under nohup";
   EXPECT_EQ(run_local_ranks(1, [](World&) { return raise(SIGHUP); }, log()), 1);
   expect_one_line({"rank 0 was killed by SIGHUP"});

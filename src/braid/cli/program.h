@@ -15,7 +15,6 @@ namespace braid::cli {
 template <class Body>
 int run_program(const char* name, const char* purpose, int argc, char** argv, const Body& body) noexcept {
   try {
-    reclaim_signals();
     guard_standard_streams();
     CLI::App app(purpose, name);
     app.set_version_flag("--version", std::string(name) + " " + BRAID_VERSION);

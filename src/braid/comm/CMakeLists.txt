@@ -14,6 +14,8 @@ braid_layer(comm
     ucx/settings.cpp ucx/signals.cpp ucx/sum.cpp ucx/transport.cpp ucx/worker.cpp
   USES world
   LIBRARIES PkgConfig::ucx Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(braid_comm INTERFACE LINKER:--undefined=braid_restore_signals)
+set_source_files_properties(ucx/signals.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # so that it alone is pulled in
 set_source_files_properties(ucx/sum.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 # GCC 12 warns about its own coroutine frames in an included file.
 set_source_files_properties(ucx/collectives.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -30,7 +30,4 @@ int run_local_ranks(int ranks, const std::function<int(World&)>& body, const Log
 /// exception that escapes becomes the job's failure, and the rank that met it first passes its message to `log`.
 int run_as_rank(const std::function<int(World&)>& body, const Log& log = {});
 
-/// Gives back SIGHUP and the crash signals, which loading UCX takes. Call it first in main().
-void reclaim_signals();
-
 }  // namespace braid

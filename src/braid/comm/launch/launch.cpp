@@ -81,7 +81,7 @@ int launch(const LaunchOptions& options) {
       arguments.push_back(word.data());
     }
     arguments.push_back(nullptr);
-    // These keep UCX from taking signals in a program that does not call reclaim_signals().
+    // These keep UCX from taking signals in a program that loads it without Braid.
     setenv("UCX_DEBUG_SIGNO", "0", /*replace=*/0);
     setenv("UCX_HANDLE_ERRORS", "none", /*replace=*/0);
     execvp(arguments[0], arguments.data());

@@ -40,7 +40,6 @@ void Node::start(const Round& round) {
   first_rank_ = round.first_rank;
   output_.prepare(round);
   keeper_.emplace(options_.ranks, [&](int local_rank) {
-    reclaim_signals();
     signals_.release();
     set_variables(options_, round, local_rank);
     output_.redirect(local_rank);

@@ -5,6 +5,7 @@
 #include <future>
 
 #include "braid/comm/nccl/diagnosis.h"
+#include "braid/comm/store/store.h"
 #include "braid/core/check.h"
 
 namespace braid::nccl {
@@ -119,6 +120,9 @@ void Session::close() noexcept try {
         fmt::format("rank {} waited {:g} s for NCCL to shut down", world_.rank(), world_.timeout().count()));
   }
   world_.all_gather("the transport's destructor", "");
+  if (Store* store = world_.store()) {
+    for (const auto& connection : connections()) store->forget_sign_offs(connection->id());
+  }
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
   // It is the job's fault or the GPU's failure now, so whoever still waits for something hears of it.
 }

@@ -10,22 +10,40 @@
 namespace braid::nccl {
 namespace {
 
-// NCCL reads each of these once, when it first needs it.
-void choose_settings(const World& world) {
-  // Kernels of different communicators start in the order of the calls, which all ranks share, and still overlap.
-  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*replace=*/0);
-  // Otherwise each algorithm connects when some size first selects it, and holds up the host in the middle of a step.
-  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
-  // Without the sign, NCCL takes the name for a prefix.
-  if (const std::string interface = job_interface(world); !interface.empty()) {
-    setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), /*replace=*/0);
+/// NCCL takes these settings only from the environment, and reads each once, when it first needs it. Those that the
+/// user has not set are there for as long as this object, since changing them under NCCL's threads would be a race.
+class Variables {
+ public:
+  explicit Variables(const World& world) {
+    // Kernels of different communicators start in the order of the calls, which all ranks share, and still overlap.
+    offer("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
+    // Otherwise each algorithm connects when some size first selects it, and holds up the host in the middle of a step.
+    offer("NCCL_RUNTIME_CONNECT", "0");
+    // Without the sign, NCCL takes the name for a prefix.
+    if (const std::string interface = job_interface(world); !interface.empty()) {
+      offer("NCCL_SOCKET_IFNAME", "=" + interface);
+    }
   }
-}
+  Variables(const Variables&) = delete;
+  Variables& operator=(const Variables&) = delete;
+  ~Variables() {
+    for (const char* name : added_) unsetenv(name);
+  }
+
+ private:
+  void offer(const char* name, const std::string& value) {
+    if (std::getenv(name) != nullptr) return;
+    setenv(name, value.c_str(), /*replace=*/0);
+    added_.push_back(name);
+  }
+
+  std::vector<const char*> added_;
+};
 
 class NcclTransport final : public Transport {
  public:
   NcclTransport(cuda::Gpu& gpu, const World& world)
-      : gpu_(gpu), stream_(gpu.add_stream("nccl")), session_(gpu, world) {}
+      : variables_(world), gpu_(gpu), stream_(gpu.add_stream("nccl")), session_(gpu, world) {}
 
   ~NcclTransport() override {
     // An exception may be this rank's alone, and then the others will not come. The session aborts what is left open.
@@ -73,6 +91,7 @@ class NcclTransport final : public Transport {
     communicator.exchange(stream_, transfers);
   }
 
+  Variables variables_;
   cuda::Gpu& gpu_;
   Stream& stream_;
   std::vector<Memory> memory_;  // outlives the session, since freeing waits for the GPU
@@ -84,7 +103,6 @@ class NcclTransport final : public Transport {
 }  // namespace
 
 std::unique_ptr<Transport> make_transport(cuda::Gpu& gpu, const World& world) {
-  choose_settings(world);
   return std::make_unique<NcclTransport>(gpu, world);
 }
 

@@ -82,6 +82,23 @@ void Store::sign_off(std::string_view topic, const std::map<int, int64_t>& calls
   send(message);
 }
 
+void Store::forget_sign_offs(std::string_view topic) {
+  const Lock lock(mutex_);
+  std::erase_if(signed_off_, [&](const auto& entry) { return entry.first.second == topic; });
+}
+
+void Store::postpone(std::function<void()> cleanup) {
+  const Lock lock(mutex_);
+  postponed_.push_back(std::move(cleanup));
+}
+
+void Store::run_postponed() {
+  Lock lock(mutex_);
+  const std::vector<std::function<void()>> cleanups = std::exchange(postponed_, {});
+  lock.unlock();
+  for (const auto& cleanup : cleanups) cleanup();
+}
+
 std::optional<int64_t> Store::signed_off(int rank, std::string_view topic) const {
   const Lock lock(mutex_);
   const auto entry = signed_off_.find({rank, std::string(topic)});

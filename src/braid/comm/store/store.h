@@ -44,11 +44,17 @@ class Store {
   bool has_left(int rank) const;
   void sign_off(std::string_view topic, const std::map<int, int64_t>& calls);
   std::optional<int64_t> signed_off(int rank, std::string_view topic) const;
+  /// For when no rank makes calls under the topic any more.
+  void forget_sign_offs(std::string_view topic);
   /// Both return the job's fault.
   std::string raise(std::string_view cause);
   std::string raise_timeout(std::string_view cause);
   /// True if this rank is to print its failure: it is the job's first, or the server is lost and has left that to it.
   bool report(const Failure& failure);
+
+  /// Keeps a cleanup that is safe only once all ranks have met again. Without such a meeting it never runs.
+  void postpone(std::function<void()> cleanup);
+  void run_postponed();
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -83,6 +89,7 @@ class Store {
   std::optional<std::string> fault_;
   std::set<int> left_;
   std::map<std::pair<int, std::string>, int64_t> signed_off_;  // by rank and topic
+  std::vector<std::function<void()>> postponed_;
 
   std::jthread thread_;
 };

@@ -39,9 +39,10 @@ bool Progress::failed() const {
   return failure_ != nullptr;
 }
 
-void Progress::stop() {
+bool Progress::stop() {
   thread_.request_stop();
   thread_.join();
+  return ended_idle_;
 }
 
 void Progress::run(const std::stop_token& stop) {
@@ -62,6 +63,7 @@ void Progress::run(const std::stop_token& stop) {
     failure_ = failure;
   }
   accept();
+  ended_idle_ = active_.empty();
   for (CallQueue* queue : active_) queue->fail(failure);
 }
 

@@ -19,8 +19,8 @@ class Progress {
   /// From any thread. After a failure or stop() the call fails at once, and `queue` is not touched.
   void submit(CallQueue* queue, Call call);
   bool failed() const;
-  /// Fails the unfinished calls, and returns when the thread has ended.
-  void stop();
+  /// Fails the unfinished calls, and returns when the thread has ended. True if there were none.
+  bool stop();
 
  private:
   struct Submission {
@@ -42,6 +42,7 @@ class Progress {
   std::vector<CallQueue*> active_;  // those with calls
   std::deque<Call> finished_;       // the last few
   bool recorded_ = true;            // whether the world knows of all that has happened
+  bool ended_idle_ = false;
 
   mutable std::mutex mutex_;  // guards the next three
   std::vector<Submission> submitted_;

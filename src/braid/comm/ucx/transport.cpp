@@ -4,6 +4,7 @@
 #include <future>
 #include <list>
 
+#include "braid/comm/store/store.h"
 #include "braid/comm/ucx/collectives.h"
 #include "braid/comm/ucx/communicator.h"
 #include "braid/core/check.h"
@@ -21,6 +22,7 @@ class UcxTransport final : public Transport {
  public:
   explicit UcxTransport(const World& world) : world_(world), settings_(choose_settings(world)), worker_(settings_) {
     worker_.set_peers(world.all_gather("ucx::make_transport", worker_.address()));
+    if (world.store()) world.store()->run_postponed();
     progress_ = std::make_shared<Progress>(world, worker_);
   }
 
@@ -28,8 +30,11 @@ class UcxTransport final : public Transport {
     // An exception may be this rank's alone, and then the others will not come.
     const bool unwinding = std::uncaught_exceptions() > exceptions_at_start_ && world_.size() > 1;
     const bool closed = !unwinding && !progress_->failed() && close();
-    progress_->stop();
-    if (!closed) worker_.abandon();
+    const bool idle = progress_->stop();
+    if (closed) return;
+    // The program may catch the exception on all ranks and go on. Its next transport then frees this one's worker.
+    std::function<void()> cleanup = worker_.abandon();
+    if (idle && world_.store()) world_.store()->postpone(std::move(cleanup));
   }
 
   std::unique_ptr<Communicator> connect(const Group& group) override {

@@ -56,9 +56,11 @@ Worker::Worker(const Settings& settings) : context_(nullptr, ucp_cleanup), worke
   check(ucp_worker_get_efd(worker, &descriptor_));
 }
 
-void Worker::abandon() {
-  std::ignore = worker_.release();
-  std::ignore = context_.release();
+std::function<void()> Worker::abandon() {
+  return [worker = worker_.release(), context = context_.release()] {
+    ucp_worker_destroy(worker);
+    ucp_cleanup(context);
+  };
 }
 
 std::string Worker::version() { return ucp_get_version_string(); }

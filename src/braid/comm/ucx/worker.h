@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -49,9 +50,10 @@ class Worker {
   bool arm();
   int descriptor() const { return descriptor_; }
 
-  /// Leaves UCX's resources for the end of the process, in place of an orderly close. UCX cannot cancel a send, and a
-  /// worker that vanished would break the peers before they heard why. Without progress it touches no buffer.
-  void abandon();
+  /// Lets go of UCX's resources, in place of an orderly close. UCX cannot cancel a send, and a worker that vanished
+  /// would break the peers before they heard why. Without progress it touches no buffer. The result frees them, which
+  /// is safe only if no request was unfinished, and once the peers have stopped too.
+  std::function<void()> abandon();
 
  private:
   std::unique_ptr<ucp_context, void (*)(ucp_context*)> context_;
