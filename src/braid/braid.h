@@ -14,6 +14,8 @@
 #include "braid/core/text.h"
 #include "braid/data/write_megatron.h"
 #include "braid/doctor/doctor.h"
+#include "braid/embed/gradient_check.h"
+#include "braid/embed/sharded_optimizer.h"
 #include "braid/engine/engine.h"
 #include "braid/engine/inference.h"
 #include "braid/engine/preview.h"

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "braid/engine/state_io.h"
+#include "braid/engine/trainer.h"
 
 namespace braid {
 

@@ -66,7 +66,7 @@ Rank::Rank(const Job& job, const World& world, const EngineOptions& options)
       storage_(open_storage(job, *device_, planned_.offloaded_bytes, world.rank())),
       transport_(checked_transport(*device_, world, options)),
       trainer_(job, world.rank(), *device_, arena_, *transport_, storage_.get()),
-      io_(*device_, trainer_),
+      io_(*device_, trainer_.units(), trainer_.depot(), trainer_.rule()),
       access_(job, world.rank(), trainer_, io_, scratch_) {}
 
 int64_t Rank::untouched_host_bytes() const {

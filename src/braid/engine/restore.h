@@ -2,6 +2,7 @@
 
 #include "braid/comm/world.h"
 #include "braid/core/log.h"
+#include "braid/engine/job.h"
 #include "braid/engine/state_io.h"
 
 namespace braid {

@@ -5,6 +5,7 @@
 #include <future>
 
 #include "braid/comm/world.h"
+#include "braid/config/config.h"
 #include "braid/core/log.h"
 #include "braid/engine/state_io.h"
 

@@ -39,17 +39,21 @@ WeightSource random_weights(uint64_t seed, int threads) {
   };
 }
 
-StateIo::StateIo(Device& device, Trainer& trainer)
-    : device_(device), trainer_(trainer), pinned_(device.allocate_pinned(staging_count * sizeof(float))) {}
+StateIo::StateIo(Device& device, std::deque<Unit>& units, Depot& depot, const UpdateRule& rule)
+    : device_(device),
+      units_(units),
+      depot_(depot),
+      rule_(rule),
+      pinned_(device.allocate_pinned(staging_count * sizeof(float))) {}
 
 void StateIo::load_weights(const WeightSource& source) {
-  for (const Unit& unit : trainer_.units()) load(unit, unit.master(), source);
+  for (const Unit& unit : units_) load(unit, unit.master(), source);
 }
 
 void StateIo::load_state(const CheckpointReader& reader) {
   load_weights(std::bind_front(&CheckpointReader::read, &reader));
   const std::vector<std::string> names = state_names();
-  for (const Unit& unit : trainer_.units()) {
+  for (const Unit& unit : units_) {
     for (size_t i = 0; i < names.size(); ++i) {
       load(unit, unit.state()[i], std::bind_front(&CheckpointReader::read_state, &reader, names[i]));
     }
@@ -57,7 +61,7 @@ void StateIo::load_state(const CheckpointReader& reader) {
 }
 
 void StateIo::load_tensor(std::string_view name, const WeightSource& source) {
-  for (const Unit& unit : trainer_.units()) {
+  for (const Unit& unit : units_) {
     for (const FlatLayout::Fragment& fragment : unit.layout().fragments) {
       if (fragment.piece->tensor.name == name) load(fragment, &unit.master(), source);
     }
@@ -67,12 +71,18 @@ void StateIo::load_tensor(std::string_view name, const WeightSource& source) {
 void StateIo::try_state(const CheckpointReader& reader) {
   std::vector<std::string> names = state_names();
   names.emplace_back(weights_state);
-  for (const Unit& unit : trainer_.units()) {
+  for (const Unit& unit : units_) {
     for (const FlatLayout::Fragment& fragment : unit.layout().fragments) {
       for (const std::string& name : names)
         load(fragment, nullptr, std::bind_front(&CheckpointReader::read_state, &reader, name));
     }
   }
+}
+
+void StateIo::publish() {
+  for (Unit& unit : units_) unit.publish_master();
+  for (Unit& unit : units_) unit.await_weights();
+  device_.compute().synchronize();
 }
 
 void StateIo::load(const Unit& unit, const Shard& shard, const WeightSource& source) {
@@ -87,7 +97,7 @@ void StateIo::load(const FlatLayout::Fragment& fragment, const Shard* shard, con
       source(fragment.piece->tensor, part, staging(part.count()));
       if (!shard) continue;
       if (shard->values.dtype == DType::bf16) round_in_place(staging(part.count()));
-      trainer_.depot().write(*shard, {offset, offset + part.count()}, pinned_.get());
+      depot_.write(*shard, {offset, offset + part.count()}, pinned_.get());
       device_.compute().synchronize();
       offset += part.count();
     }
@@ -97,7 +107,7 @@ void StateIo::load(const FlatLayout::Fragment& fragment, const Shard* shard, con
 std::vector<StateIo::Owned> StateIo::owned() const {
   const std::vector<std::string> names = state_names();
   std::vector<Owned> all;
-  for (const Unit& unit : trainer_.units()) {
+  for (const Unit& unit : units_) {
     for (const auto& [piece, box, range] : unit.layout().fragments) {
       if (!unit.responsible() || !piece->owner) continue;
       const int64_t width = box.columns.size();
@@ -135,7 +145,7 @@ std::vector<ShardEntry> StateIo::snapshot(const std::atomic<bool>& abandoned) {
   auto* copy = reinterpret_cast<float*>(snapshot_.get());
   std::vector<ShardEntry> entries;
   for (const Owned& part : owned()) {
-    trainer_.depot().read(*part.shard, part.range, reinterpret_cast<std::byte*>(copy));
+    depot_.read(*part.shard, part.range, reinterpret_cast<std::byte*>(copy));
     entries.emplace_back(part.entry).fetch = [copy, &abandoned](Range run, std::span<float> to) {
       require<Error>(!abandoned, "the checkpoint was abandoned");
       std::copy_n(copy + run.begin, run.size(), to.begin());
@@ -148,7 +158,7 @@ std::vector<ShardEntry> StateIo::snapshot(const std::atomic<bool>& abandoned) {
 
 void StateIo::download(const Shard& from, Range run, std::span<float> to) {
   for (const Range part : runs_of(run, staging_count)) {
-    trainer_.depot().read(from, part, pinned_.get());
+    depot_.read(from, part, pinned_.get());
     device_.compute().synchronize();
     std::ranges::copy(staging(part.size()), to.begin() + (part.begin - run.begin));
   }

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <functional>
 #include <span>
 
 #include "braid/checkpoint/checkpoint_reader.h"
-#include "braid/engine/trainer.h"
+#include "braid/memory/unit.h"
 
 namespace braid {
 
@@ -19,10 +20,11 @@ WeightSource random_weights(uint64_t seed, int threads);
 /// need no more memory than training, unless a snapshot is asked for.
 class StateIo {
  public:
-  StateIo(Device& device, Trainer& trainer);
+  /// All arguments must outlive it.
+  StateIo(Device& device, std::deque<Unit>& units, Depot& depot, const UpdateRule& rule);
 
   /// Those of the optimizer.
-  std::vector<std::string> state_names() const { return trainer_.rule().state_names(); }
+  std::vector<std::string> state_names() const { return rule_.state_names(); }
 
   /// These ask only for this rank's shards. The second also loads the optimizer's state.
   void load_weights(const WeightSource& source);
@@ -31,8 +33,8 @@ class StateIo {
   void load_tensor(std::string_view name, const WeightSource& source);
   /// Throws what load_state() would, and changes nothing.
   void try_state(const CheckpointReader& reader);
-  /// Collective. Ends loading.
-  void publish() { trainer_.publish_weights(); }
+  /// Collective, and synchronises. Ends loading.
+  void publish();
 
   /// The weights and optimizer state that this rank owns. Fetching from the entries needs this object.
   std::vector<ShardEntry> owned_entries();
@@ -56,7 +58,9 @@ class StateIo {
   std::span<float> staging(int64_t count) const { return {reinterpret_cast<float*>(pinned_.get()), size_t(count)}; }
 
   Device& device_;
-  Trainer& trainer_;
+  std::deque<Unit>& units_;
+  Depot& depot_;
+  const UpdateRule& rule_;
   Memory pinned_;
   Memory snapshot_;  // from the first one on
 };
