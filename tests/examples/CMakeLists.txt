@@ -1,2 +1,3 @@
 braid_test(examples SOURCES examples_test.cpp)
-add_dependencies(examples_test braidrun example_custom_loss example_minimal_loop example_video)
+add_dependencies(examples_test braidrun example_custom_layer example_custom_loss example_minimal_loop example_video
+  example_zero_optimizer)

@@ -38,6 +38,10 @@ TEST(Examples, TheCustomLossFitsASine) {
   EXPECT_NEAR(figure("is about ", "custom_loss", 2, {"parallel.zero=3"}), std::sin(1), 0.03);
 }
 
+TEST(Examples, TheHandWrittenModelLowersItsLoss) {
+  EXPECT_GT(figure("loss ", "zero_optimizer", 3, {}), 0);  // it fails unless the loss falls
+}
+
 TEST(Examples, TheVideoModelNeedsItsShiftAndNoLayoutChangesItsAccuracy) {
   const double alone = figure("accuracy ", "video", 1, {"train.device=cpu"});
   EXPECT_GT(alone, 95);

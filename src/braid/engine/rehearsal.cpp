@@ -48,7 +48,9 @@ int64_t Rehearsal::plan_predictions(int64_t samples) {
   return arena.usage().extent_bytes;
 }
 
-int64_t Rehearsal::saved_bytes() { return StateIo(*device_, trainer_).owned_bytes(); }
+int64_t Rehearsal::saved_bytes() {
+  return StateIo(*device_, trainer_.units(), trainer_.depot(), trainer_.rule()).owned_bytes();
+}
 
 int64_t Rehearsal::saved_bytes_each() const {
   return size_of(DType::f32) * (1 + std::ssize(trainer_.rule().state_names()));
