@@ -20,7 +20,13 @@ add_library(braid_emulator OBJECT
   kernels/block.cpp kernels/intrinsics.cpp
   nccl/communicator.cpp nccl/deadlock.cpp nccl/elements.cpp nccl/entry_points.cpp nccl/operation.cpp nccl/segment.cpp
   runtime/devices.cpp runtime/driver.cpp runtime/memory.cpp runtime/scheduler.cpp runtime/streams.cpp)
-set_target_properties(braid_emulator PROPERTIES UNITY_BUILD OFF)  # three libraries, whose private names overlap
+# A batch for each folder, since private names overlap between them.
+set_target_properties(braid_emulator PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(folder kernels nccl runtime)
+  get_target_property(sources braid_emulator SOURCES)
+  list(FILTER sources INCLUDE REGEX ^${folder}/)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 target_include_directories(braid_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(braid_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${BRAID_NCCL_INCLUDE})
 target_compile_options(braid_emulator PRIVATE -fopenmp-simd -fno-semantic-interposition)

@@ -1,8 +1,6 @@
 # Object libraries, which comm/nccl links into the CUDA module. The tests compile the first two again, for the host.
 
-add_library(braid_cuda_kernels OBJECT
-  attention/decoding.cu attention/tile_kernels.cu kernels/activation.cu kernels/arrays.cu kernels/dropout.cu
-  kernels/embedding.cu kernels/fixed_point.cu kernels/loss.cu kernels/norm.cu kernels/rotate.cu kernels/update.cu)
+add_library(braid_cuda_kernels OBJECT all_kernels.cu)
 target_link_libraries(braid_cuda_kernels PUBLIC braid_core CUDA::cudart)
 # Kernels call the constexpr functions that all devices share.
 target_compile_options(braid_cuda_kernels PRIVATE --expt-relaxed-constexpr)
