@@ -11,3 +11,8 @@ braid_test(cpu SOURCES cpu_devices.cpp cpu_test.cpp stream_test.cpp USES cpu doc
 # cuDNN is not emulated, and without it the two devices are the same.
 braid_gpu_test(gpu_operators SOURCES gpu_devices.cpp USES gpu LIBRARIES braid_operator_suite
   EMULATED_FILTER -*/gpu_deterministic_*)
+
+# OpenMP reads this only when a process starts.
+add_test(NAME cpu.FewerThreadsThanAskedFor COMMAND cpu_test --gtest_filter=Operator.Linear/cpu_threads_fp32)
+set_tests_properties(cpu.FewerThreadsThanAskedFor PROPERTIES TIMEOUT ${BRAID_TEST_SECONDS} LABELS cpu
+  ENVIRONMENT OMP_THREAD_LIMIT=1 FAIL_REGULAR_EXPRESSION "Running 0 tests")

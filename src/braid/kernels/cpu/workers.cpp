@@ -28,13 +28,21 @@ class FlushedDenormals {
 };
 
 // oneDNN takes its thread count from OpenMP's setting for the calling thread, and starts no team if that is one.
+// It skips the work of any thread that OpenMP then withholds, as under OMP_THREAD_LIMIT or OMP_DYNAMIC.
 class ThreadCount {
  public:
-  explicit ThreadCount(int threads) { omp_set_num_threads(threads); }
-  ~ThreadCount() { omp_set_num_threads(saved_); }
+  explicit ThreadCount(int threads) {
+    omp_set_num_threads(std::min(threads, omp_get_thread_limit()));
+    omp_set_dynamic(0);
+  }
+  ~ThreadCount() {
+    omp_set_num_threads(saved_);
+    omp_set_dynamic(was_dynamic_);
+  }
 
  private:
   int saved_ = omp_get_max_threads();
+  int was_dynamic_ = omp_get_dynamic();
 };
 
 }  // namespace
