@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "braid/comm/store/store.h"
 #include "comm/processes.h"
 #include "support/errors.h"
 #include "support/ranks.h"
@@ -77,6 +78,8 @@ TEST(World, ASignOffTellsEachPeerItsOwnCount) {
     EXPECT_EQ(world.signed_off(0, "data").value_or(-1), (std::array{-1, 7, 9}[world.rank()]));
     EXPECT_FALSE(world.signed_off(0, "tensor"));
     EXPECT_FALSE(world.signed_off(1, "data"));
+    world.store()->forget_sign_offs("data");
+    EXPECT_FALSE(world.signed_off(0, "data"));
   });
 }
 

@@ -1,3 +1,5 @@
+#include <cstdlib>
+
 #include "braid/comm/gpu/gpu.h"
 #include "braid/kernels/operators.h"
 #include "embed/optimizer_rig.h"
@@ -30,6 +32,16 @@ TEST_F(GpuOptimizer, EveryStageMatchesTheReferenceAndLoadsOnTheCpu) {
   rig.optimizer().load(folder.path());
   for (int step = 0; step < 2; ++step) rig.step_reference();
   rig.step();
+}
+
+TEST_F(GpuOptimizer, GridsComeAndGoAndLeaveNoVariableSet) {
+  on_ranks(2, [](World& world) {
+    unsetenv("NCCL_RUNTIME_CONNECT");
+    for (int round = 0; round < 2; ++round) {
+      EXPECT_EQ(Grid(world, {.device = DeviceKind::cuda}).sum(1), 2);
+      EXPECT_EQ(std::getenv("NCCL_RUNTIME_CONNECT"), nullptr);
+    }
+  });
 }
 
 TEST_F(GpuOptimizer, TheGridsStreamIsTheOneThatOperatorsUse) {
