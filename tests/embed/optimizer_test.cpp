@@ -101,6 +101,7 @@ TEST(Optimizer, EachStageKeepsWhatTheManualSays) {
     Grid grid(world, {.threads = 1});
     std::vector<Ones> model(4, Ones(count));
     std::vector<Bucket> buckets;
+    buckets.reserve(model.size());
     for (Ones& ones : model) buckets.push_back({ones.named(std::to_string(buckets.size()))});
     for (const auto& [zero, bytes] : {std::pair{0, 16}, {1, 4 + 12 / 2}, {2, 16 / 2}, {3, 16 / 2}}) {
       ShardedOptimizer optimizer(grid, buckets, {.zero = zero});
