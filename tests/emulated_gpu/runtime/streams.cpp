@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <bit>
+#include <chrono>
 #include <cstring>
 #include <set>
 
@@ -13,7 +14,9 @@ using namespace braid::emulated;
 
 struct CUevent_st {
   int device;
-  Mark mark;  // reached, until the event is recorded
+  bool keeps_time;
+  Mark mark;                                                    // reached, until the event is recorded
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;  // of its last recording, if it keeps time
 };
 
 namespace {
@@ -93,7 +96,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return runtime_call([&](Driver&) {
     demand((flags & ~(cudaEventDisableTiming | cudaEventBlockingSync)) == 0, cudaErrorInvalidValue, "unknown flags {}",
            flags);
-    *event = *events().insert(new CUevent_st{Driver::current_device()}).first;
+    *event = *events().insert(new CUevent_st{Driver::current_device(), !(flags & cudaEventDisableTiming)}).first;
   });
 }
 
@@ -109,7 +112,26 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     const auto& queue = driver.queue_of(stream);
     demand(checked(event).device == queue->device, cudaErrorInvalidResourceHandle,
            "the event and the stream are on different GPUs");
+    if (event->keeps_time) {
+      event->time = std::make_shared<std::chrono::steady_clock::time_point>();
+      driver.push_work(queue, [time = event->time] { *time = std::chrono::steady_clock::now(); });
+    }
     event->mark = end_of(queue);
+  });
+}
+
+// The time is that which the emulation took, and says nothing of a GPU. It runs no work.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return runtime_call([&](Driver&) {
+    demand(milliseconds != nullptr, cudaErrorInvalidValue, "there is no place for the result");
+    for (cudaEvent_t event : {start, end}) {
+      demand(checked(event).keeps_time, cudaErrorInvalidResourceHandle, "the event has cudaEventDisableTiming");
+      demand(event->time != nullptr, cudaErrorInvalidResourceHandle, "the event was never recorded");
+    }
+    demand(start->device == end->device, cudaErrorInvalidResourceHandle, "the events are on different GPUs");
+    if (!start->mark.reached() || !end->mark.reached()) return cudaErrorNotReady;
+    *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+    return cudaSuccess;
   });
 }
 

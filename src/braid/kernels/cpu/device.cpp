@@ -41,6 +41,10 @@ class CpuDevice final : public Device {
     if (late_) compute_.launch([=] { poison(data, bytes); });
   }
 
+  double seconds_between(const Event& earlier, const Event& later) override {
+    return std::chrono::duration<double>(CpuEvent::of(later).time - CpuEvent::of(earlier).time).count();
+  }
+
   Stream& compute() override { return compute_; }
   Stream& add_stream(std::string /*name*/) override { return streams_.emplace_back(scheduler_); }
   Operators& operators() override { return *operators_; }

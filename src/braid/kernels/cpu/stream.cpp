@@ -4,9 +4,20 @@
 
 namespace braid::cpu {
 
-Event CpuStream::record() { return std::make_shared<Scheduler::Mark>(scheduler_.mark(queue_)); }
+Event CpuStream::record() { return std::make_shared<CpuEvent>(CpuEvent{scheduler_.mark(queue_)}); }
 
-void CpuStream::wait(const Event& event) { scheduler_.push(queue_, *static_cast<const Scheduler::Mark*>(event.get())); }
+// As a host call, it is also made by the thread that ends a transfer, and does not wait for a computation to end.
+Event CpuStream::stamp() {
+  auto event = std::make_shared<CpuEvent>();
+  call_host([event](const Completion& complete) {
+    event->time = std::chrono::steady_clock::now();
+    complete(nullptr);
+  });
+  event->mark = scheduler_.mark(queue_);
+  return event;
+}
+
+void CpuStream::wait(const Event& event) { scheduler_.push(queue_, CpuEvent::of(event).mark); }
 
 void CpuStream::copy(Tensor to, Tensor from) { copy_bytes(to.data, from.data, to.bytes()); }
 void CpuStream::upload(Tensor to, const void* from) { copy_bytes(to.data, from, to.bytes()); }

@@ -1,9 +1,19 @@
 #pragma once
 
+#include <chrono>
+
 #include "braid/core/device.h"
 #include "braid/kernels/cpu/scheduler.h"
 
 namespace braid::cpu {
+
+/// What an Event holds.
+struct CpuEvent {
+  Scheduler::Mark mark;
+  std::chrono::steady_clock::time_point time;  ///< Of a stamp, once the stream has got there.
+
+  static const CpuEvent& of(const Event& event) { return *static_cast<const CpuEvent*>(event.get()); }
+};
 
 class CpuStream final : public Stream {
  public:
@@ -13,6 +23,7 @@ class CpuStream final : public Stream {
   void launch(Scheduler::Work work) { scheduler_.push(queue_, std::move(work)); }
 
   Event record() override;
+  Event stamp() override;
   void wait(const Event& event) override;
   void copy(Tensor to, Tensor from) override;
   void upload(Tensor to, const void* from) override;

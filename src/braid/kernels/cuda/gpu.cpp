@@ -1,5 +1,7 @@
 #include "braid/kernels/cuda/gpu.h"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include "braid/core/check.h"
 #include "braid/core/text.h"
 #include "braid/kernels/cuda/operators.h"
@@ -57,6 +59,16 @@ Memory Gpu::allocate_pinned(int64_t bytes) {
   };
   return {block.release(), free};
 }
+
+double Gpu::seconds_between(const Event& earlier, const Event& later) {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, handle_of(earlier), handle_of(later)), "read the time between two events");
+  return milliseconds / 1e3;
+}
+
+// These return at once unless a profiler has injected itself.
+void Gpu::begin_range(const char* name) { nvtxRangePushA(name); }
+void Gpu::end_range() { nvtxRangePop(); }
 
 Stream& Gpu::add_stream(std::string /*name*/) { return streams_.emplace_back(health_, /*urgent=*/true); }
 

@@ -26,6 +26,9 @@ class Gpu final : public Device {
   DeviceTraits traits() const override;
   Memory allocate(int64_t bytes) override { return allocate_on_device(bytes); }
   Memory allocate_pinned(int64_t bytes) override;
+  double seconds_between(const Event& earlier, const Event& later) override;
+  void begin_range(const char* name) override;
+  void end_range() override;
   Stream& compute() override { return streams_.front(); }
   Stream& add_stream(std::string name) override;
   Operators& operators() override { return *operators_; }

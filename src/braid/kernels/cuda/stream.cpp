@@ -21,17 +21,16 @@ CudaStream::CudaStream(Health& health, bool urgent) : health_(health) {
 
 CudaStream::~CudaStream() { cudaStreamSynchronize(handle()); }
 
-Event CudaStream::record() {
+Event CudaStream::record(unsigned flags) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+  check(cudaEventCreateWithFlags(&event, flags), "create an event");
   Event owner(event, Destroy<cudaEventDestroy>{});  // CUDA keeps it for as long as a stream still refers to it
   check(cudaEventRecord(event, handle()), "record an event");
   return owner;
 }
 
 void CudaStream::wait(const Event& event) {
-  check(cudaStreamWaitEvent(handle(), static_cast<cudaEvent_t>(const_cast<void*>(event.get())), 0),
-        "wait for an event");
+  check(cudaStreamWaitEvent(handle(), handle_of(event), 0), "wait for an event");
 }
 
 void CudaStream::copy(Tensor to, Tensor from) { copy_bytes(to.data, from.data, to.bytes(), cudaMemcpyDeviceToDevice); }

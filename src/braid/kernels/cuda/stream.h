@@ -16,7 +16,8 @@ class CudaStream final : public Stream {
 
   cudaStream_t handle() const { return stream_.get(); }
 
-  Event record() override;
+  Event record() override { return record(cudaEventDisableTiming); }
+  Event stamp() override { return record(cudaEventDefault); }
   void wait(const Event& event) override;
   void copy(Tensor to, Tensor from) override;
   void upload(Tensor to, const void* from) override;
@@ -27,6 +28,7 @@ class CudaStream final : public Stream {
  private:
   struct PendingCall;
 
+  Event record(unsigned flags);
   void copy_bytes(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind);
   void prepare_host_calls();
 
@@ -39,7 +41,8 @@ class CudaStream final : public Stream {
   CUresult (*wait_for_value_)(CUstream, CUdeviceptr, cuuint32_t, unsigned) = nullptr;
 };
 
-/// `stream` must be a Gpu's.
+/// The stream or event must be a Gpu's.
 inline cudaStream_t handle_of(Stream& stream) { return dynamic_cast<CudaStream&>(stream).handle(); }
+inline cudaEvent_t handle_of(const Event& event) { return static_cast<cudaEvent_t>(const_cast<void*>(event.get())); }
 
 }  // namespace braid::cuda

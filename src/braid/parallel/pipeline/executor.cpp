@@ -82,7 +82,13 @@ class Executor {
       : stage_(stage), work_(work), activations_(stage.groups.activations), gradients_(stage.groups.gradients) {}
 
   void run(const Program& program) {
-    for (const Action& action : program) run(action);
+    for (const Action& action : program) {
+      const std::string name = to_string(action);
+      const Channel::Purpose purpose([&]() -> const std::string& { return name; });
+      stage_.device.begin_range(name.c_str());
+      run(action);
+      stage_.device.end_range();
+    }
     activations_.finish_sends(0);
     gradients_.finish_sends(0);
     stage_.depot.await_returns();
@@ -90,7 +96,6 @@ class Executor {
 
  private:
   void run(const Action& action) {
-    const Channel::Purpose purpose([&] { return to_string(action); });
     switch (action.kind) {
       case Kind::forward:
         return forward(action);
