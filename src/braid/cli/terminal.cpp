@@ -29,9 +29,9 @@ std::string format_duration(double seconds) {
 }
 
 // A line that wraps cannot be erased again.
-std::string fit_to_terminal(const std::string& line, std::FILE* file) {
+size_t usable_columns(std::FILE* file) {
   winsize size{};
-  return ioctl(fileno(file), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? line.substr(0, size.ws_col - 1) : line;
+  return ioctl(fileno(file), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : std::string::npos;
 }
 
 }  // namespace
@@ -67,9 +67,9 @@ void Progress::update(const StepMetrics& metrics, int64_t steps) {
   const bool milestone = updates_ == 1 || metrics.step == steps_ || metrics.val_loss;
   if (milestone) {
     last_shown_ = Clock::now();
-    print(format(metrics));
+    print(format(metrics, std::string::npos));
   } else if (is_due()) {
-    show(format(metrics));
+    show(format(metrics, usable_columns(file_)));
   }
 }
 
@@ -108,17 +108,26 @@ bool Progress::is_due() {
 
 void Progress::show(const std::string& line) {
   if (!terminal_) return print(line);
-  write(file_, fmt::format("{}{}", erase_line, fit_to_terminal(line, file_)));
+  write(file_, fmt::format("{}{}", erase_line, line.substr(0, usable_columns(file_))));
   line_open_ = true;
 }
 
-std::string Progress::format(const StepMetrics& metrics) const {
-  std::string line =
-      fmt::format("step {:>{}}/{}  loss {:.4f}  norm {:.2f}  {} tokens/s", metrics.step, std::to_string(steps_).size(),
-                  steps_, metrics.loss, metrics.grad_norm, format_count(metrics.tokens_per_s));
-  if (metrics.val_loss) return fmt::format("{}  validation {:.4f}", line, *metrics.val_loss);
-  if (updates_ == 1 || metrics.step == steps_) return line;
-  return fmt::format("{}  {} left", line, format_duration(mean_step_s_ * static_cast<double>(steps_ - metrics.step)));
+// A line that is redrawn must fit the terminal, so it gives up the norm first, and then the words.
+std::string Progress::format(const StepMetrics& metrics, size_t columns) const {
+  std::string line;
+  for (int terseness = 0; terseness <= 2 && (line.empty() || line.size() > columns); ++terseness) {
+    line =
+        fmt::format("step {:>{}}/{}  loss {:.4f}", metrics.step, std::to_string(steps_).size(), steps_, metrics.loss);
+    if (terseness < 1) line += fmt::format("  norm {:.2f}", metrics.grad_norm);
+    line += fmt::format("  {} {}", format_count(metrics.tokens_per_s), terseness < 2 ? "tokens/s" : "tok/s");
+    if (metrics.mfu) line += fmt::format("  mfu {:.1f}%", 100 * *metrics.mfu);
+    line += fmt::format("  {}{}", terseness < 2 ? "memory " : "", format_bytes(metrics.peak_bytes));
+    if (metrics.val_loss) line += fmt::format("  validation {:.4f}", *metrics.val_loss);
+    if (updates_ > 1 && metrics.step < steps_) {
+      line += fmt::format("  {} left", format_duration(mean_step_s_ * static_cast<double>(steps_ - metrics.step)));
+    }
+  }
+  return line;
 }
 
 }  // namespace braid::cli

@@ -42,7 +42,7 @@ class Progress {
 
   bool is_due();
   void show(const std::string& line);
-  std::string format(const StepMetrics& metrics) const;
+  std::string format(const StepMetrics& metrics, size_t columns) const;
 
   std::FILE* file_;
   int64_t steps_ = 0;

@@ -21,13 +21,25 @@ void save_on_signals(bool alone) {
   }
 }
 
+/// Collective.
+int64_t largest(int64_t own, const World& world) {
+  for (const std::string& value : world.all_gather(std::to_string(own)))
+    own = std::max<int64_t>(own, std::stoll(value));
+  return own;
+}
+
 int train_rank(const Config& config, const World& world) {
   if (config.checkpoint.enabled) save_on_signals(/*alone=*/world.store() == nullptr);
   Progress progress;
   int64_t steps = 0;  // which train.epochs leaves open until the data is read
   EngineOptions options{.log = [&](std::string_view line) { progress.print(line); },
                         .should_stop = [] { return stop_requested.load(); }};
-  if (world.rank() == 0) options.on_step = [&](const StepMetrics& metrics) { progress.update(metrics, steps); };
+  int64_t peak_bytes = 0;  // of the fullest rank, which every step takes alike
+  options.on_step = [&](StepMetrics metrics) {
+    if (peak_bytes == 0) peak_bytes = largest(metrics.peak_bytes, world);
+    metrics.peak_bytes = peak_bytes;
+    if (world.rank() == 0) progress.update(metrics, steps);
+  };
   options.on_data_progress = [&](const DataProgress& data) {
     if (stop_requested) throw Error("stopped by a signal while the data was being prepared");
     if (world.rank() == 0) progress.update(data);

@@ -6,11 +6,29 @@
 #include "braid/comm/launch.h"
 #include "braid/comm/local/transport.h"
 #include "braid/comm/ucx/transport.h"
+#include "braid/config/cluster.h"
 #include "braid/core/check.h"
 #include "braid/core/host.h"
 #include "braid/kernels/cpu/device.h"
+#include "braid/kernels/cpu/peak.h"
 
 namespace braid {
+namespace {
+
+/// The ranks that may run on this one's cores.
+int cpu_sharers(const World& world) {
+  const char* sharers = std::getenv(cpu_sharers_variable);
+  return std::max(1, sharers != nullptr ? std::atoi(sharers) : world.local_size());
+}
+
+std::optional<double> own_peak_flops(const Config& config, const Device& device, const World& world) {
+  const DType precision = config.train.precision.value_or(DType::f32);
+  if (!config.parallel.cluster.empty()) return load_cluster(config.parallel.cluster).peak_flops(precision);
+  if (!device.traits().host_addressable) return datasheet_flops(device.description(), precision);
+  return cpu::peak_flops(config.train.threads.value_or(default_threads(world)), cpu_sharers(world));
+}
+
+}  // namespace
 
 void resolve_device(Config& config) {
   TrainConfig& train = config.train;
@@ -28,10 +46,7 @@ int count_devices(const Config& config) {
   }
 }
 
-int default_threads(const World& world) {
-  const char* sharers = std::getenv(cpu_sharers_variable);
-  return std::max(1, usable_cores() / std::max(1, sharers != nullptr ? std::atoi(sharers) : world.local_size()));
-}
+int default_threads(const World& world) { return std::max(1, usable_cores() / cpu_sharers(world)); }
 
 std::unique_ptr<Device> open_device(const Config& config, const World& world) {
   if (config.train.device == DeviceKind::cuda) {
@@ -41,6 +56,16 @@ std::unique_ptr<Device> open_device(const Config& config, const World& world) {
   }
   return cpu::make_device(
       {.threads = config.train.threads.value_or(default_threads(world)), .deterministic = config.train.reproducible});
+}
+
+std::optional<double> peak_flops(const Config& config, const Device& device, const World& world) {
+  const auto own = static_cast<int64_t>(own_peak_flops(config, device, world).value_or(0));
+  double sum = 0;
+  for (const std::string& peak : world.all_gather("adding up the devices' rates", std::to_string(own))) {
+    if (peak == "0") return std::nullopt;
+    sum += static_cast<double>(std::stoll(peak));
+  }
+  return sum;
 }
 
 std::unique_ptr<Transport> open_transport(Device& device, const World& world) {

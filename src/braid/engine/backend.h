@@ -22,6 +22,9 @@ int default_threads(const World& world);
 /// A machine's ranks take its GPUs in turn, and share them if there are too few.
 std::unique_ptr<Device> open_device(const Config& config, const World& world);
 
+/// Collective. The FLOP/s that all ranks' devices could reach together, if that is known for each.
+std::optional<double> peak_flops(const Config& config, const Device& device, const World& world);
+
 /// Collective. A transport for the device's memory.
 std::unique_ptr<Transport> open_transport(Device& device, const World& world);
 

@@ -10,6 +10,8 @@
 #include "braid/engine/output.h"
 #include "braid/engine/restore.h"
 #include "braid/engine/startup.h"
+#include "braid/models/flops.h"
+#include "braid/telemetry/timing/profiler.h"
 
 namespace braid {
 namespace {
@@ -31,7 +33,9 @@ class Engine::State {
         log(options.log && world.rank() == 0 ? options.log : [](std::string_view) {}),
         job(agree_on_job(std::move(config), world, {.task = std::move(task), .on_progress = options.on_data_progress})),
         output(job.config, world, log),
-        rank(job, world, options) {
+        rank(job, world, options),
+        profiler(job.config, world, rank.device(), rank.facts(job, world.rank()), log),
+        peak(peak_flops(job.config, rank.device(), world)) {
     describe();
     output.claim();
     progress = restore(job, world, rank.io(), log);
@@ -54,6 +58,7 @@ class Engine::State {
                                : rank.device().operators().attention_method(*shape, job.precision())));
     }
     log("transport: " + rank.transport().description());
+    if (peak) log(fmt::format("peak: {:.4g} TFLOP/s on all ranks together, which mfu is a share of", *peak / 1e12));
   }
 
   /// Runs work on the device. If that throws, the engine stays busy for good, since other ranks may be anywhere in it.
@@ -101,16 +106,26 @@ class Engine::State {
     return votes;
   }
 
+  /// Sets `step_s`.
+  Trainer::StepResult run_step(const Dataset& dataset, Range batch, StepMetrics& metrics) {
+    const auto start = Clock::now();
+    rank.device().begin_range(fmt::format("step {}", metrics.step).c_str());
+    profiler.start_step(metrics.step);
+    const Trainer::StepResult result = rank.trainer().step(
+        dataset, batch, {metrics.step, progress.updates + 1, metrics.lr, [this] { return vote(); }});
+    metrics.step_s = seconds_since(start);
+    profiler.finish_step();
+    rank.device().end_range();
+    return result;
+  }
+
   StepMetrics step(const Dataset& dataset, Range batch) {
     StepMetrics metrics{.step = progress.step + 1, .lr = job.rates().at(progress.step + 1)};
-    const auto start = Clock::now();
-    const auto [loss, norm, votes] = occupy([&] {
-      return rank.trainer().step(dataset, batch,
-                                 {metrics.step, progress.updates + 1, metrics.lr, [this] { return vote(); }});
-    });
-    metrics.step_s = seconds_since(start);
+    const auto [loss, norm, votes] = occupy([&] { return run_step(dataset, batch, metrics); });
     metrics.tokens_per_s =
         static_cast<double>(job.config.train.global_batch * job.config.data.seq_len) / metrics.step_s;
+    if (peak && flops_per_token > 0) metrics.mfu = flops_per_token * metrics.tokens_per_s / *peak;
+    metrics.peak_bytes = rank.used_memory().peak_bytes;
     metrics.loss = loss;
     metrics.grad_norm = norm;
     metrics.skipped = !std::isfinite(norm);
@@ -121,8 +136,10 @@ class Engine::State {
     progress.metrics = RunFolder::format(metrics);
     stopping = votes.stop;
     // Before the evaluation, so that nothing is lost if that fails.
-    if (output.after_step(progress, votes)) metrics.save_s = seconds_since(start) - metrics.step_s;
+    const auto save_start = Clock::now();
+    if (output.after_step(progress, votes)) metrics.save_s = seconds_since(save_start);
     record(metrics);
+    profiler.publish(/*last=*/stopping || metrics.step == job.config.train.steps);
     notify(metrics);
     watch_for_divergence();
     return metrics;
@@ -159,6 +176,9 @@ class Engine::State {
   Job job;
   Output output;
   Rank rank;
+  Profiler profiler;
+  std::optional<double> peak;  // FLOP/s, of all ranks
+  double flops_per_token = static_cast<double>(training_flops_per_token(rank.trainer().stage().model));
 
   CheckpointInfo progress;  // all that a checkpoint needs beside the rank's state
   bool stopping = false;

@@ -33,7 +33,8 @@ void Output::open(const CheckpointInfo& start, Rank& rank) {
     if (lock_) require_disk_space(config_, start.step, bytes);
     background_ = saves_in_background(rank);
   }
-  if (lock_) folder_.emplace(config_.output, start.config, start.folder.empty() ? 0 : start.step);
+  if (lock_)
+    folder_.emplace(config_.output, start.config, start.folder.empty() ? 0 : start.step, config_.telemetry.tensorboard);
   saver_.emplace(config_, world_, rank.io(), token_, [this] { folder_->flush(); }, log_);
   if (!start.folder.empty()) saver_->stand_at(start);
 }

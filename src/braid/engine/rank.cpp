@@ -1,6 +1,7 @@
 #include "braid/engine/rank.h"
 
 #include "braid/core/check.h"
+#include "braid/core/host.h"
 #include "braid/core/text.h"
 #include "braid/doctor/self_check.h"
 #include "braid/engine/backend.h"
@@ -65,9 +66,23 @@ Rank::Rank(const Job& job, const World& world, const EngineOptions& options)
       arena_(reserve(*device_, planned_, job.config, world)),
       storage_(open_storage(job, *device_, planned_.offloaded_bytes, world.rank())),
       transport_(checked_transport(*device_, world, options)),
-      trainer_(job, world.rank(), *device_, arena_, *transport_, storage_.get()),
-      io_(*device_, trainer_.units(), trainer_.depot(), trainer_.rule()),
+      trainer_(job, world.rank(), timed_device_, arena_, timed_transport_, storage_.get()),
+      io_(timed_device_, trainer_.units(), trainer_.depot(), trainer_.rule()),
       access_(job, world.rank(), trainer_, io_, scratch_) {}
+
+RankFacts Rank::facts(const Job& job, int rank) {
+  const Mesh mesh = job.mesh(rank);
+  RankFacts facts{.host = host_name(),
+                  .device = device_->description(),
+                  .data = mesh.index(axis::data),
+                  .tensor = mesh.index(axis::tensor),
+                  .pipeline = mesh.index(axis::pipeline),
+                  .bytes = planned_.at_peak};
+  const Stage stage = trainer_.stage();
+  for (const int module : stage.partition.own_modules) facts.cost += stage.model.module(module).cost();
+  for (const Unit& unit : stage.units) facts.parameters += unit.layout().size;
+  return facts;
+}
 
 int64_t Rank::untouched_host_bytes() const {
   const auto written = planned_.at_peak[size_t(Category::parameters)] + planned_.at_peak[size_t(Category::optimizer)];

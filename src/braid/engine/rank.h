@@ -3,6 +3,9 @@
 #include "braid/comm/world.h"
 #include "braid/engine/engine.h"
 #include "braid/engine/model_access.h"
+#include "braid/telemetry/timing/profile.h"
+#include "braid/telemetry/timing/timed_device.h"
+#include "braid/telemetry/timing/timed_transport.h"
 
 namespace braid {
 
@@ -14,7 +17,8 @@ class Rank {
   Rank(const Rank&) = delete;
   Rank& operator=(const Rank&) = delete;
 
-  Device& device() { return *device_; }
+  TimedDevice& device() { return timed_device_; }
+  RankFacts facts(const Job& job, int rank);
   const MemoryUsage& planned_memory() const { return planned_; }
   MemoryUsage used_memory() const { return trainer_.memory_usage(); }
   /// About how much of the arena is host memory that the system has yet to provide.
@@ -28,12 +32,14 @@ class Rank {
 
  private:
   std::unique_ptr<Device> device_;
+  TimedDevice timed_device_{*device_};
   MemoryUsage planned_;
   Arena arena_;
   ModelAccess::Scratch scratch_;
   std::unique_ptr<Storage> storage_;      // null without offload
   std::unique_ptr<Transport> transport_;  // after a failure, stops transfers before the arena goes
   int64_t sent_in_checks_ = transport_->bytes_sent();
+  TimedTransport timed_transport_{*transport_};
   Trainer trainer_;
   StateIo io_;
   ModelAccess access_;

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "braid/core/check.h"
+#include "braid/core/json.h"
 
 namespace braid {
 namespace {
@@ -24,6 +25,7 @@ int64_t step_of(const std::string& line) {
 std::string RunFolder::format(const StepMetrics& metrics) {
   Json line{{"step", metrics.step}, {"loss", metrics.loss},     {"grad_norm", metrics.grad_norm},
             {"lr", metrics.lr},     {"step_s", metrics.step_s}, {"tokens_per_s", metrics.tokens_per_s}};
+  if (metrics.mfu) line["mfu"] = *metrics.mfu;
   if (metrics.skipped) line["skipped"] = true;
   if (metrics.val_loss) line["val_loss"] = *metrics.val_loss;
   if (metrics.save_s) line["save_s"] = *metrics.save_s;
@@ -31,14 +33,35 @@ std::string RunFolder::format(const StepMetrics& metrics) {
 }
 
 StepMetrics RunFolder::parse(const std::string& line) {
-  const Json parsed = Json::parse(line);
-  const auto number = [&](const char* key) { return parsed.at(key).is_null() ? NAN : parsed.at(key).get<double>(); };
-  return {step_of(line),    number("loss"),         number("grad_norm"),       number("lr"),
-          number("step_s"), number("tokens_per_s"), parsed.contains("skipped")};
+  const Json parsed = find_deep_nesting(line) ? Json() : Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  require<DataError>(parsed.is_object(), "it is not a JSON object");
+  const auto optional = [&](const char* key) -> std::optional<double> {
+    const auto value = parsed.find(key);
+    if (value == parsed.end()) return std::nullopt;
+    require<DataError>(value->is_number() || value->is_null(), "its {} is not a number", key);
+    return value->is_null() ? NAN : value->get<double>();
+  };
+  const auto number = [&](const char* key) {
+    if (const std::optional<double> value = optional(key)) return *value;
+    fail<DataError>("it has no {}", key);
+  };
+  require<DataError>(number("step") >= 1 && number("step") < 1e18 && parsed["step"].is_number_integer(),
+                     "its step is not a whole number from 1");
+  return {.step = parsed["step"].get<int64_t>(),
+          .loss = number("loss"),
+          .grad_norm = number("grad_norm"),
+          .lr = number("lr"),
+          .step_s = number("step_s"),
+          .tokens_per_s = number("tokens_per_s"),
+          .mfu = optional("mfu"),
+          .skipped = parsed.contains("skipped") && parsed["skipped"] == true,
+          .val_loss = optional("val_loss"),
+          .save_s = optional("save_s")};
 }
 
-RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml, int64_t step)
+RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml, int64_t step, bool tensorboard)
     : folder_(folder), config_yaml_(config_yaml), metrics_(File::extend(folder / metrics_name)) {
+  if (tensorboard) events_.emplace(folder / events_name);
   std::ifstream lines(metrics_.path());
   require<Error>(lines.is_open(), "{}: cannot be read", metrics_.path().string());
   for (std::string line; std::getline(lines, line) && !lines.eof() && step_of(line) <= step;) {
@@ -55,11 +78,27 @@ void RunFolder::move_on() {
   fs::remove(folder_ / summary_name, absent);
   metrics_.truncate(kept_bytes_);
   replace_file(folder_ / config_name, config_yaml_);
+  align_events();
+}
+
+// The events lack steps that had them turned off, or that a crash has cut short.
+void RunFolder::align_events() {
+  const int64_t last_event = EventLog::cut_after(folder_ / events_name, last_kept_step_);
+  if (!events_ || last_event == last_kept_step_) return;
+  std::ifstream lines(metrics_.path());
+  for (std::string line; std::getline(lines, line);) {
+    try {
+      if (const StepMetrics metrics = parse(line); metrics.step > last_event) events_->append(metrics);
+    } catch (const DataError&) {
+      continue;  // garbled by a crash
+    }
+  }
 }
 
 void RunFolder::append(const StepMetrics& metrics) {
   move_on();
   metrics_.append(format(metrics) + "\n");
+  if (events_) events_->append(metrics);
 }
 
 std::string RunFolder::summarise(const RankUsage& usage) {

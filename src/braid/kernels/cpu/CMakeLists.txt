@@ -1,9 +1,9 @@
 braid_layer(cpu
-  SOURCES device.cpp memory.cpp operators.cpp scheduler.cpp sgemm.cpp stream.cpp workers.cpp
+  SOURCES device.cpp memory.cpp operators.cpp peak.cpp scheduler.cpp sgemm.cpp stream.cpp workers.cpp
   USES core
   LIBRARIES braid_dnnl PkgConfig::highway OpenMP::OpenMP_CXX Threads::Threads)
 
-set_source_files_properties(operators.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # it includes itself
+set_source_files_properties(operators.cpp peak.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # they include themselves
 
 # Each instruction set costs a compilation, so x86 gets AVX-512, AVX2 and the baseline. The kernels keep vectors in
 # arrays, which SVE does not allow.
