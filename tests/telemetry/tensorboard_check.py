@@ -35,7 +35,7 @@ Scalars = dict[str, list[tuple[int, float]]]
 
 
 def train(run: Path, steps: int) -> None:
-    settings = ["train.device=cpu", "data.validation=synthetic", "train.eval_every=50", "checkpoint.every=100"]
+    settings = ["train.device=cpu", "data.validation=synthetic", "train.eval_every=50", "checkpoint.every=80"]
     subprocess.run([sys.argv[1], "train", CONFIG, f"output={run}", f"train.steps={steps}", *settings], check=True)
 
 

@@ -40,7 +40,7 @@ void read_steps(RunRecord& run) {
       require<DataError>(metrics.step > before, "its step {} follows step {}", metrics.step, before);
       run.steps.push_back(metrics);
     } catch (const DataError& error) {
-      const bool torn = lines.eof() && line.starts_with('{') && !line.ends_with('}');
+      const bool torn = lines.eof() && line.starts_with('{') && line.find('}') == std::string::npos;
       const bool zeroed = !run.steps.empty() && line.find('\0') != std::string::npos;
       require<DataError>(torn || zeroed, "{}:{}: {}. Correct or remove that line.", file.path().string(), number,
                          error.what());
