@@ -53,8 +53,8 @@ add_subdirectory(emulated_gpu)
 # Tests spend their time in the library, and GoogleTest's macros take twice as long to compile when optimised.
 add_compile_options(-O0)
 
-foreach(folder support core kernels comm optim memory parallel config tokenizer data checkpoint doctor engine embed plan
-    cli examples other_launchers gpu fuzz)
+foreach(folder support core kernels comm optim memory parallel config tokenizer data checkpoint telemetry doctor engine
+    embed plan cli examples other_launchers gpu fuzz)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(package)

@@ -24,3 +24,4 @@
 #include "braid/parallel/tensor/norm.h"
 #include "braid/plan/plan.h"
 #include "braid/plan/search.h"
+#include "braid/telemetry/report/report.h"

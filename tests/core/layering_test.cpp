@@ -74,6 +74,7 @@ TEST(Layering, OnlyTheCudaModuleSeesCuda) {
                                 "cudnn",
                                 "nccl",
                                 "nvrtc",
+                                "nvtx",
                                 "cub/",
                                 "thrust/",
                                 "driver_types",

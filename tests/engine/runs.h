@@ -36,7 +36,8 @@ class Runs : public testing::Test {
 
   /// metrics.jsonl without its times.
   std::string history(const std::string& output = "run") const {
-    return std::regex_replace(read_file(folder_ / output / "metrics.jsonl"), std::regex(R"(,"[a-z_]+_s":[^,}]*)"), "");
+    const std::regex times(R"re(,"([a-z_]+_s|mfu)":[^,}]*)re");
+    return std::regex_replace(read_file(folder_ / output / "metrics.jsonl"), times, "");
   }
 
   Names checkpoints(const std::string& output = "run") const { return list_folder(folder_ / output / "checkpoints"); }

@@ -35,7 +35,9 @@ TEST_F(Saving, AStalledWriterGivesTheBytesOfABlockingSave) {
   train(config(settings + "checkpoint.background=false", "blocking"));
   const auto drive = [&](Engine& engine) {
     std::atomic<int64_t> steps = 0;
-    before_disk_call = [&](const char*) { return eventually([&] { return steps >= 7; }) ? 0 : EIO; };
+    before_disk_call = [&](std::string_view path) {
+      return path.ends_with("profile.json.partial") || eventually([&] { return steps >= 7; }) ? 0 : EIO;
+    };
     while (steps < 7) steps = engine.step().step;
     engine.train();
   };

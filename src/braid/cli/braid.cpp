@@ -84,6 +84,12 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   tokenize_command->add_option("--threads", text.train.threads, "By default, one for each core")
       ->check(CLI::Range(1, 4096));
 
+  std::vector<std::string> runs;
+  CLI::App* report_command = app.add_subcommand("report", "Write one HTML page with runs' curves, timeline and memory");
+  report_command->add_option("RUN", runs, "Runs' folders, finished or not")->required();
+  report_command->add_option("--out", out, "By default report.html: in the run's folder, or here for several runs")
+      ->type_name("FILE");
+
   bool quick = false;
   std::string cluster_file;
   CLI::App* doctor_command = app.add_subcommand("doctor", "Check and time this machine's devices, kernels and links");
@@ -109,6 +115,10 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   if (data_command->parsed()) return show_data(load_config(config, overrides), show);
   if (tokenize_command->parsed()) return tokenize(text, out);
   if (doctor_command->parsed()) return doctor(quick, cluster_file);
+  if (report_command->parsed()) {
+    print_line(write_report({runs.begin(), runs.end()}, out, print_line).string());
+    return 0;
+  }
   if (list_command->parsed()) return listed == "keys" ? list_keys() : list_ready_configs();
   if (!export_command->parsed()) throw CLI::RequiredError("A command");
   export_model(run_folder, out, dtype == "bf16" ? DType::bf16 : DType::f32);

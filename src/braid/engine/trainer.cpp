@@ -91,17 +91,21 @@ Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, const S
   execute(program_, stage(),
           {feeder_.load(dataset, samples), totals_.losses(mesh_.index(axis::data)), plan.number,
            static_cast<float>(1 / targets)});
+  device_.begin_range("sum gradients");
   complete_gradients(stage(), totals_.squares());
   sum_totals(plan.vote ? plan.vote() : Votes{});
+  device_.end_range();
 
   // The device clips, or skips, by the norm that it holds, so the host need not wait for it.
   const Update settings{.squared_norm = totals_.squared_norm(),
                         .clip_norm = static_cast<float>(config_.optimizer.clip_norm),
                         .rate = static_cast<float>(plan.rate),
                         .weight_decay = static_cast<float>(config_.optimizer.weight_decay)};
+  device_.begin_range("update");
   for (Unit& unit : units_) unit.update(settings, plan.update);
   for (Unit& unit : units_) unit.await_weights();
   depot_.await_returns();
+  device_.end_range();
 
   double loss = 0;
   const double squared_norm = totals_.read(loss);

@@ -139,6 +139,27 @@ ISOLATED_TEST(Runtime, AStreamWaitsForAValueCyclically) {
   EXPECT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
 }
 
+ISOLATED_TEST(Runtime, TimesOnlyEventsThatKeepTimeAndHaveHappened) {
+  const cudaStream_t stream = new_stream();
+  cudaEvent_t start = nullptr;
+  cudaEvent_t end = nullptr;
+  cudaEvent_t untimed = nullptr;
+  must(cudaEventCreateWithFlags(&start, cudaEventDefault));
+  must(cudaEventCreateWithFlags(&end, cudaEventDefault));
+  must(cudaEventCreateWithFlags(&untimed, cudaEventDisableTiming));
+  float milliseconds = 0;
+  must(cudaEventRecord(start, stream));
+  EXPECT_TRUE(refused(cudaEventElapsedTime(&milliseconds, start, end), "never recorded"));
+  must(cudaLaunchHostFunc(stream, [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); }, nullptr));
+  must(cudaEventRecord(end, stream));
+  EXPECT_EQ(cudaEventElapsedTime(&milliseconds, start, end), cudaErrorNotReady);
+  must(cudaEventRecord(untimed, stream));
+  must(cudaStreamSynchronize(stream));
+  EXPECT_TRUE(refused(cudaEventElapsedTime(&milliseconds, start, untimed), "cudaEventDisableTiming"));
+  must(cudaEventElapsedTime(&milliseconds, start, end));
+  EXPECT_GE(milliseconds, 2);
+}
+
 ISOLATED_TEST(Runtime, CannotBeUsedAfterAFork) {
   must(cudaSetDevice(0));
   in_processes(1, [](int) { EXPECT_TRUE(refused(cudaSetDevice(0), "before this process was forked")); });
