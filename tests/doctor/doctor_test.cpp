@@ -29,6 +29,7 @@ TEST(Cases, EveryOperatorHasOneThatCallsIt) {
   for (const std::string& line : lines_with(read_file(source_path("src/braid/kernels/operators.h")), start)) {
     declared.push_back(line.substr(start.size(), line.find('(') - start.size()));
   }
+  std::erase(declared, "run");  // a program's own kernel
   Names called;
   for (const OperatorCase& operation : operator_cases()) {
     meta::Trace trace;
