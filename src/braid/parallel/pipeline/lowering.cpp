@@ -77,19 +77,13 @@ Program add_gathers(const Program& program, const Partition& partition) {
   return result;
 }
 
-/// Sharded gradients are reduced after every contribution, and others once, after the step's last.
-Program add_reductions(const Program& program, const Partition& partition, bool sharded) {
-  std::vector<const Action*> last_write(partition.units.size());
-  for (const Action& action : program) {
-    if (!writes_gradients(action)) continue;
-    for (const int unit : partition.modules[action.module].units) last_write[unit] = &action;
-  }
-
+/// For sharded gradients: a reduction after every contribution.
+Program reduce_each_time(const Program& program, const Partition& partition) {
   Program result;
   Program overlapped;  // collects of reductions that had a whole module's time to finish
   Program recent;
   for (const Action& action : program) {
-    if (sharded && writes_gradients(action)) {
+    if (writes_gradients(action)) {
       result.insert(result.end(), overlapped.begin(), overlapped.end());
       overlapped.clear();
     }
@@ -99,7 +93,6 @@ Program add_reductions(const Program& program, const Partition& partition, bool 
     recent.clear();
     if (!writes_gradients(action)) continue;
     for (const int unit : partition.modules[action.module].units) {
-      if (!sharded && last_write[unit] != &action) continue;
       result.push_back({.kind = Kind::reduce, .unit = unit});
       recent.push_back({.kind = Kind::collect, .unit = unit});
     }
@@ -107,6 +100,55 @@ Program add_reductions(const Program& program, const Partition& partition, bool 
   result.insert(result.end(), overlapped.begin(), overlapped.end());
   result.insert(result.end(), recent.begin(), recent.end());
   return result;
+}
+
+bool same_pass(const Action& a, const Action& b) {
+  const auto part = [](Kind kind) {
+    return kind == Kind::forward || kind == Kind::weight_gradient ? kind : Kind::loss;
+  };
+  return a.chunk == b.chunk && a.micro_batch == b.micro_batch && part(a.kind) == part(b.kind);
+}
+
+/// For the others: one reduction, after the step's last contribution.
+///
+/// A GPU starts a rank's calls in their order, so reductions that queue up hold back every later call, and with it the
+/// stages that wait for this one. So until the last send only one starts between two passes, and after it one for each
+/// module.
+Program reduce_once(const Program& program, const Partition& partition) {
+  std::vector<const Action*> last_write(partition.units.size());
+  const Action* last_send = program.data();
+  for (const Action& action : program) {
+    if (action.kind == Kind::send_activation || action.kind == Kind::send_gradient) last_send = &action;
+    if (!writes_gradients(action)) continue;
+    for (const int unit : partition.modules[action.module].units) last_write[unit] = &action;
+  }
+
+  Program result;
+  std::vector<int> complete;  // units
+  size_t started = 0;
+  const auto start = [&](size_t most) {
+    for (; most > 0 && started < complete.size(); --most)
+      result.push_back({.kind = Kind::reduce, .unit = complete[started++]});
+  };
+  const Action* previous = nullptr;
+  for (const Action& action : program) {
+    if (&action < last_send && action.computes() && previous && !same_pass(*previous, action)) start(1);
+    result.push_back(action);
+    if (!action.computes()) continue;
+    previous = &action;
+    const size_t before = complete.size();
+    for (const int unit : partition.modules[action.module].units) {
+      if (last_write[unit] == &action) complete.push_back(unit);
+    }
+    if (&action >= last_send) start(std::max<size_t>(1, complete.size() - before));
+  }
+  start(complete.size());
+  for (const int unit : complete) result.push_back({.kind = Kind::collect, .unit = unit});
+  return result;
+}
+
+Program add_reductions(const Program& program, const Partition& partition, bool sharded) {
+  return sharded ? reduce_each_time(program, partition) : reduce_once(program, partition);
 }
 
 }  // namespace
