@@ -7,7 +7,7 @@ device:
   bf16_tflops: 312
   fp32_tflops: 19.5
   memory_gb_per_s: 2039
-  launch_us: 4
+  launch_us: 5
   price_per_hour: 1.5  # put in your own
 node:
   devices: 8
@@ -20,10 +20,10 @@ network:
   gb_per_s: 25
   latency_us: 10
 efficiency:
-  products: 0.7
-  attention: 0.5
-  memory: 0.7
-  links: 0.8
+  products: 0.78
+  attention: 0.4
+  memory: 0.45
+  links: 0.9
   overlap: 0.85
 allowance:
   context_mib: 1024

@@ -7,7 +7,7 @@ device:
   bf16_tflops: 989.4
   fp32_tflops: 66.9
   memory_gb_per_s: 3350
-  launch_us: 4
+  launch_us: 5
   price_per_hour: 2.5  # put in your own
 node:
   devices: 8
@@ -20,10 +20,10 @@ network:
   gb_per_s: 50
   latency_us: 10
 efficiency:
-  products: 0.7
-  attention: 0.5
-  memory: 0.7
-  links: 0.8
+  products: 0.78
+  attention: 0.4
+  memory: 0.45
+  links: 0.9
   overlap: 0.85
 allowance:
   context_mib: 1024

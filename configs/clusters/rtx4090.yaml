@@ -8,7 +8,7 @@ device:
   bf16_tflops: 165.2  # with sums in fp32
   fp32_tflops: 82.6
   memory_gb_per_s: 1008
-  launch_us: 4
+  launch_us: 5
   price_per_hour: 0.4  # put in your own
 node:
   devices: 2
@@ -18,10 +18,10 @@ node:
   host_gb_per_s: 25
   disk_gb_per_s: 5
 efficiency:
-  products: 0.85  # a rate this low is easier to reach than an H100's
-  attention: 0.7
-  memory: 0.7
-  links: 0.8
+  products: 0.78
+  attention: 0.4
+  memory: 0.45
+  links: 0.9
   overlap: 0.85
 allowance:
   context_mib: 1024

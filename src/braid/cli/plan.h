@@ -12,7 +12,7 @@ struct PlanFlags {
   std::string cluster;
   std::optional<int> ranks;
   bool search = false;
-  int top = 10;
+  int top = 5;
   bool scaling = false;
   bool json = false;
 };

@@ -19,7 +19,7 @@ struct Cluster {
     double bf16_tflops = 0;
     double fp32_tflops = 0;
     double memory_gb_per_s = 0;
-    double launch_us = 4;  ///< What even the smallest operator takes.
+    double launch_us = 5;  ///< What even the smallest operator takes.
     std::optional<double> price_per_hour;
   };
 
@@ -39,10 +39,10 @@ struct Cluster {
 
   /// The shares of the rates above that real work gets.
   struct Efficiency {
-    double products = 0.7;
-    double attention = 0.5;
-    double memory = 0.7;
-    double links = 0.8;
+    double products = 0.78;
+    double attention = 0.4;
+    double memory = 0.45;
+    double links = 0.9;
     double overlap = 0.85;  ///< Of a device's speed, while it also communicates.
     double threads = 0.9;   ///< Of a core's speed, for each thread of a rank after the first.
   };

@@ -32,7 +32,7 @@ Cluster describe_cpu() {
                    .link_latency_us = 20,
                    .host_gb_per_s = 5,
                    .disk_gb_per_s = 1},
-          .efficiency = {.memory = 1, .links = 1, .overlap = 0},
+          .efficiency = {.products = 0.7, .attention = 0.5, .memory = 1, .links = 1, .overlap = 0},
           .allowance = {.context_mib = 0, .communicator_mib = 0, .process_mib = 40}};
 }
 

@@ -8,8 +8,8 @@
 
 namespace braid {
 
-/// Times that layouts cannot beat, from a few short rehearsals that many of them share. They only tell the search which
-/// layouts it need not rehearse, and are in no plan.
+/// Times and memory that layouts cannot beat, from a few short rehearsals that many of them share. They only tell the
+/// search which layouts it need not rehearse, and are in no plan.
 class Bounds {
  public:
   /// Both must outlive it.
@@ -19,17 +19,35 @@ class Bounds {
   std::optional<double> least_seconds(const Outline& outline);
   /// The first reason for that.
   const std::string& refusal() const { return refusal_; }
+  /// Of the first rank's arena, for an outline that has a time.
+  double least_bytes(const Outline& outline, const Sharding& sharding);
 
  private:
-  double time_micro_batch(const Outline& outline) const;
-  double largest_share(const Outline& outline) const;
-  template <class Key, class Find>
-  std::optional<double> remember(std::map<Key, std::optional<double>>& known, const Key& key, const Find& find);
+  /// One rank of a tensor group that has the whole model.
+  struct Probe {
+    double seconds;      // for each micro-batch
+    double saved_bytes;  // likewise, from its forward to its backward pass
+    MemoryUsage memory;
+  };
+
+  /// Of the model's arithmetic.
+  struct Shares {
+    double first_stage;
+    double slowest_stage;
+  };
+
+  std::optional<Shares> shares(const Outline& outline);
+  std::optional<Probe> probe(Outline outline);
+  Probe rehearse(const Outline& outline) const;
+  Shares partition(const Outline& outline) const;
+  double micro_batches(const Outline& outline) const;
+  template <class Key, class Value, class Find>
+  std::optional<Value> remember(std::map<Key, std::optional<Value>>& known, const Key& key, const Find& find);
 
   const Planner& planner_;
   const LayoutSpace& space_;
-  std::map<std::tuple<int, int, bool, int64_t, Recompute>, std::optional<double>> micro_batch_s_;
-  std::map<std::tuple<int, ScheduleKind, std::optional<int>>, std::optional<double>> shares_;
+  std::map<std::tuple<int, int, bool, int64_t, Recompute>, std::optional<Probe>> probes_;
+  std::map<std::tuple<int, ScheduleKind, std::optional<int>>, std::optional<Shares>> shares_;
   std::string refusal_;
 };
 

@@ -17,6 +17,7 @@ struct Outline {
   int64_t micro_batch = 1;
   Recompute recompute = Recompute::none;
 
+  int ranks() const { return data * tensor * pipeline; }
   bool operator==(const Outline&) const = default;
 };
 

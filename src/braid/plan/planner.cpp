@@ -14,8 +14,8 @@
 namespace braid {
 namespace {
 
-// About a second, and 300 MB of traces.
-constexpr int64_t thorough_passes = 16384;
+// Half a second, and about 100 MB of traces.
+constexpr int64_t thorough_passes = 8192;
 
 int64_t from_gib(double gib) { return std::llround(gib * 0x1p30); }
 std::string_view kind_name(DeviceKind kind) { return kind == DeviceKind::cuda ? "cuda" : "cpu"; }
@@ -47,9 +47,9 @@ Job Planner::job(const Config& laid_out) const {
   return job;
 }
 
-int64_t Planner::capacity(const Job& job) const {
+int64_t Planner::capacity(int ranks) const {
   if (cluster_.device.kind == DeviceKind::cpu) return from_gib(cluster_.node.memory_gib);
-  return from_gib(cluster_.device.memory_gib) / Seating(cluster_, job.ranks(), std::nullopt).sharers;
+  return from_gib(cluster_.device.memory_gib) / Seating(cluster_, ranks, std::nullopt).sharers;
 }
 
 Plan Planner::estimate(Job& job, const std::vector<RankPlan>& ranks, Effort effort) const {
@@ -112,9 +112,9 @@ Plan Planner::summarise(const Job& job, PlannedStep step) const {
 std::string Planner::find_shortage(const Job& job, const std::vector<RankPlan>& ranks) const {
   const Seating seating(cluster_, job.ranks(), job.config.train.threads);
   const RankPlan& fullest = *std::ranges::max_element(ranks, {}, &RankPlan::device_bytes);
-  if (cluster_.device.kind == DeviceKind::cuda && fullest.device_bytes > capacity(job)) {
+  if (cluster_.device.kind == DeviceKind::cuda && fullest.device_bytes > capacity(job.ranks())) {
     return fmt::format("rank {} needs {} on its GPU, and has {}", fullest.rank, format_bytes(fullest.device_bytes),
-                       format_bytes(capacity(job)));
+                       format_bytes(capacity(job.ranks())));
   }
 
   std::vector<int64_t> needed(seating.nodes);

@@ -19,7 +19,7 @@ class Planner {
   /// `laid_out` is config() with a layout, whose data degree is set. Throws a ConfigError if that is impossible.
   Job job(const Config& laid_out) const;
   /// The memory that an arena can have at most.
-  int64_t capacity(const Job& job) const;
+  int64_t capacity(int ranks) const;
   /// Rehearses `ranks`, and adds up what follows from their step. Ranks that are left out take no memory.
   Plan estimate(Job& job, const std::vector<RankPlan>& ranks, Effort effort) const;
   /// The same for all distinct ranks, with memory from a rehearsal of all that a run does.

@@ -36,6 +36,7 @@ class Search {
     for (size_t i = 0; i < outlines_.size(); ++i) {
       if (const std::optional<double> seconds = bounds_.least_seconds(outlines_[i])) queue_.push({*seconds, i});
     }
+    possible_ = !queue_.empty();
   }
 
   std::optional<Plan> next() {
@@ -48,7 +49,7 @@ class Search {
   }
 
   /// Why no layout could even be tried, if so.
-  std::string refusal() const { return tried_ ? "" : refusal_.empty() ? bounds_.refusal() : refusal_; }
+  std::string refusal() const { return !possible_ ? bounds_.refusal() : tried_ ? "" : refusal_; }
 
  private:
   using enum Candidate::Known;
@@ -56,15 +57,19 @@ class Search {
   std::optional<Plan> examine(Candidate candidate) {
     const Outline& outline = outlines_[candidate.outline];
     if (is_wasteful(candidate)) return std::nullopt;
-    const Seating seating(planner_.cluster(), outline.data * outline.tensor * outline.pipeline,
-                          planner_.config().train.threads);
+    const Seating seating(planner_.cluster(), outline.ranks(), planner_.config().train.threads);
     const auto tiers = space_.tiers(outline, seating.node_ranks);
     const bool leads_tier = candidate.sharding == 0;
 
-    std::optional<Plan> plan =
-        rehearse(space_.lay_out(outline, tiers[candidate.tier][candidate.sharding]), candidate.known);
+    const Sharding& sharding = tiers[candidate.tier][candidate.sharding];
+    std::optional<Plan> plan;
+    if (bounds_.least_bytes(outline, sharding) <= static_cast<double>(planner_.capacity(outline.ranks()))) {
+      plan = rehearse(space_.lay_out(outline, sharding), candidate.known);
+    }
     if (!plan || !plan->fits()) {
-      if (leads_tier && candidate.tier + 1 < tiers.size()) {
+      // The disk takes no more off a device than the host does.
+      const bool hopeless = !plan && sharding.offload != Offload::none;
+      if (leads_tier && !hopeless && candidate.tier + 1 < tiers.size()) {
         queue_.push({*bounds_.least_seconds(outline), candidate.outline, candidate.tier + 1});
       }
       return std::nullopt;
@@ -78,8 +83,11 @@ class Search {
         queue_.push({candidate.seconds, candidate.outline, candidate.tier, other});
       }
     }
-    candidate.seconds = plan->step_s;
-    candidate.known = candidate.known == bound && outline.pipeline > 1 ? first_stage : all_stages;
+    // A first stage that is alone waits for no other, but shows what its sharding adds.
+    const RankPlan& first = plan->ranks.front();
+    const bool alone = std::ssize(plan->ranks) < outline.pipeline;
+    candidate.seconds = std::max(plan->step_s, alone ? candidate.seconds + first.waiting_s[0] + first.offload_s : 0);
+    candidate.known = alone ? first_stage : all_stages;
     queue_.push(candidate);
     return std::nullopt;
   }
@@ -96,7 +104,7 @@ class Search {
       for (int stage = 0; stage < (known == bound ? 1 : config.parallel.pipeline); ++stage) {
         ranks.push_back({stage * job.replicas() * config.parallel.tensor, stage, tensor_ranks});
       }
-      return planner_.estimate(job, ranks, {.capacity = planner_.capacity(job)});
+      return planner_.estimate(job, ranks, {.capacity = planner_.capacity(job.ranks())});
     } catch (const DeviceError&) {
       return std::nullopt;  // the arena is full
     } catch (const ConfigError& error) {
@@ -121,6 +129,7 @@ class Search {
   std::vector<Outline> outlines_;
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue_;
   std::vector<Candidate> found_;
+  bool possible_ = false;  // for some outline
   bool tried_ = false;
   std::string refusal_;
 };

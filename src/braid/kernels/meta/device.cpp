@@ -1,9 +1,10 @@
 #include "braid/kernels/meta/device.h"
 
 #include <bit>
-#include <cstdlib>
 #include <deque>
 #include <new>
+
+#include <sys/mman.h>
 
 #include "braid/kernels/meta/operators.h"
 #include "braid/kernels/meta/stream.h"
@@ -23,11 +24,12 @@ class MetaDevice final : public Device {
   Memory allocate(int64_t /*bytes*/) override {
     return {std::bit_cast<std::byte*>(unlimited_bytes), [](std::byte*) {}};
   }
-  // Large blocks are then cleared by the system, and only if they are used.
+  // The system clears these pages, and only those that are used.
   Memory allocate_pinned(int64_t bytes) override {
-    void* data = std::calloc(std::max<int64_t>(bytes, 1), 1);
-    if (data == nullptr) throw std::bad_alloc();
-    return {static_cast<std::byte*>(data), [](std::byte* block) { std::free(block); }};
+    const size_t size = std::max<int64_t>(bytes, 1);
+    void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED) throw std::bad_alloc();
+    return {static_cast<std::byte*>(data), [size](std::byte* block) { munmap(block, size); }};
   }
   void claim(std::byte* /*data*/, int64_t bytes) override {
     compute_.note({.kind = Record::Kind::allocate, .bytes = bytes});
