@@ -59,6 +59,18 @@ StepTiming play_pair(const std::function<void(Rank&, Line&, Line&)>& program, co
   return play(2, connected, costs);
 }
 
+TEST(Simulator, ATollSlowsTheOperatorsThatATransferOverlapsWith) {
+  std::vector<meta::Trace> traces(2);
+  for (int number = 0; number < 2; ++number) {
+    Rank rank{number, meta::make_device({}, &traces[number]), make_meta_transport(number)};
+    rank.connect({"a", {0, 1}}).all_reduce(10);
+    rank.compute(20);
+  }
+  const StepTiming step = simulate(traces, one_for_each_value, [](int, const meta::Record&) { return 3; });
+  EXPECT_EQ(step.time, 23);
+  EXPECT_EQ(step.ranks[0].waiting, (Waiting{{"a", 3}}));
+}
+
 TEST(Simulator, ACollectiveStartsWithItsLastMemberAndOverlapsWithOperators) {
   const StepTiming step = play_pair([](Rank& rank, Line& a, Line&) {
     rank.compute(rank.number == 0 ? 1 : 5);

@@ -138,6 +138,15 @@ TEST(Step, AStragglerHoldsUpTheOthersThroughTheGroupThatTheyShare) {
   }
 }
 
+// Each stage's reductions take far longer than its backward pass, but only those of the first stay in the open.
+TEST(Step, ReductionsHoldUpNoGradientThatAnotherStageWaitsFor) {
+  const Costs costs = [](int /*rank*/, const Record& record) { return record.name == "reduce_scatter" ? 1 : 0; };
+  const auto traces = trace(
+      "parallel.data=2 parallel.pipeline=4 parallel.zero=1 model.layers=16 "
+      "model.tie_embeddings=false parallel.layers_per_stage=[4,4,4,4]");
+  EXPECT_EQ(simulate(traces, costs).time, 5) << "four blocks, and the embedding or the head";
+}
+
 TEST(Step, NoDrawnLayoutDeadlocks) {
   for (int seed = 0; seed < 300; ++seed) {
     const Draw drawn = draw(seed);
