@@ -24,4 +24,5 @@
 #include "braid/parallel/tensor/norm.h"
 #include "braid/plan/plan.h"
 #include "braid/plan/search.h"
+#include "braid/scaling/scaling.h"
 #include "braid/telemetry/report/report.h"

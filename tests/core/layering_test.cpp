@@ -36,10 +36,11 @@ std::vector<Include> all_includes() {
 std::string first_folder(const std::string& path) { return path.substr(0, path.find('/')); }
 
 TEST(Layering, AFolderIncludesOnlyFromThoseBelowIt) {
-  const std::map<std::string, int> levels{
-      {"core", 0},   {"kernels", 1},   {"comm", 2},  {"optim", 3},      {"memory", 4},    {"parallel", 5},
-      {"config", 6}, {"tokenizer", 6}, {"data", 7},  {"checkpoint", 7}, {"telemetry", 7}, {"models", 7},
-      {"doctor", 7}, {"engine", 8},    {"embed", 9}, {"plan", 9},       {"braid.h", 10},  {"cli", 11}};
+  const std::map<std::string, int> levels{{"core", 0},   {"kernels", 1},    {"comm", 2},      {"optim", 3},
+                                          {"memory", 4}, {"parallel", 5},   {"config", 6},    {"tokenizer", 6},
+                                          {"data", 7},   {"checkpoint", 7}, {"telemetry", 7}, {"models", 7},
+                                          {"doctor", 7}, {"scaling", 8},    {"engine", 8},    {"embed", 9},
+                                          {"plan", 9},   {"braid.h", 10},   {"cli", 11}};
   const std::vector<Include> includes = all_includes();
   ASSERT_GT(includes.size(), 100);
   for (const auto& [file, header] : includes) {

@@ -1,7 +1,7 @@
 braid_layer(cli
-  SOURCES data.cpp doctor.cpp inference.cpp plan.cpp plan_json.cpp plan_text.cpp ranks.cpp ready_configs.cpp terminal.cpp
+  SOURCES data.cpp doctor.cpp fit.cpp inference.cpp plan.cpp plan_json.cpp plan_text.cpp ranks.cpp ready_configs.cpp terminal.cpp
     train.cpp
-  USES plan
+  USES scaling plan
   LIBRARIES nlohmann_json::nlohmann_json)
 
 foreach(program braid braidrun)

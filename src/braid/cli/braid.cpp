@@ -2,6 +2,7 @@
 
 #include "braid/cli/data.h"
 #include "braid/cli/doctor.h"
+#include "braid/cli/fit.h"
 #include "braid/cli/inference.h"
 #include "braid/cli/plan.h"
 #include "braid/cli/program.h"
@@ -90,6 +91,14 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   report_command->add_option("--out", out, "By default report.html: in the run's folder, or here for several runs")
       ->type_name("FILE");
 
+  FitFlags fitting;
+  CLI::App* fit_command = app.add_subcommand("fit", "Fit a scaling law to finished runs, and forecast with it");
+  fit_command->add_option("RUN", fitting.runs, "Runs' folders that differ in tokens, parameters or both")->required();
+  fit_command->add_option("--parameters", fitting.parameters, "Forecast for this many, such as 7B")->type_name("COUNT");
+  fit_command->add_option("--tokens", fitting.tokens, "Forecast for this many, such as 2e12")->type_name("COUNT");
+  fit_command->add_option("--loss", fitting.loss, "Find the size and compute that this needs")->type_name("FLOAT");
+  fit_command->add_flag("--json", fitting.json, "Print one JSON object");
+
   bool quick = false;
   std::string cluster_file;
   CLI::App* doctor_command = app.add_subcommand("doctor", "Check and time this machine's devices, kernels and links");
@@ -114,6 +123,7 @@ int run(CLI::App& app, const std::function<void()>& parse) {
   if (sample_command->parsed()) return sample(model, overrides, sampling);
   if (data_command->parsed()) return show_data(load_config(config, overrides), show);
   if (tokenize_command->parsed()) return tokenize(text, out);
+  if (fit_command->parsed()) return fit(fitting);
   if (doctor_command->parsed()) return doctor(quick, cluster_file);
   if (report_command->parsed()) {
     print_line(write_report({runs.begin(), runs.end()}, out, print_line).string());
