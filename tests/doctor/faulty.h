@@ -70,6 +70,7 @@ class FaultyDevice final : public Device, Operators {
   }
   BRAID_FORWARD(zero, (T x), x, x)
   BRAID_FORWARD(convert, (T to, T from, Write write), to, to, from, write)
+  BRAID_FORWARD(blend, (T to, float keep, T from, float take), to, to, keep, from, take)
   BRAID_FORWARD(add_sum, (T total, T x), total, total, x)
   BRAID_FORWARD(add_squares, (T total, T x), total, total, x)
   BRAID_FORWARD(to_fixed, (T to, T from, Write write, float limit, T faults), to, to, from, write, limit, faults)
@@ -77,6 +78,10 @@ class FaultyDevice final : public Device, Operators {
   BRAID_FORWARD(from_fixed, (T to, T from), to, to, from)
   BRAID_FORWARD(add_fixed_squares, (T total, T x), total, total, x)
   BRAID_FORWARD(round_squares, (T norm, T total, T faults), norm, norm, total, faults)
+  BRAID_FORWARD(quantize, (T packed, T x, T guard), x, packed, x, guard)
+  BRAID_FORWARD(dequantize, (T to, T packed, Write write), to, to, packed, write)
+  BRAID_FORWARD(take_largest, (T entries, T x, T velocity, T guard), x, entries, x, velocity, guard)
+  BRAID_FORWARD(add_entries, (T to, T entries), to, to, entries)
   BRAID_FORWARD(linear, (T y, T x, T weight, T bias, T residual), y, y, x, weight, bias, residual)
   BRAID_FORWARD(linear_input_gradient, (T dx, T dy, T weight), dx, dx, dy, weight)
   BRAID_FORWARD(linear_weight_gradient, (T dweight, T dy, T x, Write write), dweight, dweight, dy, x, write)
@@ -101,6 +106,8 @@ class FaultyDevice final : public Device, Operators {
   BRAID_FORWARD(cross_entropy, (T losses, const Logits& logits, T statistics, float scale), logits.values, losses,
                 logits, statistics, scale)
   BRAID_FORWARD(adamw, (const Update& update, const AdamW& rule), rule.second_moment, update, rule)
+  BRAID_FORWARD(lamb_moments, (T squares, const Update& update, const AdamW& rule), squares, squares, update, rule)
+  BRAID_FORWARD(lamb, (const Update& update, const AdamW& rule, T squares), update.weights, update, rule, squares)
   BRAID_FORWARD(sgd, (const Update& update, T velocity, float momentum), update.weights, update, velocity, momentum)
 #undef BRAID_FORWARD
   std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "the CPU's"; }

@@ -16,7 +16,7 @@ inline std::vector<std::string> lines_with(const std::string& text, std::string_
   return lines;
 }
 
-/// 30 operators and 5 collectives in two types, and the barrier.
-inline constexpr size_t report_rows = 71;
+/// 37 operators and 5 collectives in two types, and the barrier.
+inline constexpr size_t report_rows = 85;
 
 }  // namespace braid::test

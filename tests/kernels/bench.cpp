@@ -29,6 +29,10 @@ double decode(const std::byte* from, DType dtype) {
   return dtype == DType::f64 ? read(double{}) : read(int32_t{});
 }
 
+std::string device_and_type(const testing::TestParamInfo<Operator::ParamType>& info) {
+  return fmt::format("{}_{}", std::get<0>(info.param).name, name_of(std::get<1>(info.param)));
+}
+
 }  // namespace
 
 void Bench::open(std::unique_ptr<Device> device, DType dtype) {
@@ -86,6 +90,11 @@ Tensor Bench::put_integers(const Integers& values) {
                 [&](std::byte* element, int64_t index) { std::memcpy(element, &values[index], sizeof(int64_t)); });
 }
 
+Tensor Bench::put_words(const Words& words, DType dtype, int64_t columns) {
+  return upload(dtype, columns == 0 ? 1 : std::ssize(words) / columns, columns, 0,
+                [&](std::byte* element, int64_t index) { std::memcpy(element, &words[index], sizeof(int32_t)); });
+}
+
 Tensor Bench::output(int64_t rows, int64_t columns, DType dtype, int64_t padding) {
   return put(Matrix(rows, columns, not_a_number), dtype, padding);
 }
@@ -126,6 +135,13 @@ Integers Bench::get_integers(Tensor tensor) {
   return result;
 }
 
+Words Bench::get_words(Tensor tensor) {
+  Words result(tensor.count());
+  download(tensor,
+           [&](const std::byte* element, int64_t index) { std::memcpy(&result[index], element, sizeof(int32_t)); });
+  return result;
+}
+
 testing::AssertionResult Bench::near(Tensor tensor, const Matrix& expected) { return compare(tensor, expected, false); }
 testing::AssertionResult Bench::equal(Tensor tensor, const Matrix& expected) { return compare(tensor, expected, true); }
 
@@ -160,8 +176,9 @@ std::ostream& operator<<(std::ostream& stream, const Size& size) {
 
 INSTANTIATE_TEST_SUITE_P(, Operator,
                          testing::Combine(testing::ValuesIn(test_devices()), testing::Values(DType::f32, DType::bf16)),
-                         [](const auto& info) {
-                           return fmt::format("{}_{}", std::get<0>(info.param).name, name_of(std::get<1>(info.param)));
-                         });
+                         device_and_type);
+INSTANTIATE_TEST_SUITE_P(, Fp32Operator,
+                         testing::Combine(testing::ValuesIn(test_devices()), testing::Values(DType::f32)),
+                         device_and_type);
 
 }  // namespace braid::test

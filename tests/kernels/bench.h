@@ -17,6 +17,8 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// int64 values, which a Matrix would round.
 using Integers = std::vector<int64_t>;
+/// The bits of fp32 or int32 values.
+using Words = std::vector<int32_t>;
 
 /// Moves matrices to and from a device, through pinned memory alone. Each tensor lies in a block of NaN, so a kernel
 /// that reads beyond it is seen in its results, and one that writes beyond it is seen by get().
@@ -40,6 +42,7 @@ class Bench {
   Tensor put(const Matrix& matrix, DType dtype, int64_t padding = 0);
   Tensor put(const Matrix& matrix) { return put(matrix, dtype_); }
   Tensor put_integers(const Integers& values);
+  Tensor put_words(const Words& words, DType dtype, int64_t columns);
   /// Filled with NaN.
   Tensor output(int64_t rows, int64_t columns, DType dtype, int64_t padding = 0);
   Tensor output(int64_t rows, int64_t columns) { return output(rows, columns, dtype_); }
@@ -49,6 +52,7 @@ class Bench {
   /// Takes a tensor that this bench made, not a part of one.
   Matrix get(Tensor tensor);
   Integers get_integers(Tensor tensor);
+  Words get_words(Tensor tensor);
   /// Within twice the reference's first-order bound and one rounding to the tensor's type. NaN must match NaN.
   testing::AssertionResult near(Tensor tensor, const Matrix& expected);
   testing::AssertionResult equal(Tensor tensor, const Matrix& expected);
@@ -80,6 +84,9 @@ class Operator : public testing::TestWithParam<std::tuple<TestDevice, DType>>, p
  protected:
   void SetUp() override;
 };
+
+/// For operators that know no other type.
+class Fp32Operator : public Operator {};
 
 struct Size {
   int64_t rows;

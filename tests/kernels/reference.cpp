@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <numbers>
+#include <utility>
 
 namespace braid::test::reference {
 namespace {
@@ -202,6 +203,24 @@ void adamw(State& state, const Matrix& gradient, double squared_norm, const Upda
     state.weights(0, i) = state.weights(0, i) * (1 - Real(update.rate) * update.weight_decay) -
                           update.rate * (first / first_correction) / (sqrt(second / second_correction) + rule.epsilon);
   }
+}
+
+Matrix lamb(State& state, const Matrix& gradient, double squared_norm, const Update& update, const AdamW& rule) {
+  // From zero at a rate of -1, AdamW steps to Adam's direction.
+  const Matrix weights = std::exchange(state.weights, Matrix(1, gradient.columns));
+  adamw(state, gradient, squared_norm, {.clip_norm = update.clip_norm, .rate = -1}, rule);
+  Matrix r = state.weights;
+  Matrix squares(1, 2);
+  for (int64_t i = 0; i < r.columns; ++i) {
+    r(0, i) = r(0, i) + update.weight_decay * weights(0, i);
+    for (const int which : {0, 1}) {  // summed in fp64
+      const Real term = which == 0 ? weights(0, i) * weights(0, i) : r(0, i) * r(0, i);
+      squares(0, which) = {squares(0, which).value + term.value, squares(0, which).error + term.error};
+    }
+  }
+  const Real trust = squares(0, 0).value == 0 || squares(0, 1).value == 0 ? 1 : sqrt(squares(0, 0) / squares(0, 1));
+  for (int64_t i = 0; i < r.columns; ++i) state.weights(0, i) = weights(0, i) - update.rate * trust * r(0, i);
+  return squares;
 }
 
 void sgd(State& state, const Matrix& gradient, double squared_norm, const Update& update, float momentum) {

@@ -49,6 +49,8 @@ struct State {
 };
 /// These take only the settings from `update` and `rule`.
 void adamw(State& state, const Matrix& gradient, double squared_norm, const Update& update, const AdamW& rule);
+/// Returns the squares of the old weights and of r.
+Matrix lamb(State& state, const Matrix& gradient, double squared_norm, const Update& update, const AdamW& rule);
 void sgd(State& state, const Matrix& gradient, double squared_norm, const Update& update, float momentum);
 
 }  // namespace braid::test::reference

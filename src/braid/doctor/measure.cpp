@@ -32,7 +32,7 @@ Deviation check_problem(Device& device, Device& reference, DType dtype, const Op
     const Tensor theirs = expected.results()[i];
     const double rounding =
         arithmetic + operation.inner_roundings * narrowing(dtype) + narrowing(ours.dtype) + narrowing(theirs.dtype);
-    const double limit = ours.dtype == DType::i64 ? 0 : rounding;
+    const double limit = ours.dtype == DType::i64 || ours.dtype == DType::i32 ? 0 : rounding;
     const Deviation deviation = compare(bench.get(ours), reference_bench.get(theirs), limit);
     if (!worst.worse_than(deviation)) worst = deviation;
   }

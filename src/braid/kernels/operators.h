@@ -66,7 +66,10 @@ struct Logits {
   int64_t first_id = 0;  ///< The global id of column 0.
 };
 
-/// What both update rules take. The update is skipped, leaving all state as it is, if the norm is not finite.
+inline constexpr int64_t quantized_block = 256;
+inline constexpr int64_t quantized_words = 1 + quantized_block / 4;
+
+/// What all update rules take. The update is skipped, leaving all state as it is, if the norm is not finite.
 struct Update {
   Tensor weights;       ///< [n] fp32
   Tensor rounded;       ///< [n] bf16, assigned the new weights; may be absent
@@ -104,6 +107,9 @@ class Operators {
   virtual void zero(Tensor tensor) = 0;
   /// Between fp32 and bf16 in any combination, rounding to nearest even. Matrices of one shape may have any strides.
   virtual void convert(Tensor to, Tensor from, Write write) = 0;
+  /// to = keep to + take from, in fp32 vectors. Where `keep` is 0, `to` is not read. `from` may be `to` itself. An
+  /// element's bits do not depend on its place.
+  virtual void blend(Tensor to, float keep, Tensor from, float take) = 0;
   /// Adds the sum of fp32 `values`, or of their squares, to `total`: [1] fp64.
   virtual void add_sum(Tensor total, Tensor values) = 0;
   virtual void add_squares(Tensor total, Tensor values) = 0;
@@ -121,6 +127,20 @@ class Operators {
   /// squared_norm, [1] fp64, is the unscaled value of such a total, or infinity unless `faults` is 0. Its bits depend
   /// only on the number that the words stand for.
   virtual void round_squares(Tensor squared_norm, Tensor total, Tensor faults) = 0;
+
+  // These compress fp32 `values`, and leave in them what was not sent. If `guard`, [1] fp64, is not finite, they leave
+  // everything as it is, and what they write decodes to NaN.
+
+  /// values: [blocks quantized_block]. packed: [blocks, quantized_words] int32, for each block its fp32 scale, which is
+  /// its largest magnitude over 127, and then each value over that as int8, rounded to nearest even.
+  virtual void quantize(Tensor packed, Tensor values, Tensor guard) = 0;
+  virtual void dequantize(Tensor to, Tensor packed, Write write) = 0;
+  /// Moves the k values of largest magnitude, the earlier among equals, to `entries`: [k, 2] int32, an index and the
+  /// value's bits, in the order of the indices. Zeroes `velocity` there too, if it is present. There are k or more
+  /// values, and fewer than 2^31.
+  virtual void take_largest(Tensor entries, Tensor values, Tensor velocity, Tensor guard) = 0;
+  /// Adds such entries to fp32 `to`.
+  virtual void add_entries(Tensor to, Tensor entries) = 0;
 
   /// y = x weightᵀ + bias + residual, with y [tokens, out], x [tokens, in], weight [out, in]. Bias and residual may
   /// be absent. In these three, the rows of y and dy may be padded where there is no residual.
@@ -176,8 +196,14 @@ class Operators {
   /// `scale` times the gradient of the losses' sum. Masked tokens give zero in both.
   virtual void cross_entropy(Tensor losses, const Logits& logits, Tensor statistics, float scale) = 0;
 
-  /// As torch.optim.AdamW. In both rules, an element's bits do not depend on its address or on the call's length.
+  /// As torch.optim.AdamW. In all rules, an element's bits do not depend on its address or on the call's length.
   virtual void adamw(const Update& update, const AdamW& rule) = 0;
+  /// LAMB (You et al., 2020) moves a tensor along r = Adam's direction + weight_decay weights, by rate |weights| / |r|
+  /// times r, or by rate times r if either norm is 0. The first call updates only the moments, and adds this part's
+  /// squares of the weights and of r to `squares`, [2] fp64, unless that is absent. The second takes the whole
+  /// tensor's, and reads no gradient.
+  virtual void lamb_moments(Tensor squares, const Update& update, const AdamW& rule) = 0;
+  virtual void lamb(const Update& update, const AdamW& rule, Tensor squares) = 0;
   /// As torch.optim.SGD without dampening. velocity: [n] fp32, zero at first; absent without momentum.
   virtual void sgd(const Update& update, Tensor velocity, float momentum) = 0;
 };

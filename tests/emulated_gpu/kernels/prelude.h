@@ -4,8 +4,10 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include <math.h>
 
@@ -82,6 +84,24 @@ template <class T>
 T __shfl_down_sync(unsigned mask, T value, unsigned distance,
                    std::source_location site = std::source_location::current()) {
   return braid::emulated::shuffle_value(mask, value, braid::emulated::lane() + distance, site);
+}
+
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, unsigned distance,
+                 std::source_location site = std::source_location::current()) {
+  return braid::emulated::shuffle_value(mask, value, braid::emulated::lane() - distance, site);
+}
+
+/// One thread runs at a time. There is none for floating point, whose sum would depend on the threads' order.
+inline int atomicAdd(int* address, int value) { return std::exchange(*address, *address + value); }
+
+inline int __float_as_int(float value) { return std::bit_cast<int>(value); }
+inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
+inline int __float2int_rn(float value) { return static_cast<int>(lrintf(value)); }
+/// Never fused with an addition.
+inline float __fmul_rn(float a, float b) {
+  const volatile float product = a * b;
+  return product;
 }
 
 inline int __ffs(int bits) { return __builtin_ffs(bits); }

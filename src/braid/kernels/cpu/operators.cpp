@@ -16,9 +16,12 @@
 #include "braid/kernels/cpu/simd/dropout-inl.h"
 #include "braid/kernels/cpu/simd/embedding-inl.h"
 #include "braid/kernels/cpu/simd/fixed_point-inl.h"
+#include "braid/kernels/cpu/simd/lamb-inl.h"
+#include "braid/kernels/cpu/simd/largest-inl.h"
 #include "braid/kernels/cpu/simd/linear-inl.h"
 #include "braid/kernels/cpu/simd/loss-inl.h"
 #include "braid/kernels/cpu/simd/norm-inl.h"
+#include "braid/kernels/cpu/simd/quantize-inl.h"
 #include "braid/kernels/cpu/simd/update-inl.h"
 
 namespace braid::cpu::HWY_NAMESPACE {
@@ -39,6 +42,7 @@ class CpuOperators final : public Operators {
 
   void zero(Tensor tensor) override { launch(kernel::zero, tensor); }
   void convert(Tensor to, Tensor from, Write write) override { launch(kernel::convert, to, from, write); }
+  void blend(Tensor to, float keep, Tensor from, float take) override { launch(kernel::blend, to, keep, from, take); }
   void add_sum(Tensor total, Tensor values) override { launch(kernel::add_total<false>, total, values); }
   void add_squares(Tensor total, Tensor values) override { launch(kernel::add_total<true>, total, values); }
 
@@ -51,6 +55,15 @@ class CpuOperators final : public Operators {
   void round_squares(Tensor squared_norm, Tensor total, Tensor faults) override {
     launch(kernel::round_squares, squared_norm, total, faults);
   }
+
+  void quantize(Tensor packed, Tensor values, Tensor guard) override {
+    launch(kernel::quantize, packed, values, guard);
+  }
+  void dequantize(Tensor to, Tensor packed, Write write) override { launch(kernel::dequantize, to, packed, write); }
+  void take_largest(Tensor entries, Tensor values, Tensor velocity, Tensor guard) override {
+    launch(kernel::take_largest, entries, values, velocity, guard);
+  }
+  void add_entries(Tensor to, Tensor entries) override { launch(kernel::add_entries, to, entries); }
 
   void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) override {
     launch(multiply_,
@@ -111,6 +124,12 @@ class CpuOperators final : public Operators {
   }
 
   void adamw(const Update& update, const AdamW& rule) override { launch(kernel::adamw, update, rule); }
+  void lamb_moments(Tensor squares, const Update& update, const AdamW& rule) override {
+    launch(kernel::lamb_moments, squares, update, rule);
+  }
+  void lamb(const Update& update, const AdamW& rule, Tensor squares) override {
+    launch(kernel::lamb, update, rule, squares);
+  }
   void sgd(const Update& update, Tensor velocity, float momentum) override {
     launch(kernel::sgd, update, velocity, momentum);
   }

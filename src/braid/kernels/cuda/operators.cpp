@@ -27,6 +27,7 @@ class CudaOperators final : public Operators {
     if (!tensor.empty()) check(cudaMemsetAsync(tensor.data, 0, tensor.bytes(), queue_.stream), "clear memory");
   }
   void convert(Tensor to, Tensor from, Write write) override { cuda::convert(queue_, to, from, write); }
+  void blend(Tensor to, float keep, Tensor from, float take) override { cuda::blend(queue_, to, keep, from, take); }
   void add_sum(Tensor total, Tensor values) override { add_total(queue_, total, values, /*squares=*/false); }
   void add_squares(Tensor total, Tensor values) override { add_total(queue_, total, values, /*squares=*/true); }
 
@@ -39,6 +40,13 @@ class CudaOperators final : public Operators {
   void round_squares(Tensor squared_norm, Tensor total, Tensor faults) override {
     cuda::round_squares(queue_, squared_norm, total, faults);
   }
+
+  void quantize(Tensor packed, Tensor values, Tensor guard) override { cuda::quantize(queue_, packed, values, guard); }
+  void dequantize(Tensor to, Tensor packed, Write write) override { cuda::dequantize(queue_, to, packed, write); }
+  void take_largest(Tensor entries, Tensor values, Tensor velocity, Tensor guard) override {
+    cuda::take_largest(queue_, entries, values, velocity, guard);
+  }
+  void add_entries(Tensor to, Tensor entries) override { cuda::add_entries(queue_, to, entries); }
 
   void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) override {
     const bool adds = !y.empty() && (!bias.empty() || !residual.empty());
@@ -106,6 +114,12 @@ class CudaOperators final : public Operators {
   }
 
   void adamw(const Update& update, const AdamW& rule) override { cuda::adamw(queue_, update, rule); }
+  void lamb_moments(Tensor squares, const Update& update, const AdamW& rule) override {
+    cuda::lamb_moments(queue_, squares, update, rule);
+  }
+  void lamb(const Update& update, const AdamW& rule, Tensor squares) override {
+    cuda::lamb(queue_, update, rule, squares);
+  }
   void sgd(const Update& update, Tensor velocity, float momentum) override {
     cuda::sgd(queue_, update, velocity, momentum);
   }

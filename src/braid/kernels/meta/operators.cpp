@@ -67,6 +67,27 @@ class MetaOperators final : public Operators {
     note("round_squares", {squared_norm, total, faults});
   }
 
+  void blend(Tensor to, float keep, Tensor from, float /*take*/) override {
+    note("blend", {to, from, keep == 0 ? Tensor{} : to});
+  }
+  void quantize(Tensor packed, Tensor values, Tensor /*guard*/) override { note("quantize", {packed, values, values}); }
+  void dequantize(Tensor to, Tensor packed, Write write) override {
+    note("dequantize", {to, packed, reread(to, write)});
+  }
+  // Three passes find the cut, and a fourth takes what lies above it.
+  void take_largest(Tensor entries, Tensor values, Tensor /*velocity*/, Tensor /*guard*/) override {
+    note("take_largest", {entries, entries, values, values, values, values});
+  }
+  // Only the values that entries name are touched, so the entries stand in for them.
+  void add_entries(Tensor /*to*/, Tensor entries) override { note("add_entries", {entries, entries}); }
+  void lamb_moments(Tensor squares, const Update& update, const AdamW& rule) override {
+    note("lamb_moments", {squares.empty() ? Tensor{} : update.weights, update.gradient, rule.first_moment,
+                          rule.first_moment, rule.second_moment, rule.second_moment});
+  }
+  void lamb(const Update& update, const AdamW& rule, Tensor /*squares*/) override {
+    note("lamb", {update.weights, update.weights, update.rounded, rule.first_moment, rule.second_moment});
+  }
+
   void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) override {
     check_product("linear", {"y", y}, {"x", x}, {"weight", weight}, x.dtype);
     const Contract contract("linear", {"y", y}, residual.empty() ? padded : dense);

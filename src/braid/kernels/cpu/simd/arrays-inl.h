@@ -39,6 +39,15 @@ inline void convert(const Workers& workers, Tensor to, Tensor from, Write write)
   });
 }
 
+inline void blend(const Workers& workers, Tensor to, float keep, Tensor from, float take) {
+  workers.share(to.count(), 1, [&](Range run, int) {
+    for_steps(run, [=, target = to.row<float>(), source = from.row<float>()](Step at) {
+      const Vector taken = at.read(source) * all(take);
+      at.write(target, keep == 0 ? taken : hn::MulAdd(at.read(target), all(keep), taken));
+    });
+  });
+}
+
 template <bool squared>
 double sum_in_double(const float* values, Range run) {
   constexpr int64_t chains = 4;  // independent sums, which hide the latency of an addition

@@ -6,49 +6,87 @@
 #endif
 
 #include <cmath>
+#include <optional>
 
 #include "braid/kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
 
-/// What all rules share: skipping, clipping and the rounded copy. `rule(step, weight, gradient)` gives the new weight.
-template <class Rule>
-void apply(const Workers& workers, const Update& update, const Rule& rule) {
+/// The gradient's factor, or nothing if the update is skipped.
+inline std::optional<float> clip_of(const Update& update) {
   const double norm = std::sqrt(*update.squared_norm.row<double>());
-  if (!std::isfinite(norm)) return;
-  const float clip = update.clip_norm > 0 ? std::min(1.0, update.clip_norm / (norm + 1e-6)) : 1;
+  if (!std::isfinite(norm)) return std::nullopt;
+  return update.clip_norm > 0 ? std::min(1.0, update.clip_norm / (norm + 1e-6)) : 1;
+}
+
+/// Assigns `rule(step, weight)` to the weights and their rounded copy.
+template <class Rule>
+void move_weights(const Workers& workers, const Update& update, const Rule& rule) {
   float* weights = update.weights.row<float>();
-  const float* gradient = update.gradient.row<float>();
   BFloat16* rounded = update.rounded.empty() ? nullptr : update.rounded.row<BFloat16>();
   workers.share(update.weights.count(), 1, [&](Range run, int) {
     for_steps(run, [=](Step at) {
-      const Vector weight = rule(at, at.read(weights), at.read(gradient) * all(clip));
+      const Vector weight = rule(at, at.read(weights));
       at.write(weights, weight);
       if (rounded) at.write(rounded, weight);
     });
   });
 }
 
-inline void adamw(const Workers& workers, const Update& update, const AdamW& rule) {
+/// For the rules of one pass. `rule(step, weight, clipped gradient)` gives the new weight.
+template <class Rule>
+void apply(const Workers& workers, const Update& update, const Rule& rule) {
+  const std::optional<float> clip = clip_of(update);
+  if (!clip) return;
+  move_weights(workers, update,
+               [rule, factor = *clip, gradient = update.gradient.row<float>()](Step at, Vector weight) {
+                 return rule(at, weight, at.read(gradient) * all(factor));
+               });
+}
+
+/// Adam's moments. Its directions still lack the first moment's bias correction.
+class Moments {
+ public:
   // Differences from one are taken in double, where they keep their digits.
-  const float first_share = 1 - rule.beta1;
-  const float second_share = 1 - rule.beta2;
-  const float beta2 = rule.beta2;
-  const float step_size = update.rate / (1 - std::pow(rule.beta1, rule.step));
-  const float correction = 1 / std::sqrt(1 - std::pow(rule.beta2, rule.step));
+  explicit Moments(const AdamW& rule)
+      : first_(rule.first_moment.row<float>()),
+        second_(rule.second_moment.row<float>()),
+        first_share_(static_cast<float>(1 - rule.beta1)),
+        second_share_(static_cast<float>(1 - rule.beta2)),
+        beta2_(static_cast<float>(rule.beta2)),
+        correction_(static_cast<float>(1 / std::sqrt(1 - std::pow(rule.beta2, rule.step)))),
+        epsilon_(rule.epsilon) {}
+
+  /// Takes in a gradient, and returns the new direction.
+  HWY_INLINE Vector advance(Step at, Vector gradient) const {
+    const Vector previous = at.read(first_);
+    const Vector first = hn::MulAdd(gradient - previous, all(first_share_), previous);
+    const Vector second = hn::MulAdd(gradient * all(second_share_), gradient, at.read(second_) * all(beta2_));
+    at.write(first_, first);
+    at.write(second_, second);
+    return quotient(first, second);
+  }
+  HWY_INLINE Vector direction(Step at) const { return quotient(at.read(first_), at.read(second_)); }
+
+ private:
+  HWY_INLINE Vector quotient(Vector first, Vector second) const {
+    return first / hn::MulAdd(hn::Sqrt(second), all(correction_), all(epsilon_));
+  }
+
+  float* first_;
+  float* second_;
+  float first_share_, second_share_, beta2_, correction_, epsilon_;
+};
+
+inline double first_bias(const AdamW& rule) { return 1 - std::pow(rule.beta1, rule.step); }
+
+inline void adamw(const Workers& workers, const Update& update, const AdamW& rule) {
+  const Moments moments(rule);
+  const float step_size = update.rate / first_bias(rule);
   const float decay = update.rate * update.weight_decay;
-  const float epsilon = rule.epsilon;
-  float* first_moment = rule.first_moment.row<float>();
-  float* second_moment = rule.second_moment.row<float>();
   apply(workers, update, [=](Step at, Vector weight, Vector gradient) {
-    const Vector previous = at.read(first_moment);
-    const Vector first = hn::MulAdd(gradient - previous, all(first_share), previous);
-    const Vector second = hn::MulAdd(gradient * all(second_share), gradient, at.read(second_moment) * all(beta2));
-    at.write(first_moment, first);
-    at.write(second_moment, second);
-    const Vector direction = first / hn::MulAdd(hn::Sqrt(second), all(correction), all(epsilon));
-    return weight - hn::MulAdd(direction, all(step_size), weight * all(decay));
+    return weight - hn::MulAdd(moments.advance(at, gradient), all(step_size), weight * all(decay));
   });
 }
 

@@ -17,6 +17,19 @@ __global__ void convert_rows_kernel(To* to, int64_t to_stride, const From* from,
   });
 }
 
+template <int N>
+__global__ void blend_kernel(float* to, float keep, const float* from, float take, int64_t count) {
+  for_grid<N>(count, [&](int64_t index) {
+    Floats<N> values = load<N>(from + index);
+    for_lanes<N>([&](int i) { values[i] *= take; });
+    if (keep != 0) {
+      const Floats<N> previous = load<N>(to + index);
+      for_lanes<N>([&](int i) { values[i] = fmaf(keep, previous[i], values[i]); });
+    }
+    store(to + index, values);
+  });
+}
+
 /// partials: [blocks]
 template <int N>
 __global__ void partial_totals_kernel(double* partials, const float* values, int64_t count, bool squares) {
@@ -29,11 +42,12 @@ __global__ void partial_totals_kernel(double* partials, const float* values, int
   if (threadIdx.x == 0) partials[blockIdx.x] = sum;
 }
 
-__global__ void add_partials_kernel(double* total, const double* partials, int count) {
+/// A block for each total.
+__global__ void add_partials_kernel(double* totals, const double* partials, int count) {
   double sum = 0;
-  for_block<1>(count, [&](int i) { sum += partials[i]; });
+  for_block<1>(count, [&](int i) { sum += partials[blockIdx.x * count + i]; });
   sum = block_reduce(sum);
-  if (threadIdx.x == 0) *total += sum;
+  if (threadIdx.x == 0) totals[blockIdx.x] += sum;
 }
 
 /// A block has a warp's width of packets from one of gridDim.y bands of rows, and its warps take those rows in turn.
@@ -84,6 +98,17 @@ void convert(const Queue& queue, Tensor to, Tensor from, Write write) {
   });
 }
 
+void blend(const Queue& queue, Tensor to, float keep, Tensor from, float take) {
+  with_width<4>({to, from}, {to.count()}, [&]<int N>() {
+    launch(blend_kernel<N>, flat_grid(to.count() / N), queue.stream, pointer<float>(to), keep, pointer<float>(from),
+           take, to.count());
+  });
+}
+
+void add_partials(cudaStream_t stream, Tensor totals, const double* partials, int64_t count) {
+  launch(add_partials_kernel, row_grid(totals.count(), count), stream, pointer<double>(totals), partials, count);
+}
+
 void add_total(const Queue& queue, Tensor total, Tensor values, bool squares) {
   constexpr int64_t most_partials = 2048;
   auto* partials = queue.workspace.reserve<double>(most_partials);
@@ -91,7 +116,7 @@ void add_total(const Queue& queue, Tensor total, Tensor values, bool squares) {
     Grid grid = flat_grid(ceil_div(values.count() / N, 4));
     grid.blocks = std::min(grid.blocks, most_partials);
     launch(partial_totals_kernel<N>, grid, queue.stream, partials, pointer<float>(values), values.count(), squares);
-    launch(add_partials_kernel, row_grid(1, grid.blocks), queue.stream, pointer<double>(total), partials, grid.blocks);
+    add_partials(queue.stream, total, partials, grid.blocks);
   });
 }
 

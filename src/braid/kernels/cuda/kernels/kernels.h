@@ -8,13 +8,21 @@ namespace braid::cuda {
 // The launchers of the memory-bound kernels. Those named as in Operators have its contracts.
 
 void convert(const Queue& queue, Tensor to, Tensor from, Write write);
+void blend(const Queue& queue, Tensor to, float keep, Tensor from, float take);
 void add_total(const Queue& queue, Tensor total, Tensor values, bool squares);
+/// Adds the sum of each row of `partials`, [n, count], to `totals`, [n] fp64.
+void add_partials(cudaStream_t stream, Tensor totals, const double* partials, int64_t count);
 
 void to_fixed(const Queue& queue, Tensor to, Tensor from, Write write, float limit, Tensor faults);
 void add_fixed(const Queue& queue, Tensor to, Tensor from, Write write);
 void from_fixed(const Queue& queue, Tensor to, Tensor from);
 void add_fixed_squares(const Queue& queue, Tensor total, Tensor values);
 void round_squares(const Queue& queue, Tensor squared_norm, Tensor total, Tensor faults);
+
+void quantize(const Queue& queue, Tensor packed, Tensor values, Tensor guard);
+void dequantize(const Queue& queue, Tensor to, Tensor packed, Write write);
+void take_largest(const Queue& queue, Tensor entries, Tensor values, Tensor velocity, Tensor guard);
+void add_entries(const Queue& queue, Tensor to, Tensor entries);
 
 /// `sums`, [columns] fp32, gets the sum of the matrix's rows. `scratch` has room for sum_rows_scratch() floats.
 void sum_rows(cudaStream_t stream, Tensor sums, Tensor matrix, Write write, float* scratch);
@@ -40,6 +48,8 @@ void softmax_statistics(const Queue& queue, Tensor statistics, const Logits& log
 void cross_entropy(const Queue& queue, Tensor losses, const Logits& logits, Tensor statistics, float scale);
 
 void adamw(const Queue& queue, const Update& update, const AdamW& rule);
+void lamb_moments(const Queue& queue, Tensor squares, const Update& update, const AdamW& rule);
+void lamb(const Queue& queue, const Update& update, const AdamW& rule, Tensor squares);
 void sgd(const Queue& queue, const Update& update, Tensor velocity, float momentum);
 
 }  // namespace braid::cuda

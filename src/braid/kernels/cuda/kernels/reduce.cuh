@@ -43,4 +43,30 @@ __device__ __forceinline__ T block_reduce(T value, Combine combine = {}) {
   return value;
 }
 
+struct Scan {
+  int before;  ///< The sum over the threads before this one.
+  int total;
+};
+
+/// For a one-dimensional block of whole warps.
+__device__ __forceinline__ Scan block_scan(int value) {
+  __shared__ int of_warps[warp_threads];
+  const unsigned lane = threadIdx.x % warp_threads;
+  int through = value;
+#pragma unroll
+  for (unsigned distance = 1; distance < warp_threads; distance *= 2) {
+    const int lower = __shfl_up_sync(whole_warp, through, distance);
+    if (lane >= distance) through += lower;
+  }
+  if (lane == warp_threads - 1) of_warps[threadIdx.x / warp_threads] = through;
+  __syncthreads();
+  Scan scan{through - value, 0};
+  for (unsigned warp = 0; warp < blockDim.x / warp_threads; ++warp) {
+    if (warp < threadIdx.x / warp_threads) scan.before += of_warps[warp];
+    scan.total += of_warps[warp];
+  }
+  __syncthreads();  // the next scan writes the same array
+  return scan;
+}
+
 }  // namespace braid::cuda
