@@ -39,8 +39,8 @@ TEST(Layering, AFolderIncludesOnlyFromThoseBelowIt) {
   const std::map<std::string, int> levels{{"core", 0},   {"kernels", 1},    {"comm", 2},      {"optim", 3},
                                           {"memory", 4}, {"parallel", 5},   {"config", 6},    {"tokenizer", 6},
                                           {"data", 7},   {"checkpoint", 7}, {"telemetry", 7}, {"models", 7},
-                                          {"doctor", 7}, {"scaling", 8},    {"engine", 8},    {"embed", 9},
-                                          {"plan", 9},   {"braid.h", 10},   {"cli", 11}};
+                                          {"doctor", 7}, {"sync", 7},       {"scaling", 8},   {"engine", 8},
+                                          {"embed", 9},  {"plan", 9},       {"braid.h", 10},  {"cli", 11}};
   const std::vector<Include> includes = all_includes();
   ASSERT_GT(includes.size(), 100);
   for (const auto& [file, header] : includes) {

@@ -9,6 +9,7 @@
 #include "braid/checkpoint/tokenizer_info.h"
 #include "braid/config/model_shape.h"
 #include "braid/core/placement.h"
+#include "braid/optim/noise_scale.h"
 
 namespace braid {
 
@@ -17,7 +18,8 @@ namespace braid {
 
 /// One box of one kind of state, which this rank owns.
 struct ShardEntry {
-  std::string state;  ///< "weights", "first_moment", "second_moment" or "velocity"
+  std::string
+      state;  ///< "weights", the optimizer's such as "first_moment", or a replica's such as "replica.1.residual"
   std::string tensor;
   Box box;
   /// Fetches a run of the box's fp32 values. The writer asks for a few MiB at a time.
@@ -26,9 +28,11 @@ struct ShardEntry {
 
 struct CheckpointInfo {
   int64_t step = 0;
-  int64_t updates = 0;                ///< Steps that were not skipped.
-  int64_t skips_in_a_row = 0;         ///< Up to this step.
-  int64_t samples = 0;                ///< The global sample counter.
+  int64_t updates = 0;         ///< Steps that were not skipped.
+  int64_t skips_in_a_row = 0;  ///< Up to this step.
+  int64_t samples = 0;         ///< The global sample counter.
+  int64_t tokens = 0;          ///< Trained on so far.
+  NoiseScale noise;
   std::optional<ModelShape> shape;    ///< None for a program's own model.
   std::vector<GlobalTensor> tensors;  ///< All of the model's.
   std::string config;                 ///< The run's resolved configuration, as YAML.
@@ -36,6 +40,7 @@ struct CheckpointInfo {
   std::string data;                   ///< The training data's fingerprint, or empty.
   std::string metrics;                ///< The step's line of metrics.jsonl before any evaluation, or empty.
   bool milestone = false;             ///< For a commit: it is never removed.
+  bool has_replicas = false;          ///< After loading: each replica has its own state back.
   std::filesystem::path folder;       ///< After resuming: the checkpoint that this came from.
 };
 

@@ -127,6 +127,7 @@ std::string format_manifest(const Manifest& manifest) {
                {"updates", info.updates},
                {"skips_in_a_row", info.skips_in_a_row},
                {"samples", info.samples},
+               {"tokens", info.tokens},
                {"config", info.config},
                {"data", info.data},
                {"metrics", info.metrics},
@@ -134,6 +135,7 @@ std::string format_manifest(const Manifest& manifest) {
                {"tokenizer_files", manifest.tokenizer_files},
                {"tensors", json::array()},
                {"shards", json::array()}};
+  if (info.noise.noise != 0) root["gradient_noise"] = {{"noise", info.noise.noise}, {"signal", info.noise.signal}};
   if (info.shape) root["model"] = shape_json(*info.shape);
   for (const GlobalTensor& tensor : info.tensors) root["tensors"].push_back(tensor_json(tensor));
   for (const ShardFile& shard : manifest.shards) root["shards"].push_back(shard_json(shard));
@@ -165,6 +167,9 @@ Manifest read_manifest(const std::filesystem::path& file) {
   CheckpointInfo& info = manifest.info;
   if (root["model"].present()) info.shape = parse_shape(root["model"]);
   if (root["skips_in_a_row"].present()) info.skips_in_a_row = root["skips_in_a_row"].integer();
+  if (root["tokens"].present()) info.tokens = root["tokens"].integer();
+  if (const JsonField noise = root["gradient_noise"]; noise.present())
+    info.noise = {noise["noise"].number(), noise["signal"].number()};
   if (root["data"].present()) info.data = root["data"].text();
   if (root["metrics"].present()) info.metrics = root["metrics"].text();
   for (const auto& [key, ids] : root["special_ids"].members()) {

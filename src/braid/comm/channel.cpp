@@ -46,8 +46,8 @@ Event Channel::all_gather(Tensor whole, Tensor part) {
   return start([&] { communicator_->all_gather(stream_, whole, part); });
 }
 
-Event Channel::transfer(const Transfer& transfer) {
-  return start([&] { communicator_->exchange(stream_, {&transfer, 1}); });
+Event Channel::exchange(std::span<const Transfer> transfers) {
+  return start([&] { communicator_->exchange(stream_, transfers); });
 }
 
 void Channel::await(const Event& event) {

@@ -33,7 +33,8 @@ class Channel {
   [[nodiscard]] Event all_reduce(Tensor data);
   [[nodiscard]] Event reduce_scatter(Tensor data);
   [[nodiscard]] Event all_gather(Tensor whole, Tensor part);
-  [[nodiscard]] Event transfer(const Transfer& transfer);
+  [[nodiscard]] Event transfer(const Transfer& transfer) { return exchange({&transfer, 1}); }
+  [[nodiscard]] Event exchange(std::span<const Transfer> transfers);
 
   /// Holds later operators until the call has finished. The host does not wait. An empty event is ignored.
   void await(const Event& event);

@@ -33,6 +33,57 @@ void check_combinations(const Config& config) {
                        config.locate("train.max_minutes"));
 }
 
+void check_sync(const Config& config) {
+  const SyncConfig& sync = config.sync;
+  const SyncConfig usual;
+  require<ConfigError>(sync.density <= 1, "{} is {}, but is a share of at most 1", config.locate("sync.density"),
+                       sync.density);
+  require<ConfigError>(sync.compression == Compression::topk || (sync.density == usual.density && !sync.warmup_steps),
+                       "{} is only for sync.compression: topk; set that, or leave it out",
+                       config.locate(sync.warmup_steps ? "sync.warmup_steps" : "sync.density"));
+  require<ConfigError>(sync.averages() || !SyncConfig{.period = sync.period,
+                                                      .delay = sync.delay,
+                                                      .outer_lr = sync.outer_lr,
+                                                      .outer_momentum = sync.outer_momentum}
+                                               .averages(),
+                       "{} is false, but a period, a delay and an outer step need local steps; leave it out",
+                       config.locate("sync.local"));
+  require<ConfigError>(
+      !sync.compresses() || !sync.averages(),
+      "{} compresses gradients, but with sync.period, sync.delay or an outer step none is sent; keep one of the two",
+      config.locate("sync.compression"));
+  require<ConfigError>(!sync.averages() || !config.checkpoint.background.value_or(false),
+                       "{} cannot be combined with local steps (sync.period, sync.delay), where a checkpoint waits for "
+                       "the replicas' mean",
+                       config.locate("checkpoint.background"));
+  require<ConfigError>(!sync.active() || !config.train.reproducible,
+                       "{} cannot be combined with the keys under sync, whose results depend on the layout",
+                       config.locate("train.reproducible"));
+  require<ConfigError>(!sync.active() || !config.train.noise_every,
+                       "{} needs the exact gradient of the whole batch, which the keys under sync do not compute",
+                       config.locate("train.noise_every"));
+}
+
+void check_large_batches(const Config& config) {
+  const TrainConfig& train = config.train;
+  const auto both_or_neither = [&](bool first, const char* first_key, bool second, const char* second_key) {
+    require<ConfigError>(first == second, "{} needs {} too", config.locate(first ? first_key : second_key),
+                         first ? second_key : first_key);
+  };
+  both_or_neither(train.start_batch.has_value(), "train.start_batch", train.ramp_steps.has_value(), "train.ramp_steps");
+  both_or_neither(config.optimizer.scaling.has_value(), "optimizer.scaling",
+                  config.optimizer.reference_batch.has_value(), "optimizer.reference_batch");
+  require<ConfigError>(train.start_batch.value_or(0) <= train.global_batch,
+                       "{} is above train.global_batch, {}; lower it", config.locate("train.start_batch"),
+                       train.global_batch);
+  require<ConfigError>(!train.noise_every || train.global_batch > 1,
+                       "{} compares a batch with a part of it, so it needs a train.global_batch of 2 or more",
+                       config.locate("train.noise_every"));
+  require<ConfigError>(config.optimizer.name != OptimizerKind::lamb || !train.reproducible,
+                       "{} cannot be combined with optimizer.name: lamb, whose norms are not summed exactly",
+                       config.locate("train.reproducible"));
+}
+
 }  // namespace
 
 std::string Config::locate(const std::string& key) const {
@@ -45,6 +96,8 @@ void validate(const Config& config) {
   Config copy = config;
   settings::check_keys(settings::keys_of(copy), [&](std::string_view key) { return config.locate(std::string(key)); });
   check_combinations(config);
+  check_sync(config);
+  check_large_batches(config);
 }
 
 void require_training_data(const Config& config) {

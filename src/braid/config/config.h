@@ -25,7 +25,9 @@ enum class InitKind : std::uint8_t { weights, random };
 enum class Packing : std::uint8_t { stream, documents };
 enum class DeviceKind : std::uint8_t { automatic, cpu, cuda };
 enum class AttentionKind : std::uint8_t { automatic, tiled };
-enum class OptimizerKind : std::uint8_t { adamw, sgd };
+enum class OptimizerKind : std::uint8_t { adamw, sgd, lamb };
+enum class RateScaling : std::uint8_t { linear, sqrt };
+enum class Compression : std::uint8_t { none, bf16, int8, topk };
 
 /// Stands in data.train or data.validation for random ids.
 inline constexpr std::string_view synthetic_source = "synthetic";
@@ -95,11 +97,29 @@ struct ParallelConfig {
   double timeout_s = 300;
 };
 
+struct SyncConfig {
+  Compression compression = Compression::none;
+  double density = 0.01;
+  std::optional<int64_t> warmup_steps;
+  int64_t period = 1;
+  int64_t delay = 0;
+  double outer_lr = 1;
+  double outer_momentum = 0;
+  std::optional<bool> local;
+
+  /// Whether replicas step on their own gradients, and average their updates.
+  bool averages() const { return local.value_or(period > 1 || delay > 0 || outer_lr != 1 || outer_momentum != 0); }
+  bool compresses() const { return compression != Compression::none; }
+  bool active() const { return averages() || compresses(); }
+};
+
 struct TrainConfig {
   int64_t steps = 0;  ///< With `epochs`, the engine fills it in, and the YAML leaves it out.
   std::optional<double> epochs;
   std::optional<double> max_minutes;
   int64_t global_batch = 0;
+  std::optional<int64_t> start_batch;
+  std::optional<int64_t> ramp_steps;
   int64_t micro_batch = 1;
   DeviceKind device = DeviceKind::automatic;
   std::optional<DType> precision;
@@ -109,6 +129,7 @@ struct TrainConfig {
   std::optional<int> threads;
   uint64_t seed = 0;
   std::optional<int64_t> eval_every;
+  std::optional<int64_t> noise_every;
 };
 
 struct OptimizerConfig {
@@ -123,6 +144,8 @@ struct OptimizerConfig {
   int64_t warmup_steps = 0;
   std::optional<int64_t> decay_steps;
   double min_lr = 0;
+  std::optional<int64_t> reference_batch;
+  std::optional<RateScaling> scaling;
 };
 
 struct CheckpointConfig {
@@ -146,6 +169,7 @@ struct Config {
   ModelConfig model;
   DataConfig data;
   ParallelConfig parallel;
+  SyncConfig sync;
   TrainConfig train;
   OptimizerConfig optimizer;
   CheckpointConfig checkpoint;

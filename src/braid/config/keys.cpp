@@ -26,6 +26,7 @@ std::vector<Key> keys_of(Config& config) {
   ModelConfig& model = config.model;
   DataConfig& data = config.data;
   ParallelConfig& parallel = config.parallel;
+  SyncConfig& sync = config.sync;
   TrainConfig& train = config.train;
   OptimizerConfig& optimizer = config.optimizer;
   CheckpointConfig& checkpoint = config.checkpoint;
@@ -87,10 +88,24 @@ std::vector<Key> keys_of(Config& config) {
       {"parallel.offload_dir", path(parallel.offload_dir)},
       {"parallel.timeout_s", real(parallel.timeout_s, {.with_zero = false, .below = 1e6})},
 
+      {"sync.compression", choice<Compression>(sync.compression, {{"none", Compression::none},
+                                                                  {"bf16", Compression::bf16},
+                                                                  {"int8", Compression::int8},
+                                                                  {"topk", Compression::topk}})},
+      {"sync.density", real(sync.density, positive)},
+      {"sync.warmup_steps", whole(sync.warmup_steps, 0, most_count)},
+      {"sync.period", whole(sync.period, 1, most_degree)},
+      {"sync.delay", whole(sync.delay, 0, most_degree)},
+      {"sync.outer_lr", real(sync.outer_lr, positive)},
+      {"sync.outer_momentum", real(sync.outer_momentum, below_one)},
+      {"sync.local", flag(sync.local)},
+
       {"train.steps", unless(train.epochs, count(train.steps, most_count))},
       {"train.epochs", real(train.epochs, positive)},
       {"train.max_minutes", real(train.max_minutes, positive)},
       {"train.global_batch", count(train.global_batch, most_count), "the number of samples in a step"},
+      {"train.start_batch", whole(train.start_batch, 1, most_count)},
+      {"train.ramp_steps", whole(train.ramp_steps, 1, most_count)},
       {"train.micro_batch", whole(train.micro_batch, 1, most_width)},
       {"train.device", choice<DeviceKind>(train.device, {{"auto", automatic}, {"cpu", cpu}, {"cuda", cuda}})},
       {"train.precision", choice<DType>(train.precision, {{"fp32", DType::f32}, {"bf16", DType::bf16}})},
@@ -103,8 +118,9 @@ std::vector<Key> keys_of(Config& config) {
       {"train.threads", whole(train.threads, 1, 4096)},
       {"train.seed", whole(train.seed, 0, std::numeric_limits<uint64_t>::max())},
       {"train.eval_every", whole(train.eval_every, 1, most_count)},
+      {"train.noise_every", whole(train.noise_every, 1, most_count)},
 
-      {"optimizer.name", choice<OptimizerKind>(optimizer.name, {{"adamw", adamw}, {"sgd", sgd}})},
+      {"optimizer.name", choice<OptimizerKind>(optimizer.name, {{"adamw", adamw}, {"sgd", sgd}, {"lamb", lamb}})},
       {"optimizer.lr", real(optimizer.lr, non_negative)},
       {"optimizer.betas", real_pair(optimizer.betas, below_one)},
       {"optimizer.eps", real(optimizer.eps, positive)},
@@ -117,6 +133,9 @@ std::vector<Key> keys_of(Config& config) {
       {"optimizer.warmup_steps", whole(optimizer.warmup_steps, 0, most_count)},
       {"optimizer.decay_steps", whole(optimizer.decay_steps, 0, most_count)},
       {"optimizer.min_lr", real(optimizer.min_lr, non_negative)},
+      {"optimizer.reference_batch", whole(optimizer.reference_batch, 1, most_count)},
+      {"optimizer.scaling",
+       choice<RateScaling>(optimizer.scaling, {{"linear", RateScaling::linear}, {"sqrt", RateScaling::sqrt}})},
 
       {"checkpoint.every", whole(checkpoint.every, 1, most_count)},
       {"checkpoint.every_minutes", real(checkpoint.every_minutes, non_negative)},

@@ -19,6 +19,8 @@
 
 namespace braid {
 
+class Run;
+
 struct EngineOptions {
   Log log;                                          ///< Called on rank 0 only.
   std::function<void(const StepMetrics&)> on_step;  ///< Called on every rank. It may evaluate, predict and save.
@@ -63,7 +65,7 @@ class Engine {
   /// Collective. One step on the next samples of data.train, and a checkpoint or an evaluation if one is due. A
   /// periodic checkpoint is committed during a later step, or by save().
   StepMetrics step();
-  /// Collective. The same on train.global_batch samples of the caller's.
+  /// Collective. The same on next_batch_size() samples of the caller's.
   StepMetrics step(const Batch& batch);
   /// Collective. The mean loss on data.validation.
   double evaluate();
@@ -89,15 +91,16 @@ class Engine {
   /// With its defaults filled in.
   const Config& config() const;
   int64_t steps_done() const;
+  /// train.global_batch, or less while the batch ramps up.
+  int64_t next_batch_size() const;
   RankUsage usage() const;
   /// A copy of this rank's weights. Other ranks may hold the same boxes.
   std::vector<WeightShard> local_weights() const;
 
  private:
-  class State;
-  State& state() const;
+  Run& run() const;
 
-  std::unique_ptr<State> state_;
+  std::unique_ptr<Run> run_;
 };
 
 }  // namespace braid

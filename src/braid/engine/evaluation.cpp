@@ -58,6 +58,7 @@ Config load_inference_config(const fs::path& model, const fs::path& file, const 
                   .seed = config.train.seed};
   config.optimizer = {.lr = 0};
   config.checkpoint = {};
+  config.sync = {};
   return config;
 }
 

@@ -12,6 +12,37 @@
 #include "braid/parallel/tensor/output_head.h"
 
 namespace braid {
+namespace {
+
+BatchSchedule batches_of(const TrainConfig& train) {
+  return {train.global_batch, train.start_batch.value_or(train.global_batch), train.ramp_steps.value_or(1)};
+}
+
+void check_replicas(const Job& job) {
+  const Config& config = job.config;
+  const SyncConfig& sync = config.sync;
+  if (!sync.active()) return;
+  const std::string key = config.locate(sync.compresses() ? "sync.compression"
+                                        : sync.delay > 0  ? "sync.delay"
+                                        : sync.period > 1 ? "sync.period"
+                                                          : "sync");
+  require<ConfigError>(
+      job.replicas() > job.shard_size(), "{} acts between replicas, but this layout has one replica. {}", key,
+      job.replicas() == 1
+          ? "Set parallel.data to 2 or more."
+          : "ZeRO shards it over all data ranks: set a smaller parallel.shard_size, or parallel.zero: 0.");
+  require<ConfigError>(!sync.averages() || job.purpose != JobPurpose::plan,
+                       "{}: the planner times one step, and cannot plan local steps. Plan without the keys under sync.",
+                       key);
+  const int64_t least = job.batches().start;
+  require<ConfigError>(
+      !sync.averages() || ceil_div(least, config.train.micro_batch) > job.replicas() - job.shard_size(),
+      "{}: a batch of {} in micro-batches of {} leaves a replica with nothing to step on. Raise it, or lower "
+      "train.micro_batch.",
+      key, least, config.train.micro_batch);
+}
+
+}  // namespace
 
 Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
     : config(std::move(requested)), purpose(options.purpose), task(options.task), prompt_tokens(options.prompt_tokens) {
@@ -33,6 +64,7 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
 
   const ModelDepth depth = resolve_model();
   config.parallel.data = resolve_layout(config, depth, ranks);
+  check_replicas(*this);
   if (purpose == JobPurpose::evaluate) config.train.global_batch = filling_batch();
   if (here) {
     if (config.parallel.offload == Offload::disk)
@@ -107,8 +139,7 @@ int64_t Job::steps_of(const TrainConfig& train) const {
   const std::string key = config.locate("train.epochs");
   require<ConfigError>(data.train != nullptr, "{} is set, but there is no training data; set train.steps instead", key);
   require<ConfigError>(!has_synthetic_data(), "{} is set, but synthetic data has no end; set train.steps instead", key);
-  const double exact =
-      *train.epochs * static_cast<double>(data.train->size()) / static_cast<double>(train.global_batch);
+  const double exact = batches_of(train).steps_for(*train.epochs * static_cast<double>(data.train->size()));
   const double steps = std::ceil(exact * (1 - 1e-15));  // 1.1 x 100 is a little above 110 in binary
   require<ConfigError>(steps <= std::numeric_limits<int32_t>::max(), "{} makes {:g} steps, which is too many; lower it",
                        key, steps);
@@ -116,7 +147,8 @@ int64_t Job::steps_of(const TrainConfig& train) const {
 }
 
 int Job::shard_size() const {
-  return zero().shards_optimizer ? config.parallel.shard_size.value_or(replicas()) : replicas();
+  if (zero().shards_optimizer) return config.parallel.shard_size.value_or(replicas());
+  return config.sync.active() ? 1 : replicas();
 }
 
 Mesh Job::mesh(int rank) const {
@@ -146,14 +178,19 @@ std::optional<AttentionShape> Job::attention() const {
   return local;
 }
 
-RateSchedule Job::rates() const {
+BatchSchedule Job::batches() const { return batches_of(config.train); }
+
+double Job::rate_at(int64_t step) const {
   const OptimizerConfig& optimizer = config.optimizer;
-  return {.decay = optimizer.schedule,
-          .peak = optimizer.lr.value_or(default_learning_rate),
-          .minimum = optimizer.min_lr,
-          .steps = config.train.steps,
-          .warmup_steps = optimizer.warmup_steps,
-          .decay_steps = optimizer.decay_steps.value_or(ceil_div(config.train.steps, 10))};
+  const RateSchedule schedule{.decay = optimizer.schedule,
+                              .peak = optimizer.lr.value_or(default_learning_rate),
+                              .minimum = optimizer.min_lr,
+                              .steps = config.train.steps,
+                              .warmup_steps = optimizer.warmup_steps,
+                              .decay_steps = optimizer.decay_steps.value_or(ceil_div(config.train.steps, 10))};
+  if (!optimizer.reference_batch) return schedule.at(step);
+  const double growth = static_cast<double>(batches().at(step)) / static_cast<double>(*optimizer.reference_batch);
+  return schedule.at(step) * (optimizer.scaling == RateScaling::sqrt ? std::sqrt(growth) : growth);
 }
 
 std::filesystem::path Job::offload_folder() const {

@@ -8,7 +8,7 @@
 #include "braid/engine/layout.h"
 #include "braid/engine/own_data.h"
 #include "braid/memory/zero_policy.h"
-#include "braid/optim/rate_schedule.h"
+#include "braid/optim/batch_schedule.h"
 #include "braid/parallel/layer.h"
 #include "braid/parallel/mesh.h"
 #include "braid/parallel/partition.h"
@@ -39,7 +39,8 @@ struct Job {
 
   int ranks() const { return replicas() * config.parallel.tensor * config.parallel.pipeline; }
   int replicas() const { return config.parallel.data.value_or(1); }
-  /// The replicas whose units communicate during a step: a shard group, or all of them where nothing is sharded.
+  /// The replicas whose units communicate during a step: a shard group, or where nothing is sharded all of them, or
+  /// under `sync` only one.
   int shard_size() const;
   ZeroPolicy zero() const {
     return ZeroPolicy::of(config.parallel.zero, config.parallel.shard_size.value_or(replicas()),
@@ -57,7 +58,9 @@ struct Job {
   DType precision() const { return config.train.precision.value_or(DType::f32); }
   /// The samples that keep the pipeline busy in evaluation.
   int64_t filling_batch() const { return config.train.micro_batch * replicas() * 4 * config.parallel.pipeline; }
-  RateSchedule rates() const;
+  BatchSchedule batches() const;
+  /// Scaled to the step's batch.
+  double rate_at(int64_t step) const;
   std::filesystem::path offload_folder() const;
   bool packs_documents() const { return config.data.packing == Packing::documents; }
   bool has_synthetic_data() const {

@@ -29,7 +29,7 @@ void Output::open(const CheckpointInfo& start, Rank& rank) {
   if (config_.checkpoint.enabled) {
     int64_t values = 0;
     for (const GlobalTensor& tensor : start.tensors) values += tensor.count();
-    const int64_t bytes = values * size_of(DType::f32) * (1 + std::ssize(rank.io().state_names()));
+    const int64_t bytes = values * rank.io().saved_bytes_each();
     if (lock_) require_disk_space(config_, start.step, bytes);
     background_ = saves_in_background(rank);
   }
@@ -42,7 +42,7 @@ void Output::open(const CheckpointInfo& start, Rank& rank) {
 // State that is offloaded to disk is so for lack of memory.
 bool Output::saves_in_background(Rank& rank) const {
   const std::optional<bool> asked = config_.checkpoint.background;
-  if (!asked.value_or(config_.parallel.offload != Offload::disk)) return false;
+  if (!asked.value_or(config_.parallel.offload != Offload::disk && !config_.sync.averages())) return false;
   const std::string shortage = host_memory_shortage(world_, rank.io().owned_bytes() + rank.untouched_host_bytes());
   if (shortage.empty()) return true;
   require<ConfigError>(!asked, "{}: with a copy of their state, {}. Set it to false.",
@@ -62,23 +62,24 @@ void Output::vote(Votes& votes) {
   votes.writing = saver_->is_writing();
 }
 
-bool Output::after_step(const CheckpointInfo& state, const Votes& votes) {
-  if (!saver_ || !config_.checkpoint.enabled) return false;
-  if (!votes.writing) saver_->commit();
-  const bool last = votes.stop || state.step == config_.train.steps;
-  if (!last && !saver_->is_due(state.step) && !(votes.save && !votes.writing)) return false;
-  if (last || !background_) {
-    save(state);
-  } else {
-    saver_->start(state);
-  }
-  return true;
+void Output::move_on(const Votes& votes) {
+  if (saver_ && config_.checkpoint.enabled && !votes.writing) saver_->commit();
 }
 
-std::filesystem::path Output::save(const CheckpointInfo& state) {
-  require<ConfigError>(saver_.has_value(), "there is nowhere to save to: set output, or give save() a folder");
-  return saver_->save(state);
+bool Output::is_due(int64_t step, const Votes& votes) const {
+  if (!saver_ || !config_.checkpoint.enabled) return false;
+  return votes.stop || step == config_.train.steps || saver_->is_due(step) || (votes.save && !votes.writing);
 }
+
+void Output::save_due(const CheckpointInfo& state, const Votes& votes) {
+  if (background_ && !votes.stop && state.step != config_.train.steps) {
+    saver_->start(state);
+  } else {
+    save(state);
+  }
+}
+
+std::filesystem::path Output::save(const CheckpointInfo& state) { return saver_.value().save(state); }
 
 void Output::outdate() {
   if (saver_) saver_->outdate();

@@ -24,8 +24,12 @@ class Output {
 
   /// Sets `save` and `writing`.
   void vote(Votes& votes);
-  /// Collective. Saves if one is due, and moves an earlier save on. Returns whether one was due.
-  bool after_step(const CheckpointInfo& state, const Votes& votes);
+  /// Commits a background save once the votes show that all ranks have written it.
+  void move_on(const Votes& votes);
+  /// Whether a checkpoint should follow this step.
+  bool is_due(int64_t step, const Votes& votes) const;
+  /// Collective. Writes that one, in the background if training goes on and may.
+  void save_due(const CheckpointInfo& state, const Votes& votes);
   /// Collective. Returns the committed checkpoint of this state.
   std::filesystem::path save(const CheckpointInfo& state);
   /// Says that the state was changed between steps, so that its checkpoint no longer holds it.

@@ -11,6 +11,7 @@ DataPreview preview_data(Config config, int64_t samples, bool validation, const 
   if (config.data.cache_dir.empty() && !config.output.empty()) config.data.cache_dir = config.output / "cache";
   config.output.clear();
   config.parallel = {.timeout_s = config.parallel.timeout_s};
+  config.sync = {};
   config.train.device = DeviceKind::cpu;
   require_training_data(config);
   const Job job(std::move(config), 1, {.on_progress = progress});

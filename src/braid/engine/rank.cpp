@@ -67,7 +67,7 @@ Rank::Rank(const Job& job, const World& world, const EngineOptions& options)
       storage_(open_storage(job, *device_, planned_.offloaded_bytes, world.rank())),
       transport_(checked_transport(*device_, world, options)),
       trainer_(job, world.rank(), timed_device_, arena_, timed_transport_, storage_.get()),
-      io_(timed_device_, trainer_.units(), trainer_.depot(), trainer_.rule()),
+      io_(timed_device_, trainer_.units(), trainer_.depot(), trainer_.rule(), trainer_.updater().replica_states()),
       access_(job, world.rank(), trainer_, io_, scratch_) {}
 
 RankFacts Rank::facts(const Job& job, int rank) {

@@ -1,8 +1,10 @@
 #include "braid/engine/rehearsal.h"
 
+#include <set>
+
 #include "braid/comm/local/transport.h"
 #include "braid/engine/decoder.h"
-#include "braid/engine/state_io.h"
+#include "braid/optim/noise_scale.h"
 
 namespace braid {
 namespace {
@@ -30,9 +32,33 @@ Rehearsal::Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace*
 
 void Rehearsal::step() { trainer_.step(Unread(0), {0, job_.config.train.global_batch}, {}); }
 
+// Placement in the arena depends on the program, and so on the number of micro-batches.
+void Rehearsal::train() {
+  const Config& config = job_.config;
+  const BatchSchedule batches = job_.batches();
+  std::set<int64_t> rehearsed;
+  const auto is_new = [&](int64_t samples) {
+    return rehearsed.insert(ceil_div(samples, config.train.micro_batch * job_.replicas())).second;
+  };
+  for (const int64_t first : batches.changes()) {
+    if (is_new(batches.at(first))) trainer_.step(Unread(0), {0, batches.at(first)}, {.number = config.sync.period});
+  }
+  for (const int64_t first : batches.changes()) {
+    const int64_t part = NoiseScale::part_of(batches.at(first));
+    if (config.train.noise_every && is_new(part)) trainer_.probe(Unread(0), {0, part}, first);
+  }
+  if (Averaging* averaging = trainer_.updater().averaging()) {
+    const int64_t arrival = config.sync.period + config.sync.delay;
+    averaging->restart(arrival - 1);
+    trainer_.step(Unread(0), {0, batches.full}, {.number = arrival});
+    averaging->show_mean();
+    averaging->show_own();
+  }
+}
+
 MemoryUsage Rehearsal::plan_memory() {
   trainer_.publish_weights();
-  if (job_.trains()) step();
+  if (job_.trains()) train();
   if (job_.prompt_tokens > 0) {  // every later token allocates as the first does
     Decoder decoder(trainer_.stage(), job_.config.data.seq_len, job_.shape.vocab);
     decoder.extend(std::vector<int32_t>(job_.prompt_tokens));
@@ -48,12 +74,8 @@ int64_t Rehearsal::plan_predictions(int64_t samples) {
   return arena.usage().extent_bytes;
 }
 
-int64_t Rehearsal::saved_bytes() {
-  return StateIo(*device_, trainer_.units(), trainer_.depot(), trainer_.rule()).owned_bytes();
-}
-
-int64_t Rehearsal::saved_bytes_each() const {
-  return size_of(DType::f32) * (1 + std::ssize(trainer_.rule().state_names()));
+StateIo Rehearsal::io() {
+  return {*device_, trainer_.units(), trainer_.depot(), trainer_.rule(), trainer_.updater().replica_states()};
 }
 
 }  // namespace braid

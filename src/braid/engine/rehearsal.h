@@ -1,5 +1,6 @@
 #pragma once
 
+#include "braid/engine/state_io.h"
 #include "braid/engine/trainer.h"
 #include "braid/kernels/meta/device.h"
 
@@ -22,10 +23,13 @@ class Rehearsal {
   /// So far.
   MemoryUsage memory_usage() const { return trainer_.memory_usage(); }
   /// The rank's part of a checkpoint, and what each parameter of the model adds to a whole one.
-  int64_t saved_bytes();
-  int64_t saved_bytes_each() const;
+  int64_t saved_bytes() { return io().owned_bytes(); }
+  int64_t saved_bytes_each() { return io().saved_bytes_each(); }
 
  private:
+  void train();
+  StateIo io();
+
   const Job& job_;
   std::unique_ptr<Device> device_;
   Arena arena_;

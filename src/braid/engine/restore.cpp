@@ -102,7 +102,8 @@ class Restorer {
         if (damage.empty()) damage = fault;
       }
       if (own && world_.rank() == 0) mark_damage(folder, damage);
-      if (damage.empty() && live_) io_.load_state(CheckpointReader(folder));
+      if (damage.empty() && live_) io_.load_state(CheckpointReader(folder), info.has_replicas);
+      if (damage.empty() && !info.has_replicas) note_lost_replicas(folder, info);
       if (damage.empty()) return own ? resume(folder, info) : branch(folder, info);
       log_(fmt::format("warning: {} is left in place and passed over: {}", folder.string(), damage));
       if (first_damage.empty()) first_damage = damage;
@@ -125,7 +126,8 @@ class Restorer {
         require_fit(folder, reader);
       }
       if (world_.rank() == 0) info.tokenizer = reader.read_tokenizer();
-      live_ ? io_.try_state(reader) : io_.load_state(reader);
+      info.has_replicas = has_same_sync(folder, info) && io_.finds_replicas_in(reader);
+      live_ ? io_.try_state(reader, info.has_replicas) : io_.load_state(reader, info.has_replicas);
       return "";
     } catch (const NewerFormat&) {
       throw;
@@ -139,6 +141,24 @@ class Restorer {
     require<ConfigError>(info.data.empty() || info.data == data_,
                          "{}: the data has changed since {}: it was {} and is now {}. {}", config_.locate("data.train"),
                          folder.string(), info.data, data_, how_to_branch);
+  }
+
+  bool has_same_sync(const fs::path& folder, const CheckpointInfo& info) const {
+    return config_.sync.active() && differences({.sync = sync_of(folder, info)}, {.sync = config_.sync}).empty();
+  }
+
+  /// A program's ShardedOptimizer saves no configuration.
+  static SyncConfig sync_of(const fs::path& folder, const CheckpointInfo& info) {
+    return info.config.empty() ? SyncConfig{} : parse_config(info.config, folder.string()).sync;
+  }
+
+  void note_lost_replicas(const fs::path& folder, const CheckpointInfo& info) const {
+    const SyncConfig before = sync_of(folder, info);
+    if (!before.active() || before.compression == Compression::bf16) return;
+    log_(fmt::format("the checkpoint has another number of replicas or other keys under sync, so {}",
+                     before.averages()
+                         ? "all go on from its replicas' mean weights, with the first one's optimizer state"
+                         : "the gradients that its replicas had not yet sent are dropped"));
   }
 
   bool has_same_tensors(const CheckpointInfo& info) const {

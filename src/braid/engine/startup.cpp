@@ -8,6 +8,7 @@
 #include "braid/core/text.h"
 #include "braid/engine/backend.h"
 #include "braid/engine/patient_barrier.h"
+#include "braid/sync/codecs.h"
 
 namespace braid {
 namespace {
@@ -42,6 +43,16 @@ void require_same_config(const World& world, const Job& job) {
   }
   fail<ConfigError>("the ranks have different configurations: rank 0 has `{}` where rank {} has `{}`", our_line, rank,
                     their_line);
+}
+
+std::string describe_sync(const Job& job) {
+  const SyncConfig& sync = job.config.sync;
+  const std::string start = fmt::format("sync: {} replicas", job.replicas() / job.shard_size());
+  if (sync.averages()) return fmt::format("{} average every {} steps, {} steps late", start, sync.period, sync.delay);
+  if (sync.compression == Compression::bf16) return start + " send gradients as bf16";
+  if (sync.compression == Compression::int8) return start + " send gradients as int8, with error feedback";
+  return fmt::format("{} send the largest {:g}% of each tensor, {}", start, 100 * sync.density,
+                     uses_dgc(job.config) ? "by Deep Gradient Compression" : "with error feedback");
 }
 
 }  // namespace
@@ -101,12 +112,17 @@ std::vector<std::string> describe_job(const Job& job) {
       fmt::format("batch: {} sequences of {} tokens, in micro-batches of {}", config.train.global_batch,
                   config.data.seq_len, config.train.micro_batch),
   };
-  if (job.shard_size() < job.replicas()) lines[1] += fmt::format(", sharded within groups of {}", job.shard_size());
+  if (job.zero().shards_optimizer && job.shard_size() < job.replicas())
+    lines[1] += fmt::format(", sharded within groups of {}", job.shard_size());
   if (config.parallel.sequence && config.parallel.tensor > 1) lines[1] += ", sequence parallel";
   if (config.train.reproducible) lines[1] += ", reproducible";
   if (slots > config.train.global_batch) {
     lines.back() += fmt::format(", filled up to {} with masked ones", slots);
   }
+  if (const BatchSchedule batches = job.batches(); batches.start < batches.full) {
+    lines.back() += fmt::format(", after a ramp from {} over {} steps", batches.start, batches.ramp_steps);
+  }
+  if (config.sync.active()) lines.push_back(describe_sync(job));
   const ScheduleKind schedule = config.parallel.schedule;
   if (!job.may_defer() && (schedule == ScheduleKind::zero_bubble || schedule == ScheduleKind::zbv)) {
     lines.emplace_back("schedule: no weight gradient is deferred, so that full recomputation keeps one input a layer");

@@ -20,6 +20,10 @@ void round_in_place(std::span<float> values) {
   }
 }
 
+std::string state_of_replica(int replica, const std::string& name) {
+  return fmt::format("replica.{}.{}", replica, name);
+}
+
 }  // namespace
 
 WeightSource random_weights(uint64_t seed, int threads) {
@@ -39,18 +43,43 @@ WeightSource random_weights(uint64_t seed, int threads) {
   };
 }
 
-StateIo::StateIo(Device& device, std::deque<Unit>& units, Depot& depot, const UpdateRule& rule)
+StateIo::StateIo(Device& device, std::deque<Unit>& units, Depot& depot, const UpdateRule& rule, ReplicaStates replica)
     : device_(device),
       units_(units),
       depot_(depot),
       rule_(rule),
+      replica_(std::move(replica)),
       pinned_(device.allocate_pinned(staging_count * sizeof(float))) {}
 
 void StateIo::load_weights(const WeightSource& source) {
   for (const Unit& unit : units_) load(unit, unit.master(), source);
 }
 
-void StateIo::load_state(const CheckpointReader& reader) {
+bool StateIo::finds_replicas_in(const CheckpointReader& reader) const {
+  return std::ranges::all_of(replica_.names, [&](const std::string& name) {
+    return reader.holds(state_of_replica(replica_.replicas - 1, name)) &&
+           !reader.holds(state_of_replica(replica_.replicas, name));
+  });
+}
+
+void StateIo::load_replica(const CheckpointReader& reader, bool keeps) {
+  for (const ReplicaState& state : replica_.states) {
+    const WeightSource source =
+        std::bind_front(&CheckpointReader::read_state, &reader, state_of_replica(replica_.replica, state.name));
+    for (const FlatLayout::Fragment& fragment : state.unit->layout().fragments) {
+      if (fragment.piece->owner || !state.owners_only) load(fragment, keeps ? &state.shard : nullptr, source);
+    }
+  }
+}
+
+// A replica's state may be the optimizer's too, so the later load counts.
+void StateIo::load_state(const CheckpointReader& reader, bool with_replicas) {
+  const auto zeros = [](const GlobalTensor& /*tensor*/, const Box& /*box*/, std::span<float> values) {
+    std::ranges::fill(values, 0.0F);
+  };
+  for (const ReplicaState& state : replica_.states) {
+    if (!with_replicas) load(*state.unit, state.shard, zeros);
+  }
   load_weights(std::bind_front(&CheckpointReader::read, &reader));
   const std::vector<std::string> names = state_names();
   for (const Unit& unit : units_) {
@@ -58,6 +87,7 @@ void StateIo::load_state(const CheckpointReader& reader) {
       load(unit, unit.state()[i], std::bind_front(&CheckpointReader::read_state, &reader, names[i]));
     }
   }
+  if (with_replicas) load_replica(reader, /*keeps=*/true);
 }
 
 void StateIo::load_tensor(std::string_view name, const WeightSource& source) {
@@ -68,7 +98,8 @@ void StateIo::load_tensor(std::string_view name, const WeightSource& source) {
   }
 }
 
-void StateIo::try_state(const CheckpointReader& reader) {
+void StateIo::try_state(const CheckpointReader& reader, bool with_replicas) {
+  if (with_replicas) load_replica(reader, /*keeps=*/false);
   std::vector<std::string> names = state_names();
   names.emplace_back(weights_state);
   for (const Unit& unit : units_) {
@@ -105,21 +136,26 @@ void StateIo::load(const FlatLayout::Fragment& fragment, const Shard* shard, con
 }
 
 std::vector<StateIo::Owned> StateIo::owned() const {
-  const std::vector<std::string> names = state_names();
   std::vector<Owned> all;
-  for (const Unit& unit : units_) {
+  const auto add = [&](const Unit& unit, const std::string& state, const Shard& shard) {
     for (const auto& [piece, box, range] : unit.layout().fragments) {
       if (!unit.responsible() || !piece->owner) continue;
       const int64_t width = box.columns.size();
       for (const Range rows : runs_of(box.rows, std::max<int64_t>(1, largest_saved_box / width))) {
-        const Range run = rows.shifted(-box.rows.begin).scaled(width).shifted(range.begin);
-        const Box part{rows, box.columns};
-        all.push_back({{weights_state, piece->tensor.name, part}, &unit.master(), run});
-        for (size_t i = 0; i < names.size(); ++i)
-          all.push_back({{names[i], piece->tensor.name, part}, &unit.state()[i], run});
+        all.push_back({{state, piece->tensor.name, {rows, box.columns}},
+                       &shard,
+                       rows.shifted(-box.rows.begin).scaled(width).shifted(range.begin)});
       }
     }
+  };
+  const std::vector<std::string> names = state_names();
+  for (const Unit& unit : units_) {
+    if (replica_.replica > 0) break;
+    add(unit, weights_state, unit.master());
+    for (size_t i = 0; i < names.size(); ++i) add(unit, names[i], unit.state()[i]);
   }
+  for (const ReplicaState& state : replica_.states)
+    add(*state.unit, state_of_replica(replica_.replica, state.name), state.shard);
   return all;
 }
 

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "braid/checkpoint/checkpoint_reader.h"
-#include "braid/memory/unit.h"
+#include "braid/memory/replica_state.h"
 
 namespace braid {
 
@@ -21,18 +21,26 @@ WeightSource random_weights(uint64_t seed, int threads);
 class StateIo {
  public:
   /// All arguments must outlive it.
-  StateIo(Device& device, std::deque<Unit>& units, Depot& depot, const UpdateRule& rule);
+  StateIo(Device& device, std::deque<Unit>& units, Depot& depot, const UpdateRule& rule, ReplicaStates replica = {});
 
   /// Those of the optimizer.
   std::vector<std::string> state_names() const { return rule_.state_names(); }
 
-  /// These ask only for this rank's shards. The second also loads the optimizer's state.
+  /// What each parameter of the model adds to a checkpoint.
+  int64_t saved_bytes_each() const {
+    return size_of(DType::f32) * (1 + std::ssize(state_names()) + replica_.replicas * std::ssize(replica_.names));
+  }
+  /// Whether a checkpoint has each replica's own state, for exactly as many replicas.
+  bool finds_replicas_in(const CheckpointReader& reader) const;
+
+  /// These ask only for this rank's shards. The second also loads the optimizer's state, and the replica's own or else
+  /// clears it.
   void load_weights(const WeightSource& source);
-  void load_state(const CheckpointReader& reader);
+  void load_state(const CheckpointReader& reader, bool with_replicas = false);
   /// Only this tensor's weights.
   void load_tensor(std::string_view name, const WeightSource& source);
   /// Throws what load_state() would, and changes nothing.
-  void try_state(const CheckpointReader& reader);
+  void try_state(const CheckpointReader& reader, bool with_replicas = false);
   /// Collective, and synchronises. Ends loading.
   void publish();
 
@@ -53,6 +61,7 @@ class StateIo {
   };
 
   std::vector<Owned> owned() const;
+  void load_replica(const CheckpointReader& reader, bool keeps);
   void load(const Unit& unit, const Shard& shard, const WeightSource& source);
   void load(const FlatLayout::Fragment& fragment, const Shard* shard, const WeightSource& source);
   std::span<float> staging(int64_t count) const { return {reinterpret_cast<float*>(pinned_.get()), size_t(count)}; }
@@ -61,6 +70,7 @@ class StateIo {
   std::deque<Unit>& units_;
   Depot& depot_;
   const UpdateRule& rule_;
+  ReplicaStates replica_;
   Memory pinned_;
   Memory snapshot_;  // from the first one on
 };

@@ -7,9 +7,8 @@
 
 namespace braid {
 
-Totals::Totals(Device& device, Arena& arena, Channel& world, int micro_batches, int replicas, bool exact)
+Totals::Totals(Device& device, Arena& arena, int micro_batches, int replicas, bool exact)
     : device_(device),
-      world_(world),
       replicas_(replicas),
       reals_(arena.allocate(Category::buffers, DType::f64, 1, vote_slots.end + int64_t{micro_batches} * replicas)),
       integers_(arena.allocate(Category::buffers, DType::i64, 1, exact ? 1 + exact_sum_words : 0)),
@@ -29,12 +28,12 @@ void Totals::clear() {
   if (!integers_.empty()) device_.operators().zero(integers_);
 }
 
-void Totals::sum_over_ranks(Votes votes) {
+void Totals::sum_over_ranks(Channel& ranks, Votes votes) {
   std::ranges::copy(std::array{votes.stop, votes.save, votes.writing}, on_host());
   device_.compute().upload(reals_.slice(vote_slots), on_host());
-  world_.await(world_.all_reduce(reals_));
+  ranks.await(ranks.all_reduce(reals_));
   if (integers_.empty()) return;
-  world_.await(world_.all_reduce(integers_));
+  ranks.await(ranks.all_reduce(integers_));
   device_.operators().round_squares(squared_norm(), squares(), faults());
 }
 

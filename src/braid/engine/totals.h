@@ -18,7 +18,7 @@ struct Votes {
 class Totals {
  public:
   /// With `exact`, squares are those of fixed-point gradients.
-  Totals(Device& device, Arena& arena, Channel& world, int micro_batches, int replicas, bool exact);
+  Totals(Device& device, Arena& arena, int micro_batches, int replicas, bool exact);
 
   void clear();
   /// Takes this rank's losses out of the sum.
@@ -31,7 +31,7 @@ class Totals {
   Tensor faults() const { return integers_.slice({0, 1}); }
 
   /// Collective. Afterward squared_norm(), [1] fp64, is the whole model's.
-  void sum_over_ranks(Votes votes = {});
+  void sum_over_ranks(Channel& ranks, Votes votes);
   Tensor squared_norm() const { return reals_.slice({0, 1}); }
 
   /// Synchronises. Adds the losses to `loss`, and returns the squared norm.
@@ -46,7 +46,6 @@ class Totals {
   double* on_host() const { return reinterpret_cast<double*>(pinned_.get()); }
 
   Device& device_;
-  Channel& world_;
   int replicas_;
   Buffer reals_;     // the squared norm, the votes, then the losses
   Buffer integers_;  // the faults, then the words of the exact sum

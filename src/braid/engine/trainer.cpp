@@ -4,16 +4,10 @@
 
 #include "braid/engine/layout.h"
 #include "braid/kernels/fixed_point.h"
-#include "braid/parallel/gradient_sums.h"
 #include "braid/parallel/pipeline/lowering.h"
 
 namespace braid {
 namespace {
-
-std::unique_ptr<UpdateRule> make_rule(const OptimizerConfig& config) {
-  if (config.name == OptimizerKind::sgd) return make_sgd(config.momentum);
-  return make_adamw(config.betas[0], config.betas[1], config.eps);
-}
 
 /// At least 1, so that a batch that is all masked has a loss and a gradient of zero.
 double count_targets(const Dataset& dataset, Range samples) {
@@ -44,20 +38,20 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
       evaluation_round_(evaluation_round_of(job)),
       model_(job.model(mesh_.index(axis::tensor))),
       partition_(job.partition(model_, mesh_.index(axis::pipeline))),
-      groups_(mesh_, partition_.tied_stages, job.shard_size(), device, transport),
-      rule_(make_rule(config_.optimizer)),
-      totals_(device, arena, groups_.world, batch_.micro_batches(config_.train.global_batch), batch_.replicas,
+      groups_(mesh_, partition_.tied_stages, job.shard_size(), config_.sync.active(), device, transport),
+      rule_(make_rule(config_)),
+      totals_(device, arena, batch_.micro_batches(config_.train.global_batch), batch_.replicas,
               config_.train.reproducible),
       depot_(device, arena, storage),
       feeder_(device, arena, batch_, mesh_.index(axis::data), config_.train.global_batch),
-      program_(lower(pipeline_.training(batch_.micro_batches(config_.train.global_batch), job.may_defer()), partition_,
-                     zero_)) {
+      may_defer_(job.may_defer()) {
   const UnitContext context{device.operators(), arena,         depot_,      groups_.data, *rule_, zero_,
                             options_.dtype,     fixed_point(), job.trains()};
   for (const Partition::UnitPlan& plan : partition_.units) {
-    units_.emplace_back(context, plan.parameters, plan.copy || groups_.shard_groups.rank() > 0);
+    units_.emplace_back(context, plan.parameters, plan.copy || (!groups_.apart && groups_.shard_groups.rank() > 0));
   }
   for (const int index : partition_.own_modules) model_.module(index).prepare(device, arena);
+  updater_.emplace(job, stage(), mesh_, *rule_, transport);
 }
 
 // The limit counts the contributions that are not all zeros, which neither the data nor the pipeline degree changes.
@@ -74,9 +68,9 @@ MemoryUsage Trainer::memory_usage() const {
   return usage;
 }
 
-void Trainer::sum_totals(Votes votes) {
+void Trainer::sum_totals(Channel& ranks, Votes votes) {
   if (mesh_.index(axis::tensor) > 0) totals_.forget_losses();  // they repeat the first tensor rank's
-  totals_.sum_over_ranks(votes);
+  totals_.sum_over_ranks(ranks, votes);
 }
 
 void Trainer::publish_weights() {
@@ -85,31 +79,42 @@ void Trainer::publish_weights() {
   device_.compute().synchronize();
 }
 
-Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, const StepPlan& plan) {
-  const double targets = count_targets(dataset, samples);
+// A ramp goes through many sizes, of which a step needs at most two.
+const Program& Trainer::training_program(int micro_batches) {
+  if (const auto found = programs_.find(micro_batches); found != programs_.end()) return found->second;
+  if (programs_.size() == 2) programs_.clear();
+  return programs_[micro_batches] = lower(pipeline_.training(micro_batches, may_defer_), partition_, zero_);
+}
+
+// A replica that steps alone scales its share up, so that the replicas' mean is the whole batch's gradient.
+double Trainer::compute_gradient(const Dataset& dataset, Range samples, const StepPlan& plan) {
+  const double targets = count_targets(dataset, samples) / (updater_->averaging() ? groups_.shard_groups.size() : 1);
   totals_.clear();
-  execute(program_, stage(),
+  execute(training_program(batch_.micro_batches(samples.size())), stage(),
           {feeder_.load(dataset, samples), totals_.losses(mesh_.index(axis::data)), plan.number,
            static_cast<float>(1 / targets)});
   device_.begin_range("sum gradients");
-  complete_gradients(stage(), totals_.squares());
-  sum_totals(plan.vote ? plan.vote() : Votes{});
+  updater_->complete_gradients(plan.number, totals_.squares());
+  sum_totals(updater_->stepping_ranks(), plan.vote ? plan.vote() : Votes{});
   device_.end_range();
+  return targets;
+}
 
-  // The device clips, or skips, by the norm that it holds, so the host need not wait for it.
-  const Update settings{.squared_norm = totals_.squared_norm(),
-                        .clip_norm = static_cast<float>(config_.optimizer.clip_norm),
-                        .rate = static_cast<float>(plan.rate),
-                        .weight_decay = static_cast<float>(config_.optimizer.weight_decay)};
+Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, const StepPlan& plan) {
+  const double targets = compute_gradient(dataset, samples, plan);
   device_.begin_range("update");
-  for (Unit& unit : units_) unit.update(settings, plan.update);
-  for (Unit& unit : units_) unit.await_weights();
-  depot_.await_returns();
+  updater_->update(totals_.squared_norm(), plan);
   device_.end_range();
-
   double loss = 0;
   const double squared_norm = totals_.read(loss);
   return {loss / targets, std::sqrt(squared_norm), totals_.votes()};
+}
+
+double Trainer::probe(const Dataset& dataset, Range samples, int64_t step) {
+  compute_gradient(dataset, samples, {.number = step});
+  for (Unit& unit : units_) unit.gradient().forget();
+  double loss = 0;
+  return totals_.read(loss);
 }
 
 Program Trainer::forward_program(size_t micro_batches) const {
@@ -122,7 +127,7 @@ double Trainer::evaluate(const Dataset& dataset) {
     const auto batches = feeder_.load(dataset, round);
     totals_.clear();
     execute(forward_program(batches.size()), stage(), {batches, totals_.losses(mesh_.index(axis::data))});
-    sum_totals({});
+    sum_totals(groups_.world, {});
     totals_.read(loss);
   }
   return loss / count_targets(dataset, {0, dataset.size()});

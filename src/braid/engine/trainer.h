@@ -3,8 +3,7 @@
 #include <deque>
 
 #include "braid/engine/feeder.h"
-#include "braid/engine/job.h"
-#include "braid/engine/totals.h"
+#include "braid/engine/updater.h"
 #include "braid/parallel/pipeline/executor.h"
 
 namespace braid {
@@ -13,13 +12,7 @@ namespace braid {
 /// so the same code rehearses on the meta device and then runs on the real one.
 class Trainer {
  public:
-  struct StepPlan {
-    int64_t number = 1;
-    int64_t update = 1;  ///< Counts only the steps that were not skipped.
-    double rate = 0;
-    std::function<Votes()> vote;  ///< Asked as late in the step as can be.
-  };
-
+  /// Under delayed averaging, all of it is this replica's.
   struct StepResult {
     double loss;
     double gradient_norm;  ///< If it is not finite, every rank has skipped the update.
@@ -35,6 +28,8 @@ class Trainer {
 
   /// Collective, and synchronises once. `samples` are a global batch.
   StepResult step(const Dataset& dataset, Range samples, const StepPlan& plan);
+  /// Collective, and synchronises once. The squared norm of these samples' gradient in that step. Changes nothing.
+  double probe(const Dataset& dataset, Range samples, int64_t step);
   /// Collective. The mean loss over all unmasked tokens, each counted once.
   double evaluate(const Dataset& dataset);
   /// Collective. Runs the forward passes with their activations in `arena`. On the head's stage, `use` gets each
@@ -51,10 +46,14 @@ class Trainer {
   MemoryUsage memory_usage() const;
   const Partition& partition() const { return partition_; }
   const UpdateRule& rule() const { return *rule_; }
+  Updater& updater() { return *updater_; }
 
  private:
   std::optional<FixedPoint> fixed_point() const;
-  void sum_totals(Votes votes);
+  /// Leaves the gradient complete, and the totals summed. Returns the unmasked tokens.
+  double compute_gradient(const Dataset& dataset, Range samples, const StepPlan& plan);
+  const Program& training_program(int micro_batches);
+  void sum_totals(Channel& ranks, Votes votes);
   Program forward_program(size_t micro_batches) const;
 
   const Config& config_;
@@ -74,7 +73,9 @@ class Trainer {
   Depot depot_;
   std::deque<Unit> units_;
   Feeder feeder_;
-  Program program_;
+  bool may_defer_;
+  std::map<int, Program> programs_;  // by micro-batches
+  std::optional<Updater> updater_;
 };
 
 }  // namespace braid

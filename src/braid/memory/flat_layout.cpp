@@ -48,4 +48,18 @@ FlatLayout::FlatLayout(std::span<Parameter* const> parameters, int shards, int i
   segments = merge(fragments);
 }
 
+std::vector<FlatLayout::TensorRun> FlatLayout::tensor_runs() const {
+  std::vector<TensorRun> runs;
+  for (const auto& [piece, box, range] : fragments) {
+    TensorRun* last = runs.empty() ? nullptr : &runs.back();
+    if (last && last->range.end == range.begin && last->piece->tensor.name == piece->tensor.name &&
+        last->piece->owner == piece->owner) {
+      last->range.end = range.end;
+    } else {
+      runs.push_back({piece, range});
+    }
+  }
+  return runs;
+}
+
 }  // namespace braid

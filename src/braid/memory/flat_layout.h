@@ -27,7 +27,15 @@ struct FlatLayout {
     bool owner;
   };
 
+  /// A longest run of the shard within one tensor, that is all owned or all not.
+  struct TensorRun {
+    const Piece* piece;
+    Range range;
+  };
+
   FlatLayout(std::span<Parameter* const> parameters, int shards, int index);
+
+  std::vector<TensorRun> tensor_runs() const;
 
   int64_t size = 0;
   Range shard;

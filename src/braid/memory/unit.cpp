@@ -53,18 +53,31 @@ std::vector<Range> Unit::pieces() const {
   return runs_of(all, std::min(largest, round_up(ceil_div(all.size(), 4), FlatLayout::alignment)));
 }
 
-void Unit::update(const Update& settings, int64_t number) {
+void Unit::measure(const Update& settings, int64_t number, const TensorNorms& norms) {
+  sweep(settings, [&](const Update& update, std::span<const Tensor> state, const Piece* piece) {
+    context_.rule.measure(context_.operators, update, state, number,
+                          responsible_ && piece->owner ? norms.of(piece->tensor) : Tensor{});
+  });
+}
+
+void Unit::update(const Update& settings, int64_t number, const TensorNorms* norms) {
+  sweep(settings, [&](const Update& update, std::span<const Tensor> state, const Piece* piece) {
+    context_.rule.apply(context_.operators, update, state, number, norms ? norms->of(piece->tensor) : Tensor{});
+  });
+  gradient_.forget();
+  share_weights();
+}
+
+void Unit::sweep(const Update& settings, const RunVisitor& visit) {
   const std::vector<Range> all = pieces();
   std::vector<Loan> next = borrow_for_update(all.front());
   for (size_t i = 0; i < all.size(); ++i) {
     std::vector<Loan> loans = std::exchange(next, {});
     if (i + 1 < all.size()) next = borrow_for_update(all[i + 1]);
-    update_piece(all[i], loans, settings, number);
+    sweep_piece(all[i], loans, settings, visit);
     context_.depot.await_returns();
     for (Loan& loan : loans) context_.depot.give_back(std::move(loan));
   }
-  gradient_.forget();
-  share_weights();
 }
 
 // The gradient, the master weights, and then the rule's state.
@@ -76,24 +89,29 @@ std::vector<Loan> Unit::borrow_for_update(Range piece) {
   return loans;
 }
 
-void Unit::update_piece(Range piece, std::span<Loan> loans, const Update& settings, int64_t number) {
+void Unit::sweep_piece(Range piece, std::span<Loan> loans, const Update& settings, const RunVisitor& visit) {
   for (Loan& loan : loans) context_.depot.await(loan);
   Buffer gradient = loans[0].values;
   if (context_.fixed_point) {
     gradient = context_.arena.allocate(Category::buffers, DType::f32, 1, piece.size());
     context_.operators.from_fixed(gradient, loans[0].values);
   }
-  for (const FlatLayout::Segment& segment : layout_.segments) {
-    const Range run = segment.range.intersect(piece).shifted(-piece.begin);
-    if (run.empty()) continue;
+  const auto visit_run = [&](Range range, bool decays, const Piece* of) {
+    const Range run = range.intersect(piece).shifted(-piece.begin);
+    if (run.empty()) return;
     Update update = settings;
     update.gradient = gradient.slice(run);
     update.weights = loans[1].values.slice(run);
     if (weight_shard_.dtype != DType::f32) update.rounded = weight_shard_.slice(piece).slice(run);
-    if (!segment.decays) update.weight_decay = 0;
+    if (!decays) update.weight_decay = 0;
     std::vector<Tensor> state;
     for (const Loan& loan : loans.subspan(2)) state.push_back(loan.values.slice(run));
-    context_.rule.apply(context_.operators, update, state, number);
+    visit(update, state, of);
+  };
+  if (context_.rule.needs_norms()) {
+    for (const auto& [of, range] : layout_.tensor_runs()) visit_run(range, !of->tensor.vector, of);
+  } else {
+    for (const FlatLayout::Segment& segment : layout_.segments) visit_run(segment.range, segment.decays, nullptr);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "braid/memory/tensor_norms.h"
 #include "braid/memory/unit_gradient.h"
 
 namespace braid {
@@ -23,9 +24,11 @@ class Unit {
 
   UnitGradient& gradient() { return gradient_; }
 
+  /// The first half of update(), for a rule that needs_norms(). Adds what this rank owns to `norms`.
+  void measure(const Update& settings, int64_t number, const TensorNorms& norms);
   /// Applies the gradient, forgets it, and starts handing the new weights to the replicas.
   /// `settings` has everything but the tensors of this unit.
-  void update(const Update& settings, int64_t number);
+  void update(const Update& settings, int64_t number, const TensorNorms* norms = nullptr);
   /// Starts handing on weights that were written to master().
   void publish_master();
   /// Ends what the two above started.
@@ -40,10 +43,14 @@ class Unit {
   bool responsible() const { return responsible_; }
 
  private:
+  /// Takes a run that a rule can treat alike, with its state and, if the rule needs_norms(), the piece that it is of.
+  using RunVisitor = std::function<void(const Update& update, std::span<const Tensor> state, const Piece* piece)>;
+
   /// The runs of the shard that are on the device together.
   std::vector<Range> pieces() const;
   std::vector<Loan> borrow_for_update(Range piece);
-  void update_piece(Range piece, std::span<Loan> loans, const Update& settings, int64_t number);
+  void sweep(const Update& settings, const RunVisitor& visit);
+  void sweep_piece(Range piece, std::span<Loan> loans, const Update& settings, const RunVisitor& visit);
   void share_weights();
 
   UnitContext context_;

@@ -62,6 +62,12 @@ Group Mesh::slice(std::string name, std::string_view axis) const {
   return group;
 }
 
+Group Mesh::keep_to_run(Group group, std::string_view axis, int length) const {
+  std::erase_if(group.members,
+                [&](int rank) { return rank / stride(axis) % size(axis) / length != index(axis) / length; });
+  return group;
+}
+
 Group Mesh::everyone() const { return {.name = "world", .members = sequence(size()), .collectives_only = true}; }
 
 }  // namespace braid

@@ -44,6 +44,8 @@ class Mesh {
   /// The ranks that differ from this one along any axis but `axis`.
   Group slice(std::string name, std::string_view axis) const;
   Group everyone() const;
+  /// Those of a group that are in this rank's run along the axis.
+  Group keep_to_run(Group group, std::string_view axis, int length) const;
 
  private:
   const Axis& find(std::string_view axis) const;

@@ -26,6 +26,8 @@ std::string RunFolder::format(const StepMetrics& metrics) {
   Json line{{"step", metrics.step}, {"loss", metrics.loss},     {"grad_norm", metrics.grad_norm},
             {"lr", metrics.lr},     {"step_s", metrics.step_s}, {"tokens_per_s", metrics.tokens_per_s}};
   if (metrics.mfu) line["mfu"] = *metrics.mfu;
+  line["tokens"] = metrics.tokens;
+  if (metrics.noise_scale) line["noise_scale"] = *metrics.noise_scale;
   if (metrics.skipped) line["skipped"] = true;
   if (metrics.val_loss) line["val_loss"] = *metrics.val_loss;
   if (metrics.save_s) line["save_s"] = *metrics.save_s;
@@ -47,16 +49,19 @@ StepMetrics RunFolder::parse(const std::string& line) {
   };
   require<DataError>(number("step") >= 1 && number("step") < 1e18 && parsed["step"].is_number_integer(),
                      "its step is not a whole number from 1");
-  return {.step = parsed["step"].get<int64_t>(),
-          .loss = number("loss"),
-          .grad_norm = number("grad_norm"),
-          .lr = number("lr"),
-          .step_s = number("step_s"),
-          .tokens_per_s = number("tokens_per_s"),
-          .mfu = optional("mfu"),
-          .skipped = parsed.contains("skipped") && parsed["skipped"] == true,
-          .val_loss = optional("val_loss"),
-          .save_s = optional("save_s")};
+  return {
+      .step = parsed["step"].get<int64_t>(),
+      .loss = number("loss"),
+      .grad_norm = number("grad_norm"),
+      .lr = number("lr"),
+      .step_s = number("step_s"),
+      .tokens_per_s = number("tokens_per_s"),
+      .mfu = optional("mfu"),
+      .tokens = parsed.contains("tokens") && parsed["tokens"].is_number_integer() ? parsed["tokens"].get<int64_t>() : 0,
+      .noise_scale = optional("noise_scale"),
+      .skipped = parsed.contains("skipped") && parsed["skipped"] == true,
+      .val_loss = optional("val_loss"),
+      .save_s = optional("save_s")};
 }
 
 RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml, int64_t step, bool tensorboard)
