@@ -54,7 +54,7 @@ add_subdirectory(emulated_gpu)
 add_compile_options(-O0)
 
 foreach(folder support core kernels comm optim memory parallel config tokenizer data checkpoint telemetry doctor engine
-    scaling embed plan cli examples other_launchers gpu fuzz)
+    sync scaling embed plan cli examples other_launchers gpu fuzz)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(package)

@@ -68,6 +68,19 @@ TEST_F(Training, AKernelRunsOnTheComputeStreamOrIsRefusedByName) {
   });
 }
 
+TEST_F(Training, WhatActsBetweenReplicasAndLambMatchTheCpu) {
+  for (const char* method :
+       {"sync.compression=int8", "sync.compression=topk sync.density=0.2 optimizer.momentum=0.9 optimizer.clip_norm=1",
+        "sync.delay=1 sync.outer_momentum=0.5 optimizer.name=lamb optimizer.eps=1e-3"}) {
+    const std::string settings =
+        std::string("model.layers=1 train.global_batch=2 train.steps=3 train.precision=fp32 parallel.data=2 ") + method;
+    // A value that lies between two codes, or at the edge of the largest, may fall the other way.
+    EXPECT_TRUE(matches(run(tiny(settings + " train.device=cuda"), {.must_agree = false}),
+                        run(tiny(settings), {.must_agree = false}), {1e-4, 1e-3, 2e-2}))
+        << method;
+  }
+}
+
 struct Case {
   std::string name;
   std::string model;
