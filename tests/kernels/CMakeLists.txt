@@ -17,3 +17,5 @@ braid_gpu_test(gpu_operators SOURCES gpu_devices.cpp USES gpu LIBRARIES braid_op
 add_test(NAME cpu.FewerThreadsThanAskedFor COMMAND cpu_test --gtest_filter=Operator.Linear/cpu_threads_fp32)
 set_tests_properties(cpu.FewerThreadsThanAskedFor PROPERTIES TIMEOUT ${BRAID_TEST_SECONDS} LABELS cpu
   ENVIRONMENT OMP_THREAD_LIMIT=1 FAIL_REGULAR_EXPRESSION "Running 0 tests")
+
+braid_test(signals SOURCES signals_test.cpp USES cpu)

@@ -1,14 +1,42 @@
 #include "braid/kernels/cpu/sgemm.h"
 
+#include <csignal>
+
+#include <omp.h>
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>
 
 #include "braid/core/check.h"
 
 namespace braid::cpu {
+namespace {
+
+// With AVX-512, oneDNN 2.6 corrupts memory if a signal's handler runs on the stack of a thread that is in a product. So
+// signals wait for its end. OpenMP's other threads go on blocking them, which leaves them to the program's own.
+class SignalsHeld {
+ public:
+  SignalsHeld() {
+    sigset_t signals;
+    sigfillset(&signals);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP}) sigdelset(&signals, fault);
+    pthread_sigmask(SIG_BLOCK, &signals, &before_);
+    if (omp_get_max_threads() == 1) return;
+#pragma omp parallel
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  }
+  SignalsHeld(const SignalsHeld&) = delete;
+  SignalsHeld& operator=(const SignalsHeld&) = delete;
+  ~SignalsHeld() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_;
+};
+
+}  // namespace
 
 void sgemm(Tensor result, const Factor& left, const Factor& right, Write write) {
   const auto form = [](const Factor& factor) { return factor.transposed ? 'T' : 'N'; };
+  const SignalsHeld held;
   const dnnl_status_t status =
       dnnl_sgemm(form(left), form(right), result.rows, result.columns, left.columns(), 1.0F, left.stored.row<float>(),
                  left.stored.stride, right.stored.row<float>(), right.stored.stride, write == Write::add ? 1.0F : 0.0F,

@@ -1,0 +1,43 @@
+#include <atomic>
+#include <csignal>
+#include <vector>
+
+#include <gtest/gtest.h>
+#include <sys/time.h>
+
+#include "braid/kernels/cpu/sgemm.h"
+#include "braid/kernels/cpu/workers.h"
+
+namespace braid::cpu {
+namespace {
+
+std::atomic<int> signals_handled = 0;
+
+void signal_every(suseconds_t microseconds) {
+  const itimerval timer{{0, microseconds}, {0, microseconds}};
+  setitimer(ITIMER_REAL, &timer, nullptr);
+}
+
+// As when a job is told to save and stop. At this shape, a handler on the stack makes oneDNN corrupt the heap.
+TEST(Signals, AHandlerDoesNotDisturbAProduct) {
+  constexpr int64_t rows = 256, columns = 64, inner = 192;
+  std::vector<float> left(rows * inner, 1), right(inner * columns, 2), result(rows * columns);
+  const std::vector<float> expected(result.size(), 2 * inner);
+  std::signal(SIGALRM, [](int) { ++signals_handled; });
+  signal_every(200);
+  for (const int threads : {1, 2}) {
+    for (int turn = 0; turn < 200; ++turn) {
+      Workers(threads, false).run([&] {
+        sgemm(Tensor::matrix(result.data(), DType::f32, rows, columns),
+              {Tensor::matrix(left.data(), DType::f32, rows, inner)},
+              {Tensor::matrix(right.data(), DType::f32, inner, columns)}, Write::assign);
+      });
+      EXPECT_TRUE(result == expected);
+    }
+  }
+  signal_every(0);
+  EXPECT_GT(signals_handled, 0);
+}
+
+}  // namespace
+}  // namespace braid::cpu
