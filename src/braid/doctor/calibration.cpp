@@ -9,6 +9,7 @@
 #include "braid/doctor/gather.h"
 #include "braid/doctor/measure.h"
 #include "braid/kernels/cpu/device.h"
+#include "braid/kernels/cpu/peak.h"
 
 namespace braid::doctor {
 namespace {
@@ -95,8 +96,10 @@ void time_devices(Cluster& cluster, Device& device, bool take_part, const World&
   // A data sheet's rates stay, so that utilisation means what it does elsewhere.
   Cluster::Processor& peaks = cluster.device;
   if (!find_datasheet(device.description())) {
-    peaks.bf16_tflops = rounded(bf16 / 1e12);
-    peaks.fp32_tflops = rounded(fp32 / 1e12);
+    // A core's peak is that of its multiply-adds, as in training.
+    const double headroom = usual == DType::f32 ? std::max(1.0, cpu::peak_flops(1, 1).value_or(0) / fp32) : 1;
+    peaks.bf16_tflops = rounded(headroom * bf16 / 1e12);
+    peaks.fp32_tflops = rounded(headroom * fp32 / 1e12);
     peaks.memory_gb_per_s = rounded(memory / 1e9);
   }
   const auto share = [](double part, double whole) { return std::min(1.0, rounded(part / whole)); };
