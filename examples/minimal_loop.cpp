@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
   const auto train = [&](braid::World& world) {
     if (argc < 2) throw braid::ConfigError("usage: minimal_loop CONFIG [KEY=VALUE ...]");
     braid::Engine engine(braid::load_config(argv[1], {argv + 2, argv + argc}), world);
-    while (engine.steps_done() < engine.config().train.steps) {
+    while (!engine.finished()) {
       const braid::StepMetrics metrics = engine.step();
       if (world.rank() == 0) std::cout << "step " << metrics.step << ", loss " << metrics.loss << '\n';
     }

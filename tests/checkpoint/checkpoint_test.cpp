@@ -43,6 +43,14 @@ TEST(Checkpoint, AnyBoxReadsBackFromUnevenAndEmptyShards) {
   }
 }
 
+TEST(Checkpoint, KeepsTheNoiseScalesAveragesAlsoWhenNegative) {
+  const TemporaryFolder run;
+  CheckpointInfo info = small_info();
+  info.noise = {.noise = 0.1, .signal = -0.3};
+  const NoiseScale read = CheckpointReader(save_marked(run.path(), info)).info().noise;
+  EXPECT_EQ(std::pair(read.noise, read.signal), std::pair(0.1, -0.3));
+}
+
 // These files are never written again: they stand for the checkpoints that users have.
 TEST(Checkpoint, FormatOneStaysReadable) { expect_small_checkpoint(source_path("tests/checkpoint/format-1")); }
 

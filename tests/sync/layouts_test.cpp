@@ -142,6 +142,25 @@ TEST_F(SyncedRuns, EvaluationAndCheckpointsHaveTheMeanFromWhichOtherReplicasGoOn
   EXPECT_EQ(split.start, three.end) << "as many replicas keep their own weights, however each is split";
 }
 
+TEST_F(SyncedRuns, CallsBetweenStepsAndFromOnStepLoseNoMetricsAndNoStop) {
+  const Config settings = config("sync.period=2 sync.delay=3 parallel.data=2 train.steps=20");
+  on_ranks(2, [&](World& world) {
+    std::vector<int64_t> steps;
+    std::optional<Engine> engine;
+    const auto on_step = [&](const StepMetrics& metrics) {
+      steps.push_back(metrics.step);
+      if (metrics.step == 1) engine->save();
+    };
+    engine.emplace(settings, world,
+                   EngineOptions{.on_step = on_step, .should_stop = [&] { return engine->steps_done() == 6; }});
+    while (!engine->finished()) {
+      if (engine->step().step > 5) engine->write_parameter("model.norm.weight", std::vector<float>(16, 1));
+    }
+    EXPECT_EQ(steps, (std::vector<int64_t>{1, 2, 3, 4, 5, 6, 7, 8}));
+  });
+  EXPECT_TRUE(contains(read_file(folder_ / "run/checkpoints/step-5/manifest.json"), {"\"updates\": 5"}));
+}
+
 TEST_F(SyncedRuns, ACodecOnOtherReplicasStartsEmptyAndSaysSo) {
   train_apart("sync.compression=int8 parallel.data=3", "run", 2);
   EXPECT_TRUE(contains(train(config("sync.compression=int8 parallel.data=2 train.steps=10")).log,

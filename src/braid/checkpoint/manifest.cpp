@@ -169,7 +169,7 @@ Manifest read_manifest(const std::filesystem::path& file) {
   if (root["skips_in_a_row"].present()) info.skips_in_a_row = root["skips_in_a_row"].integer();
   if (root["tokens"].present()) info.tokens = root["tokens"].integer();
   if (const JsonField noise = root["gradient_noise"]; noise.present())
-    info.noise = {noise["noise"].number(), noise["signal"].number()};
+    info.noise = {noise["noise"].signed_number(), noise["signal"].signed_number()};
   if (root["data"].present()) info.data = root["data"].text();
   if (root["metrics"].present()) info.metrics = root["metrics"].text();
   for (const auto& [key, ids] : root["special_ids"].members()) {

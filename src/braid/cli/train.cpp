@@ -36,7 +36,8 @@ int train_rank(const Config& config, const World& world) {
                         .should_stop = [] { return stop_requested.load(); }};
   int64_t peak_bytes = 0;  // of the fullest rank, which every step takes alike
   options.on_step = [&](StepMetrics metrics) {
-    if (peak_bytes == 0) peak_bytes = largest(metrics.peak_bytes, world);
+    // Replicas that average must not wait for each other.
+    if (peak_bytes == 0) peak_bytes = config.sync.averages() ? metrics.peak_bytes : largest(metrics.peak_bytes, world);
     metrics.peak_bytes = peak_bytes;
     if (world.rank() == 0) progress.update(metrics, steps);
   };

@@ -102,9 +102,13 @@ int64_t JsonField::integer(int64_t least, int64_t most) const {
   return value;
 }
 
-double JsonField::number() const {
+double JsonField::signed_number() const {
   if (!present() || !value_->is_number()) refuse("must be a number");
-  if (value_->get<double>() < 0) refuse("must not be negative");
+  return value_->get<double>();
+}
+
+double JsonField::number() const {
+  if (signed_number() < 0) refuse("must not be negative");
   return value_->get<double>();
 }
 

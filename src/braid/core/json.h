@@ -42,6 +42,7 @@ class JsonField {
   int64_t integer(int64_t least = 0, int64_t most = std::numeric_limits<int64_t>::max()) const;
   /// Never negative.
   double number() const;
+  double signed_number() const;
   /// Above zero and finite, also as fp32.
   double positive() const;
   bool flag() const;

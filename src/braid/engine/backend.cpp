@@ -23,9 +23,12 @@ int cpu_sharers(const World& world) {
 
 std::optional<double> own_peak_flops(const Config& config, const Device& device, const World& world) {
   const DType precision = config.train.precision.value_or(DType::f32);
-  if (!config.parallel.cluster.empty()) return load_cluster(config.parallel.cluster).peak_flops(precision);
-  if (!device.traits().host_addressable) return datasheet_flops(device.description(), precision);
-  return cpu::peak_flops(config.train.threads.value_or(default_threads(world)), cpu_sharers(world));
+  const bool on_cpu = device.traits().host_addressable;
+  const int threads = config.train.threads.value_or(default_threads(world));
+  if (!config.parallel.cluster.empty()) {  // whose device is one core
+    return load_cluster(config.parallel.cluster).peak_flops(precision) * (on_cpu ? threads : 1);
+  }
+  return on_cpu ? cpu::peak_flops(threads, cpu_sharers(world)) : datasheet_flops(device.description(), precision);
 }
 
 }  // namespace

@@ -31,6 +31,7 @@ class Bulletin {
   StepMetrics take_newest();
   /// What any replica has asked for since the last save, or stop, as far as is known.
   Votes votes() const;
+  bool has_asked_to_stop() const { return own_.stop > stopped_; }
   void saved(int64_t step) { saved_ = step; }
   void stopped(int64_t step) { stopped_ = step; }
 

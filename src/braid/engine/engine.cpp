@@ -98,6 +98,7 @@ void Engine::write_parameter(std::string_view name, std::span<const float> value
 const std::vector<GlobalTensor>& Engine::parameters() const { return run().job().tensors; }
 const Config& Engine::config() const { return run().job().config; }
 int64_t Engine::steps_done() const { return run().steps_done(); }
+bool Engine::finished() const { return run().finished(); }
 int64_t Engine::next_batch_size() const { return run().next_batch_size(); }
 RankUsage Engine::usage() const { return run().usage(); }
 std::vector<WeightShard> Engine::local_weights() const { return run().local_weights(); }

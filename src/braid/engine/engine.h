@@ -63,7 +63,8 @@ class Engine {
   /// Collective. Takes the steps that are left of train.steps. With an `output`, it then writes the summary.
   RunStatus train();
   /// Collective. One step on the next samples of data.train, and a checkpoint or an evaluation if one is due. A
-  /// periodic checkpoint is committed during a later step, or by save().
+  /// periodic checkpoint is committed during a later step, or by save(). Under delayed averaging (sync.period,
+  /// sync.delay), the loss and norm returned are one replica's estimates: only on_step gets the same on all ranks.
   StepMetrics step();
   /// Collective. The same on next_batch_size() samples of the caller's.
   StepMetrics step(const Batch& batch);
@@ -85,12 +86,14 @@ class Engine {
   const std::vector<GlobalTensor>& parameters() const;
   /// Collective. A whole parameter in fp32, row after row, on every rank.
   std::vector<float> read_parameter(std::string_view name);
-  /// Collective. Leaves the optimizer's state as it is.
+  /// Collective. Leaves the optimizer's state as it is, except that sync.outer_momentum starts again.
   void write_parameter(std::string_view name, std::span<const float> values);
 
   /// With its defaults filled in.
   const Config& config() const;
   int64_t steps_done() const;
+  /// Whether train.steps are done, or the last step ended in a stop: by should_stop, or at train.max_minutes.
+  bool finished() const;
   /// train.global_batch, or less while the batch ramps up.
   int64_t next_batch_size() const;
   RankUsage usage() const;

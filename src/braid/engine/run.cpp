@@ -95,6 +95,11 @@ void Run::with_model(const std::function<void()>& work) {
 }
 
 double Run::evaluate() {
+  catch_up();
+  return score();
+}
+
+double Run::score() {
   double loss = 0;
   with_model([&] { loss = rank_.trainer().evaluate(*job_.data.validation); });
   return loss;
@@ -113,6 +118,7 @@ std::vector<float> Run::read(const GlobalTensor& tensor) {
 }
 
 void Run::write(const GlobalTensor& tensor, std::span<const float> values) {
+  catch_up();  // a restart drops the notes that are under way
   occupy([&] {
     if (averaging_) averaging_->show_mean();
     rank_.access().write(tensor, values);
@@ -125,10 +131,7 @@ std::filesystem::path Run::save(const std::filesystem::path& folder) {
   require_idle();
   require<ConfigError>(!folder.empty() || !job_.config.output.empty(),
                        "there is nowhere to save to: set output, or give save() a folder");
-  if (bulletin_ && !in_callback_) {
-    bulletin_->settle(world_);
-    report_earlier_steps();
-  }
+  catch_up();
   std::filesystem::path saved;
   with_model([&] {
     if (progress_.data.empty()) progress_.data = fingerprint_data(job_, world_);

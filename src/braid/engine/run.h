@@ -20,6 +20,7 @@ class Run {
   const Job& job() const { return job_; }
   int64_t steps_done() const { return progress_.step; }
   int64_t next_batch_size() const { return job_.batches().at(progress_.step + 1); }
+  bool finished() const { return stopping_ || steps_done() >= job_.config.train.steps; }
   RankUsage usage() const;
   std::vector<WeightShard> local_weights();
 
@@ -48,6 +49,7 @@ class Run {
   void occupy(const std::function<void()>& work);
   /// The same, while the weights are those of the model: under delayed averaging, the replicas' mean.
   void with_model(const std::function<void()>& work);
+  double score();
   void describe();
   void go_on_from(CheckpointInfo start);
 
@@ -55,12 +57,15 @@ class Run {
   Votes train_on(const Dataset& dataset, Range batch, StepMetrics& metrics);
   /// Returns whether this step's metrics are complete, and if so replaces the replica's own with them.
   bool hear_from_replicas(StepMetrics& metrics, Votes& votes);
-  void report_earlier_steps();
+  /// Collective. Completes and records all steps so far, for a call that waits for the other replicas anyway.
+  void catch_up();
+  void record_complete_steps();
   void conclude(StepMetrics& metrics, Votes votes);
   void count(const StepMetrics& metrics);
   bool evaluates_after(int64_t step) const;
   void record(StepMetrics& metrics);
-  void notify(const StepMetrics& metrics);
+  /// Tells on_step of the steps that were recorded, unless it is running.
+  void announce();
   void watch_for_divergence(int64_t step);
 
   Clock::time_point started_ = Clock::now();
@@ -77,6 +82,7 @@ class Run {
   std::optional<Bulletin> bulletin_;  // with it
 
   CheckpointInfo progress_;  // all that a checkpoint needs beside the rank's state
+  std::deque<StepMetrics> unannounced_;
   bool stopping_ = false;
   bool busy_ = false;
   bool in_callback_ = false;

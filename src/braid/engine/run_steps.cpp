@@ -21,7 +21,7 @@ RunStatus Run::train() {
   const int64_t steps = job_.config.train.steps;
   watch_for_divergence(progress_.step);  // a restart does not make it a success
   if (steps_done() >= steps) log_(fmt::format("all {} steps are done already", steps));
-  for (stopping_ = false; steps_done() < steps && !stopping_;) step();
+  for (stopping_ = false; !finished();) step();
   const RunStatus status = steps_done() < steps ? RunStatus::stopped : RunStatus::done;
   if (status == RunStatus::stopped) log_(fmt::format("stopped after step {} of {}", steps_done(), steps));
   if (job_.config.train.noise_every) {
@@ -54,7 +54,9 @@ StepMetrics Run::step(const Dataset& dataset, Range batch) {
   metrics.tokens_per_s = static_cast<double>(tokens) / metrics.step_s;
   if (peak_ && flops_per_token_ > 0) metrics.mfu = flops_per_token_ * metrics.tokens_per_s / *peak_;
   metrics.peak_bytes = rank_.used_memory().peak_bytes;
+  stopping_ = false;
   if (!bulletin_ || hear_from_replicas(metrics, votes)) conclude(metrics, votes);
+  announce();
   return metrics;
 }
 
@@ -98,6 +100,11 @@ Votes Run::train_on(const Dataset& dataset, Range batch, StepMetrics& metrics) {
 
 // Replicas meet only for what needs their mean anyway.
 bool Run::hear_from_replicas(StepMetrics& metrics, Votes& votes) {
+  if (votes.stop && !bulletin_->has_asked_to_stop()) {
+    const SyncConfig& sync = job_.config.sync;
+    log_(fmt::format("asked to stop: all replicas will know by step {}",
+                     round_up(metrics.step + 1, sync.period) + sync.delay));
+  }
   bulletin_->add(metrics, votes);
   bulletin_->receive(averaging_->take_notes());
   votes = bulletin_->votes();
@@ -111,15 +118,23 @@ bool Run::hear_from_replicas(StepMetrics& metrics, Votes& votes) {
     if (output_.is_due(step, votes)) bulletin_->saved(step);
     if (votes.stop) bulletin_->stopped(step);
   }
-  report_earlier_steps();
+  record_complete_steps();
   return meets;
 }
 
-void Run::report_earlier_steps() {
+void Run::catch_up() {
+  require_idle();
+  if (!bulletin_) return;
+  bulletin_->settle(world_);
+  record_complete_steps();
+  announce();
+}
+
+void Run::record_complete_steps() {
   while (std::optional<StepMetrics> metrics = bulletin_->take_oldest()) {
     count(*metrics);
     record(*metrics);
-    notify(*metrics);
+    unannounced_.push_back(*metrics);
     watch_for_divergence(metrics->step);
   }
 }
@@ -136,7 +151,8 @@ void Run::conclude(StepMetrics& metrics, Votes votes) {
   }
   record(metrics);
   profiler_.publish(/*last=*/stopping_ || metrics.step == job_.config.train.steps);
-  notify(metrics);
+  unannounced_.push_back(metrics);
+  announce();
   watch_for_divergence(metrics.step);
 }
 
@@ -152,7 +168,7 @@ bool Run::evaluates_after(int64_t step) const {
 }
 
 void Run::record(StepMetrics& metrics) {
-  if (evaluates_after(metrics.step)) metrics.val_loss = evaluate();
+  if (evaluates_after(metrics.step)) metrics.val_loss = score();
   output_.append(metrics);
   if (metrics.skipped) {
     log_(fmt::format("step {} was skipped {}: its gradient is not finite", metrics.step,
@@ -160,11 +176,15 @@ void Run::record(StepMetrics& metrics) {
   }
 }
 
-void Run::notify(const StepMetrics& metrics) {
-  if (!options_.on_step) return;
+void Run::announce() {
+  if (in_callback_) return;
   in_callback_ = true;
   const std::unique_ptr<bool, void (*)(bool*)> reset(&in_callback_, [](bool* flag) { *flag = false; });
-  options_.on_step(metrics);
+  while (!unannounced_.empty()) {
+    const StepMetrics metrics = unannounced_.front();
+    unannounced_.pop_front();
+    if (options_.on_step) options_.on_step(metrics);
+  }
 }
 
 void Run::watch_for_divergence(int64_t step) {
