@@ -93,12 +93,14 @@ TEST_F(FitCommand, FallsBackOnTheTrainingLoss) {
   EXPECT_NEAR(fit.law.exponents[1], 0.25, 0.01);
 }
 
-TEST_F(FitCommand, ReadsARealRun) {
+TEST_F(FitCommand, ReadsARealRunWhoseBatchRamps) {
   const std::string run = folder_ / "real";
-  Process training({"braid", "train", source_path("tests/fixtures/tiny.yaml"), "train.device=cpu", "output=" + run});
+  Process training({"braid", "train", source_path("tests/fixtures/tiny.yaml"), "train.device=cpu", "output=" + run,
+                    "train.start_batch=4", "train.ramp_steps=1"});
   ASSERT_EQ(training.wait(), 0) << training.errors();
   const ScalingRuns runs = read_scaling_runs({run});
   ASSERT_EQ(runs.points.size(), 1);
+  EXPECT_EQ(runs.points[0].size[1], (4 + 8) * 16);
   EXPECT_TRUE(contains(training.output(), {format_count(runs.points[0].size[0]) + " parameters"}));
 }
 

@@ -59,9 +59,9 @@ ScalingPoint point_of(const RunRecord& run, Config config, bool validation) {
   double parameters = 0;
   for (const GlobalTensor& tensor : model.tensors()) parameters += static_cast<double>(tensor.count());
   const StepMetrics& last = run.steps.back();
-  const double tokens =
+  const double at_full_batch =
       static_cast<double>(last.step) * static_cast<double>(config.train.global_batch * config.data.seq_len);
-  return {.size = {parameters, tokens},
+  return {.size = {parameters, last.tokens > 0 ? static_cast<double>(last.tokens) : at_full_batch},
           .loss = validation ? last.val_loss.value_or(NAN) : smoothed_losses(run).front(),
           .flops_per_token = static_cast<double>(training_flops_per_token(model))};
 }
