@@ -3,8 +3,8 @@
 
     check.py BRAID MODEL
 
-The loss is compared on all of the file that $BRAID_TEXT names, or else on a page of the manual. The other checks take its
-first 8,000 characters.
+The loss is compared on all of the file that $BRAID_TEXT names, or else on a page of the manual. Sampling and
+fine-tuning take its first 8,000 characters.
 """
 
 import json
