@@ -14,6 +14,8 @@ if(obstacle)
   return()
 endif()
 
+configure_file(.clang-tidy .clang-tidy COPYONLY)  # for the batches, which clang-tidy reads from here
+
 # In place of cudart, cuBLASLt and NCCL.
 add_library(braid_emulator OBJECT
   cublaslt/descriptors.cpp cublaslt/matmul.cpp cublaslt/product.cpp

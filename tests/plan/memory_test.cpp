@@ -68,7 +68,7 @@ TEST(PlannedState, IsTheZeroPapersWithGradientsInFp32) {
     ASSERT_NEAR(plan.parameters, 7.5e9, 1e6);
     const auto [weights, gradients, optimizer, activations, buffers] = plan.ranks.at(0).memory.at_peak;
     EXPECT_NEAR(gradients, 4 * 7.5e9 / (stage >= 2 ? 64 : 1), 1e-3 * gradients);
-    EXPECT_NEAR((weights + gradients / 2 + optimizer) / 1e9, paper_gb[stage], 3e-3 * paper_gb[stage]);
+    EXPECT_NEAR((weights + 0.5 * gradients + optimizer) / 1e9, paper_gb[stage], 3e-3 * paper_gb[stage]);
   }
 }
 

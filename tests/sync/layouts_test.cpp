@@ -18,9 +18,10 @@ TEST(Sync, TopKAtDensityOneAndAveragingEveryStepEqualSynchronousTraining) {
   for (const std::string& layout :
        {cube + "parallel.sequence=true",
         std::string("parallel.data=4 parallel.shard_size=2 parallel.zero=3 parallel.offload=host")}) {
-    EXPECT_TRUE(matches(run(tiny(model + layout + exact_top_k), {late_devices(1)}), synchronous)) << layout;
+    const std::string settings = model + layout;
+    EXPECT_TRUE(matches(run(tiny(settings + exact_top_k), {late_devices(1)}), synchronous)) << layout;
     const Outcome averaged =
-        run(tiny(model + layout + exact_averaging), {.make_device = late_devices(1), .must_agree = false});
+        run(tiny(settings + exact_averaging), {.make_device = late_devices(1), .must_agree = false});
     EXPECT_TRUE(matches(averaged, synchronous, {.grad_norm = INFINITY})) << layout;  // the norms are each replica's
   }
 }
@@ -183,6 +184,8 @@ TEST(Sync, WhatCannotWorkIsRefusedByName) {
   EXPECT_TRUE(refused("sync.delay=1 train.reproducible=true", {"train.reproducible", "sync"}));
   EXPECT_TRUE(refused("sync.delay=1 train.noise_every=1", {"train.noise_every", "sync"}));
   EXPECT_TRUE(refused("optimizer.name=lamb train.reproducible=true", {"train.reproducible", "lamb"}));
+  EXPECT_TRUE(throws<ConfigError>([] { choose_layout(tiny("parallel.auto=true sync.compression=int8")); },
+                                  {"sync", "Give the layout"}));
   EXPECT_TRUE(refused("train.start_batch=2", {"train.start_batch", "train.ramp_steps"}));
   EXPECT_TRUE(refused("train.start_batch=9 train.ramp_steps=1", {"train.start_batch", "train.global_batch"}));
   EXPECT_TRUE(refused("optimizer.scaling=sqrt", {"optimizer.scaling", "optimizer.reference_batch"}));

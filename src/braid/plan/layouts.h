@@ -53,7 +53,7 @@ class LayoutSpace {
   /// `open`, unless the key is fixed.
   template <class T>
   std::vector<T> choices(std::string_view key, const T& given, std::vector<T> open) const {
-    return fixes(key) ? std::vector{given} : open;
+    return fixes(key) ? std::vector{given} : std::move(open);
   }
   void add_schedules(Outline outline, std::vector<Outline>& outlines) const;
   void add_passes(Outline outline, std::vector<Outline>& outlines) const;

@@ -34,6 +34,7 @@ Plan make_plan(const Config& config, const Cluster& cluster, const PlanOptions& 
 
 std::vector<Plan> plan_scaling(const Plan& plan, const Cluster& cluster, const Task& task) {
   const Planner planner(plan.config, cluster, task);
+  planner.require_free_replicas();
   const int own = plan.config.parallel.data.value_or(1);
   int64_t most = ceil_div(plan.config.train.global_batch, plan.config.train.micro_batch);
   most = std::min<int64_t>(most, (cluster.nodes ? planner.filling_ranks() : 1 << 20) / (plan.world_size / own));

@@ -31,6 +31,13 @@ Planner::Planner(Config config, const Cluster& cluster, const Task& task)
   if (config_.model.from.empty() && !config_.model.vocab) vocab_ = JobTokenizer(config_, nullptr).given_vocab();
 }
 
+void Planner::require_free_replicas() const {
+  require<ConfigError>(!config_.sync.active(),
+                       "{}: with these keys the number of replicas changes the model, so the planner does not vary it. "
+                       "Give the layout yourself.",
+                       config_.locate("sync"));
+}
+
 int Planner::filling_ranks() const {
   const int64_t devices = int64_t{cluster_.nodes.value_or(1)} * cluster_.node.devices;
   const int each = cluster_.device.kind == DeviceKind::cpu ? config_.train.threads.value_or(1) : 1;

@@ -15,6 +15,8 @@ class Planner {
   const Cluster& cluster() const { return cluster_; }
   /// The ranks that keep the cluster's devices busy, or one node's if it has any number of those.
   int filling_ranks() const;
+  /// Throws a ConfigError if the configuration rules out trying other layouts.
+  void require_free_replicas() const;
 
   /// `laid_out` is config() with a layout, whose data degree is set. Throws a ConfigError if that is impossible.
   Job job(const Config& laid_out) const;

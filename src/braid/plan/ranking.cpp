@@ -101,6 +101,7 @@ class Search {
       std::vector<int> tensor_ranks(config.parallel.tensor);
       std::iota(tensor_ranks.begin(), tensor_ranks.end(), 0);
       std::vector<RankPlan> ranks;
+      ranks.reserve(config.parallel.pipeline);
       for (int stage = 0; stage < (known == bound ? 1 : config.parallel.pipeline); ++stage) {
         ranks.push_back({stage * job.replicas() * config.parallel.tensor, stage, tensor_ranks});
       }
@@ -154,6 +155,7 @@ std::vector<int> rank_counts(const Planner& planner) {
 }
 
 std::vector<Plan> rank_layouts(const Planner& planner, std::optional<int> ranks, int count) {
+  planner.require_free_replicas();
   const Config& config = planner.config();
   const auto fixed = config.parallel.automatic ? given_layout_keys(config) : std::set<std::string_view>{};
   const LayoutSpace space(config, fixed);

@@ -79,7 +79,7 @@ std::vector<std::string> Profiler::collect(std::string value) const {
 void Profiler::publish(bool last) {
   if (pending_.empty() || (!last && is_timed(step_ + 1, taken_ + 1) && pending_.size() < most_pending_steps)) return;
   if (!std::exchange(introduced_, true)) profile_.ranks = unpack_each<RankFacts>(collect(pack(facts_)));
-  for (TimedStep& timed : pending_) publish(std::move(timed), /*newest=*/&timed == &pending_.back());
+  for (size_t i = 0; i < pending_.size(); ++i) publish(std::move(pending_[i]), /*newest=*/i + 1 == pending_.size());
   pending_.clear();
   if (world_.rank() == 0) profile_.save(config_.output / Profile::file_name);
   world_.barrier();  // or the next step would show the other ranks waiting for this work
