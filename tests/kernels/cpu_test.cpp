@@ -92,7 +92,7 @@ TEST(CpuDevice, ThreadCountChangesNoBit) {
                              .parameters = 50'021,
                              .attention = {2, 211, 6, 3, 22},
                              .options = true};
-  // oneDNN itself would divide this one's long sums among the threads.
+  // This one's sums are long, and its results too small to share.
   doctor::Problem deep = wide;
   deep.tokens = 2050;
   deep.hidden = deep.ffn = 31;

@@ -6,7 +6,6 @@
 #include <sys/time.h>
 
 #include "braid/kernels/cpu/sgemm.h"
-#include "braid/kernels/cpu/workers.h"
 
 namespace braid::cpu {
 namespace {
@@ -25,15 +24,11 @@ TEST(Signals, AHandlerDoesNotDisturbAProduct) {
   const std::vector<float> expected(result.size(), 2 * inner);
   std::signal(SIGALRM, [](int) { ++signals_handled; });
   signal_every(200);
-  for (const int threads : {1, 2}) {
-    for (int turn = 0; turn < 200; ++turn) {
-      Workers(threads, false).run([&] {
-        sgemm(Tensor::matrix(result.data(), DType::f32, rows, columns),
-              {Tensor::matrix(left.data(), DType::f32, rows, inner)},
-              {Tensor::matrix(right.data(), DType::f32, inner, columns)}, Write::assign);
-      });
-      EXPECT_TRUE(result == expected);
-    }
+  for (int turn = 0; turn < 400; ++turn) {
+    sgemm(Tensor::matrix(result.data(), DType::f32, rows, columns),
+          {Tensor::matrix(left.data(), DType::f32, rows, inner)},
+          {Tensor::matrix(right.data(), DType::f32, inner, columns)}, Write::assign);
+    EXPECT_TRUE(result == expected);
   }
   signal_every(0);
   EXPECT_GT(signals_handled, 0);

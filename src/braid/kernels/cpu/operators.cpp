@@ -140,7 +140,7 @@ class CpuOperators final : public Operators {
   /// Queues `kernel(workers, arguments...)` with copies of the arguments.
   template <class Function, class... Arguments>
   void launch(Function* function, Arguments... arguments) {
-    stream_.launch([=, &workers = workers_] { workers.run([&] { function(workers, arguments...); }); });
+    stream_.launch([=, &workers = workers_] { Workers::run([&] { function(workers, arguments...); }); });
   }
 
   CpuStream& stream_;

@@ -16,7 +16,7 @@ struct Factor {
   }
 };
 
-/// result = left right, by oneDNN. All are fp32 and not empty, and their rows may be padded.
+/// result = left right, by oneDNN on this thread. All are fp32 and not empty, and their rows may be padded.
 void sgemm(Tensor result, const Factor& left, const Factor& right, Write write);
 
 }  // namespace braid::cpu

@@ -1,9 +1,9 @@
 #include "braid/kernels/cpu/workers.h"
 
+#include <atomic>
 #include <exception>
 #include <vector>
 
-#include <omp.h>
 #ifdef __SSE2__
 #include <pmmintrin.h>
 #endif
@@ -27,28 +27,9 @@ class FlushedDenormals {
 #endif
 };
 
-// oneDNN takes its thread count from OpenMP's setting for the calling thread, and starts no team if that is one.
-// It skips the work of any thread that OpenMP then withholds, as under OMP_THREAD_LIMIT or OMP_DYNAMIC.
-class ThreadCount {
- public:
-  explicit ThreadCount(int threads) {
-    omp_set_num_threads(std::min(threads, omp_get_thread_limit()));
-    omp_set_dynamic(0);
-  }
-  ~ThreadCount() {
-    omp_set_num_threads(saved_);
-    omp_set_dynamic(was_dynamic_);
-  }
-
- private:
-  int saved_ = omp_get_max_threads();
-  int was_dynamic_ = omp_get_dynamic();
-};
-
 }  // namespace
 
-void Workers::run(const std::function<void()>& kernel) const {
-  const ThreadCount count(threads_);
+void Workers::run(const std::function<void()>& kernel) {
   [[maybe_unused]] const FlushedDenormals flushed;
   kernel();
 }
@@ -68,10 +49,10 @@ void Workers::share_apart(int64_t count, int64_t cost,
                           const std::function<void(const Workers&, int64_t, int)>& body) const {
   const Workers alone(1, poisoned_);
   std::vector<std::exception_ptr> errors(threads_);
-  share(count, cost, [&](Range items, int worker) {
-    const ThreadCount one(1);
+  std::atomic<int64_t> next = 0;
+  share(count, cost, [&](Range /*items*/, int worker) {
     try {
-      for (int64_t item = items.begin; item < items.end; ++item) body(alone, item, worker);
+      for (int64_t item = next++; item < count; item = next++) body(alone, item, worker);
     } catch (...) {
       errors[worker] = std::current_exception();
     }

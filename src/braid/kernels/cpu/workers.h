@@ -14,15 +14,15 @@ class Workers {
 
   int threads() const { return threads_; }
 
-  /// Runs a kernel on this thread with our thread count and with denormals flushed to zero, since many processors
-  /// take a hundred cycles over each. Afterwards the host program has its own settings back.
-  void run(const std::function<void()>& kernel) const;
+  /// Runs a kernel on this thread with denormals flushed to zero, since many processors take a hundred cycles over
+  /// each. Afterwards the host program has its own setting back.
+  static void run(const std::function<void()>& kernel);
 
   /// Cuts `count` items, each worth about `cost` element operations, into at most one run for each worker.
   /// Little work stays on this thread. `body` must not throw.
   void share(int64_t count, int64_t cost, const std::function<void(Range items, int worker)>& body) const;
-  /// As share(), an item at a time, for a body that calls other kernels or oneDNN. Those stay on the worker's thread if
-  /// they are given `alone`. This body may throw.
+  /// As share(), but each worker takes the next item when it is free, so a slow core holds up no other. The body may
+  /// throw, and may call other kernels, which stay on its thread if they are given `alone`.
   void share_apart(int64_t count, int64_t cost,
                    const std::function<void(const Workers& alone, int64_t item, int worker)>& body) const;
 

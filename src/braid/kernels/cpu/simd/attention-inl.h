@@ -7,7 +7,7 @@
 
 #include <cmath>
 
-#include "braid/kernels/cpu/simd/tile-inl.h"
+#include "braid/kernels/cpu/simd/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
@@ -88,7 +88,7 @@ class AttentionForward {
         keys_(layout.take(shape.sequence, shape.head_size)),
         values_(layout.take(shape.sequence, shape.head_size)),
         queries_(layout.take(strip, shape.head_size)),
-        queries_transposed_(layout.take(shape.head_size, strip)),
+        queries_transposed_(layout.take(queries_.stride, strip)),
         scores_(layout.take(key_tile, strip)),
         output_(layout.take(strip, shape.head_size)) {}
 
@@ -112,7 +112,7 @@ class AttentionForward {
 
   void attend(const Head& head, Range queries, float* log_sum_exp) {
     read_tile(queries_, head.of(tensors_.qkv, queries), score_scale(shape_));
-    transpose(queries_transposed_, queries_, queries.size(), shape_.head_size);
+    transpose(queries_transposed_, queries_, queries.size());
     std::fill_n(maxima_, strip, std::numeric_limits<float>::lowest());  // finite, since a tile may hide all its keys
     std::fill_n(sums_, strip, 0.0F);
     const Documents documents(tensors_, shape_, head.sequence);

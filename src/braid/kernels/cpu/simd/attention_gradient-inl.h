@@ -20,7 +20,7 @@ class AttentionBackward {
     for (Tile* tile : {&keys_, &values_, &dkeys_, &dvalues_}) *tile = layout.take(shape.sequence, shape.head_size);
     for (Tile* tile : {&queries_, &dqueries_, &doutputs_}) *tile = layout.take(side, shape.head_size);
     // The extra columns keep the rows from falling into the same few cache sets.
-    for (Tile* tile : {&queries_transposed_, &doutputs_transposed_}) *tile = layout.take(shape.head_size, side + 16);
+    for (Tile* tile : {&queries_transposed_, &doutputs_transposed_}) *tile = layout.take(queries_.stride, side + 16);
     for (Tile* tile : {&weights_, &dscores_}) *tile = layout.take(side, side + 16);
   }
 
@@ -59,8 +59,8 @@ class AttentionBackward {
   void read_queries(const Head& head, Range queries) {
     read_tile(queries_, head.of(tensors_.qkv, queries), score_scale(shape_));
     read_tile(doutputs_, head.of(doutput_, queries));
-    transpose(queries_transposed_, queries_, queries.size(), shape_.head_size);
-    transpose(doutputs_transposed_, doutputs_, queries.size(), shape_.head_size);
+    transpose(queries_transposed_, queries_, queries.size());
+    transpose(doutputs_transposed_, doutputs_, queries.size());
 
     const Tile outputs = dqueries_;  // free until the first product assigns it
     read_tile(outputs, head.of(tensors_.output, queries));

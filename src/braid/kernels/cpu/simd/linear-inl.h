@@ -23,12 +23,17 @@ struct Product {
   Write write = Write::assign;  ///< Adding needs an fp32 result.
 };
 
-// A product is cut into tiles of at most these sizes, which bounds its scratch.
+// A product is cut into tiles of at most these sizes, which bounds its scratch. One thread computes each.
 inline constexpr int64_t product_side = 1024;
 inline constexpr int64_t product_depth = 512;
-// Tiles for one thread each. Smaller ones would occupy more threads, but spend longer on packing their factors.
+// Where no thread count may change a bit. Smaller tiles would occupy more threads, but spend longer on packing.
 inline constexpr int64_t fixed_tile_height = 512;
 inline constexpr int64_t fixed_tile_width = 256;
+
+// With AVX-512, oneDNN packs a strip of the right factor, and runs down the whole left one in place for each. So the
+// right one needs no copy of ours, and a copy of the left one should stay in the second-level cache.
+inline constexpr bool packs_strips = HWY_TARGET <= HWY_AVX3;
+inline constexpr int64_t cached_height = 256;
 
 /// An fp32 matrix whose rows are an odd number of cache lines apart, so that a column spreads over all cache sets.
 inline Tensor spread_matrix(float* data, int64_t rows, int64_t columns) {
@@ -51,8 +56,13 @@ inline Factor staged(const Workers& workers, const Factor& tile, bool walked_dow
 /// Runs of nearly equal size, at most `limit`, that cover [0, length).
 class Cut {
  public:
+  static constexpr int64_t granule = 16;
+
   Cut(int64_t length, int64_t limit)
-      : length_(length), size_(length == 0 ? 0 : round_up(ceil_div(length, ceil_div(length, limit)), 16)) {}
+      : length_(length), size_(length == 0 ? 0 : round_up(ceil_div(length, ceil_div(length, limit)), granule)) {}
+
+  /// Into more runs. The longest must be above a granule.
+  Cut finer() const { return {length_, size_ - granule}; }
 
   int64_t count() const { return length_ == 0 ? 0 : ceil_div(length_, size_); }
   int64_t longest() const { return std::min(size_, length_); }
@@ -72,12 +82,27 @@ class TiledProduct {
         columns_(product.result.columns, width),
         inner_(product.left.columns(), product_depth) {}
 
-  int64_t tiles() const { return rows_.count() * columns_.count(); }
-  /// Of one tile: about its element operations, and the floats of its scratch.
-  int64_t cost() const { return rows_.longest() * columns_.longest() * product_.left.columns() / lanes; }
-  int64_t scratch() const {
-    return room(rows_, inner_) + room(inner_, columns_) + (rounded() ? room(rows_, columns_) : 0);
+  /// Cuts the longer side further until so many threads have nearly equal shares, or tiles get too small.
+  void balance(int threads) {
+    constexpr int64_t least_side = 64;
+    while (8 * (round_up(tiles(), threads) - tiles()) > tiles()) {  // idle for over an eighth of the time
+      Cut& longer = rows_.longest() > columns_.longest() ? rows_ : columns_;
+      if (longer.longest() <= least_side) return;
+      longer = longer.finer();
+    }
   }
+
+  void run(Workers& workers) const {
+    const int64_t cost = rows_.longest() * columns_.longest() * product_.left.columns() / lanes;
+    const int64_t each = room(rows_, inner_) + room(inner_, columns_) + (rounded() ? room(rows_, columns_) : 0);
+    float* scratch = workers.scratch(std::min<int64_t>(workers.threads(), tiles()) * each);
+    workers.share_apart(tiles(), cost, [&](const Workers& alone, int64_t tile, int worker) {
+      compute(alone, tile, scratch + worker * each);
+    });
+  }
+
+ private:
+  int64_t tiles() const { return rows_.count() * columns_.count(); }
 
   void compute(const Workers& workers, int64_t tile, float* left_buffer) const {
     float* right_buffer = left_buffer + room(rows_, inner_);
@@ -94,7 +119,7 @@ class TiledProduct {
     if (!bias.empty()) include(repeated(bias.slice(columns), rows.size()));
     for (int64_t index = 0; index < inner_.count(); ++index) {
       sgemm(sum, staged(workers, left.slice(rows, inner_[index]), left.transposed, left_buffer),
-            staged(workers, right.slice(inner_[index], columns), !right.transposed, right_buffer),
+            staged(workers, right.slice(inner_[index], columns), !right.transposed && !packs_strips, right_buffer),
             std::exchange(write, Write::add));
     }
     if (write == Write::assign) {  // an empty sum
@@ -103,7 +128,6 @@ class TiledProduct {
     if (rounded()) convert_rows(workers, target, sum, Write::assign);
   }
 
- private:
   static int64_t room(const Cut& rows, const Cut& columns) {
     return round_up((rows.longest() + 32) * (columns.longest() + 32), 16);
   }
@@ -113,20 +137,15 @@ class TiledProduct {
   Cut rows_, columns_, inner_;
 };
 
-/// All threads work on one tile at a time, and oneDNN divides it as suits their number.
 inline void multiply(Workers& workers, const Product& product) {
-  const TiledProduct tiled(product, product_side, product_side);
-  float* scratch = workers.scratch(tiled.scratch());
-  for (int64_t tile = 0; tile < tiled.tiles(); ++tile) tiled.compute(workers, tile, scratch);
+  const bool flat = packs_strips && product.left.transposed && product.right.stored.dtype == DType::f32;
+  TiledProduct tiled(product, flat ? cached_height : product_side, flat ? 2 * product_side : product_side);
+  tiled.balance(workers.threads());
+  tiled.run(workers);
 }
 
-/// Each tile is computed by one thread, so their number changes no bit.
 inline void multiply_by_fixed_tiles(Workers& workers, const Product& product) {
-  const TiledProduct tiled(product, fixed_tile_height, fixed_tile_width);
-  float* scratch = workers.scratch(std::min<int64_t>(workers.threads(), tiled.tiles()) * tiled.scratch());
-  workers.share_apart(tiled.tiles(), tiled.cost(), [&](const Workers& alone, int64_t tile, int worker) {
-    tiled.compute(alone, tile, scratch + worker * tiled.scratch());
-  });
+  TiledProduct(product, fixed_tile_height, fixed_tile_width).run(workers);
 }
 
 }  // namespace braid::cpu::HWY_NAMESPACE

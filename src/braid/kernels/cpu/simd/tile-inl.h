@@ -114,16 +114,6 @@ inline void write_tile(Tensor to, Tile from, float scale = 1) {
   });
 }
 
-/// to = fromᵀ for `from` of rows x columns, with zeros up to a whole number of strips.
-inline void transpose(Tile to, Tile from, int64_t rows, int64_t columns) {
-  for (int64_t column = 0; column < columns; ++column) {
-    float* line = to.row(column);
-#pragma GCC unroll 8
-    for (int64_t row = 0; row < rows; ++row) line[row] = from.row(row)[column];
-    std::fill(line + rows, line + round_up(rows, strip), 0.0F);
-  }
-}
-
 /// Lays tiles out one after the other. Without memory it only measures.
 class TileLayout {
  public:
