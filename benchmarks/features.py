@@ -4,7 +4,7 @@
 import argparse
 import statistics
 
-from harness import BRAID, header, median, row, run_braid
+from harness import BRAID, alternate, header, row, run_braid
 
 # A model of next to nothing, which leaves the program, its libraries and its transports.
 IDLE = "model.hidden=16 model.layers=1 model.ffn=16 model.vocab=16 data.seq_len=2"
@@ -22,11 +22,8 @@ def zero(args: argparse.Namespace) -> None:
 def reproducible(args: argparse.Namespace) -> None:
     header("Layout", "Tokens/s", "Reproducible", "Cost in time")
     for layout in ("parallel.data=1", "parallel.data=2 parallel.zero=1", "parallel.data=2 parallel.zero=3"):
-        turns = [
-            [run_braid(args.braid, "medium", f"{layout} train.reproducible={mode}") for mode in ("false", "true")]
-            for _ in range(args.rounds)
-        ]
-        plain, exact = (median(list(side)).tokens_per_s for side in zip(*turns, strict=True))
+        variants = [f"{layout} train.reproducible={mode}" for mode in ("false", "true")]
+        plain, exact = (result.tokens_per_s for result in alternate(args.braid, "medium", variants, args.rounds))
         row(f"`{layout}`", plain, exact, f"{plain / exact - 1:.1%}")
 
 

@@ -20,6 +20,8 @@ class Result:
     peak_mib: float = 0  # Braid's own count
     offloaded_mib: float = 0
     save_s: tuple[float, ...] = ()
+    mfu: float = 0
+    step_s: tuple[float, ...] = ()  # of the steps after the first
 
 
 def path_of(workload: str) -> Path:
@@ -40,12 +42,34 @@ def run_braid(braid: str, workload: str, overrides: str) -> Result:
         steps = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
         ranks = json.loads(Path(folder, "summary.json").read_text())["ranks"]
     rss, peak, offloaded = (max(rank[key] for rank in ranks) / 2**20 for key in MEMORY_KEYS)
-    saves = tuple(step["save_s"] for step in steps if "save_s" in step)
-    return Result(statistics.median(step["tokens_per_s"] for step in steps[1:]), rss, peak, offloaded, saves)
+    return Result(
+        statistics.median(step["tokens_per_s"] for step in steps[1:]),
+        rss,
+        peak,
+        offloaded,
+        save_s=tuple(step["save_s"] for step in steps if "save_s" in step),
+        mfu=statistics.median(step.get("mfu", 0) for step in steps[1:]),
+        step_s=tuple(step["step_s"] for step in steps[1:]),
+    )
 
 
 def median(results: list[Result]) -> Result:
-    return Result(statistics.median(r.tokens_per_s for r in results), max(r.peak_rss_mib for r in results))
+    return Result(
+        statistics.median(r.tokens_per_s for r in results),
+        max(r.peak_rss_mib for r in results),
+        mfu=statistics.median(r.mfu for r in results),
+    )
+
+
+def alternate(braid: str, workload: str, variants: list[str], rounds: int) -> list[Result]:
+    """Runs them in turn, so that a slow spell of the machine falls on all."""
+    turns = [[run_braid(braid, workload, overrides) for overrides in variants] for _ in range(rounds)]
+    return [median(list(side)) for side in zip(*turns, strict=True)]
+
+
+def torchrun(ranks: int, script: str, *arguments: str) -> str:
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
+    return run([*launcher, str(HERE / script), *arguments])
 
 
 def row(*cells: object) -> None:
