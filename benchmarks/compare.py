@@ -25,7 +25,7 @@ MODES = {
     "ddp": Mode(2, "parallel.data=2 parallel.zero=1", {"small": 1.4, "medium": 1.3}),
     "fsdp": Mode(2, "parallel.data=2 parallel.zero=3", {"small": 1.6, "medium": 1.8}),
     "tp": Mode(2, "parallel.tensor=2", {"small": 1.8, "medium": 1.8}),
-    "pp": Mode(2, "parallel.pipeline=2 parallel.schedule=zero_bubble", {"small": 1.3, "medium": 1.4}),
+    "pp": Mode(2, "parallel.pipeline=2 parallel.schedule=zbv", {"small": 1.3, "medium": 1.4}),
 }
 TORCH_OPTIONS = {"eager": [], "compiled": ["--compile"]}
 

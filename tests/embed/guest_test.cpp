@@ -56,15 +56,27 @@ struct Holdings {
   int64_t threads, descriptors, mappings, heap;
 };
 
+#ifdef __SANITIZE_ADDRESS__
+// ASan replaces the heap, and maps memory of its own for freed blocks and ended threads. That has no file.
+extern "C" size_t __sanitizer_get_current_allocated_bytes();  // NOLINT(bugprone-reserved-identifier)
+size_t heap_bytes() { return __sanitizer_get_current_allocated_bytes(); }
+bool is_the_programs(const std::string& mapping) { return mapping.find('/') != std::string::npos; }
+#else
+size_t heap_bytes() {
+  const struct mallinfo2 heap = mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+}
+bool is_the_programs(const std::string& /*mapping*/) { return true; }
+#endif
+
 Holdings holdings() {
   const auto entries = [](const char* folder) {
     return std::distance(std::filesystem::directory_iterator(folder), {});
   };
   std::ifstream maps("/proc/self/maps");
-  const struct mallinfo2 heap = mallinfo2();
-  return {entries("/proc/self/task"), entries("/proc/self/fd"),
-          std::count(std::istreambuf_iterator<char>(maps), {}, '\n'),
-          static_cast<int64_t>(heap.uordblks + heap.hblkhd)};
+  int64_t mappings = 0;
+  for (std::string line; std::getline(maps, line);) mappings += is_the_programs(line) ? 1 : 0;
+  return {entries("/proc/self/task"), entries("/proc/self/fd"), mappings, static_cast<int64_t>(heap_bytes())};
 }
 
 /// The first rounds fill the caches of the C library and of others. A leak shows in all the later ones, so the least
