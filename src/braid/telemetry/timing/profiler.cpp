@@ -59,7 +59,13 @@ void Profiler::start_step(int64_t step) {
 }
 
 void Profiler::finish_step() {
-  if (is_timed(step_, taken_)) pending_.push_back({step_, device_.finish_step()});
+  if (!is_timed(step_, taken_)) return;
+  pending_.push_back({step_, device_.finish_step()});
+  // Replicas that step alone publish only when they meet, and the profile would then forget the older steps anyway.
+  const auto untraced = [&](const TimedStep& timed) { return !is_traced(timed.step); };
+  if (std::cmp_greater(std::ranges::count_if(pending_, untraced), steps_in_profile)) {
+    pending_.erase(std::ranges::find_if(pending_, untraced));
+  }
 }
 
 // In pairs, since World::all_gather() over all would send every rank's value to every rank.
