@@ -19,7 +19,7 @@ configure_file(.clang-tidy .clang-tidy COPYONLY)  # for the batches, which clang
 # In place of cudart, cuBLASLt and NCCL.
 add_library(braid_emulator OBJECT
   cublaslt/descriptors.cpp cublaslt/matmul.cpp cublaslt/product.cpp
-  kernels/block.cpp kernels/intrinsics.cpp
+  kernels/block.cpp kernels/counting.cpp kernels/intrinsics.cpp
   nccl/communicator.cpp nccl/deadlock.cpp nccl/elements.cpp nccl/entry_points.cpp nccl/operation.cpp nccl/segment.cpp
   runtime/devices.cpp runtime/driver.cpp runtime/memory.cpp runtime/scheduler.cpp runtime/streams.cpp)
 # A batch for each folder, since private names overlap between them.
@@ -32,7 +32,7 @@ endforeach()
 target_include_directories(braid_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(braid_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${BRAID_NCCL_INCLUDE})
 target_compile_options(braid_emulator PRIVATE -fopenmp-simd -fno-semantic-interposition)
-target_link_libraries(braid_emulator PUBLIC Boost::context fmt::fmt Threads::Threads)
+target_link_libraries(braid_emulator PUBLIC Boost::context fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(braid_emulator INTERFACE LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/kernels/shared_memory.ld)
 
 # Has the host compiler build these .cu files, for the targets of the calling folder.

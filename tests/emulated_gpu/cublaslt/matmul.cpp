@@ -167,6 +167,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
            algorithm.needs.workspace_bytes);
     demand(aligned(workspace, 256), invalid, "the workspace is not aligned to 256 bytes");
     if (workspace_bytes > 0) driver->memory.check_reachable(queue->device, workspace, workspace_bytes, "the workspace");
+    if (Counts* counts = driver->counts) ++(problem.d.batch_stride == 0 ? counts->products : counts->batched_products);
     driver->push_work(queue, [=] {
       std::fill_n(static_cast<unsigned char*>(workspace), std::min<size_t>(workspace_bytes, 4096), 0xff);
       multiply(product);

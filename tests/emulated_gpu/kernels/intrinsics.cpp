@@ -1,6 +1,7 @@
 #include "emulated_gpu/kernels/intrinsics.h"
 
 #include "emulated_gpu/kernels/block.h"
+#include "emulated_gpu/kernels/counting.h"
 #include "emulated_gpu/runtime/driver.h"
 
 namespace braid::emulated {
@@ -40,7 +41,7 @@ void run_grid(dim3 grid, dim3 size, const std::function<void()>& kernel, std::mt
 
 Position position;
 
-cudaError_t launch(const cudaLaunchConfig_t& config, std::span<const void* const> pointers,
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, std::span<const void* const> pointers,
                    std::function<void()> kernel) {
   return runtime_call([&](Driver& driver) {
     const auto& queue = driver.current_queue_of(config.stream);
@@ -48,8 +49,9 @@ cudaError_t launch(const cudaLaunchConfig_t& config, std::span<const void* const
     for (const void* pointer : pointers) {
       if (pointer) driver.memory.check_reachable(queue->device, pointer, 0, "a kernel's argument");
     }
-    driver.push_work(queue, [&driver, grid = config.gridDim, size = config.blockDim, kernel = std::move(kernel)] {
-      run_grid(grid, size, kernel, driver.scheduler.random());
+    driver.push_work(queue, [&driver, config, function, kernel = std::move(kernel)] {
+      const auto run = [&] { run_grid(config.gridDim, config.blockDim, kernel, driver.scheduler.random()); };
+      driver.counts ? count_launch(*driver.counts, function, run) : run();
     });
   });
 }

@@ -20,9 +20,12 @@ extern Position position;
 
 using Site = std::source_location;
 
-/// Queues `kernel`, which is called once for each thread. `pointers` are those among its arguments.
-cudaError_t launch(const cudaLaunchConfig_t& config, std::span<const void* const> pointers,
+/// Queues `kernel`, which is called once for each thread. It calls `function`, with `pointers` among the arguments.
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, std::span<const void* const> pointers,
                    std::function<void()> kernel);
+
+/// For a kernel's threads, to have these bytes counted.
+void note_access(const void* address, size_t bytes, bool writes);
 
 // For a kernel's threads. Each returns once all the threads concerned have reached the same site.
 

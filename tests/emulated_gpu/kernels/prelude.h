@@ -51,12 +51,13 @@ cudaError_t launch_typed(const cudaLaunchConfig_t* config, void (*kernel)(Parame
   static_assert((std::is_trivially_copyable_v<Parameters> && ...), "a kernel's arguments are copied as bytes");
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's arguments may take 4 KiB");
   const std::array<const void*, sizeof...(Parameters)> pointers{address_in(arguments)...};
-  return launch(*config, pointers, [=] { kernel(arguments...); });
+  return launch(*config, reinterpret_cast<const void*>(kernel), pointers, [=] { kernel(arguments...); });
 }
 
 }  // namespace braid::emulated
 
 #define cudaLaunchKernelEx ::braid::emulated::launch_typed
+#define BRAID_NOTE_ACCESS ::braid::emulated::note_access
 
 inline void __syncthreads(std::source_location site = std::source_location::current()) {
   braid::emulated::synchronize_block(site);

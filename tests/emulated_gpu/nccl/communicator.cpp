@@ -137,6 +137,7 @@ bool Communicator::launch(Driver& driver) {
   const uint64_t number = order.launched++;
   order.unstarted.insert(number);
   operations_.push_back(launching_);
+  if (driver.counts) ++driver.counts->nccl_calls;
   driver.push(launch_queue_, [self = shared_from_this(), operation = std::move(launching_), number,
                               started = false]() mutable { return self->run(*operation, number, started); });
   return true;

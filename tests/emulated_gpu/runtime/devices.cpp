@@ -76,13 +76,17 @@ cudaError_t cudaDeviceSynchronize() {
 }
 
 cudaError_t cudaMalloc(void** data, size_t bytes) {
-  return runtime_call([&](Driver& driver) { *data = driver.memory.allocate(Driver::current_device(), bytes); });
+  return runtime_call([&](Driver& driver) {
+    if (driver.counts) ++driver.counts->device_allocations;
+    *data = driver.memory.allocate(Driver::current_device(), bytes);
+  });
 }
 
 cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned flags) {
   return runtime_call([&](Driver& driver) {
     constexpr unsigned known = cudaHostAllocPortable | cudaHostAllocMapped | cudaHostAllocWriteCombined;
     demand((flags & ~known) == 0, cudaErrorInvalidValue, "unknown flags {}", flags);
+    if (driver.counts) ++driver.counts->pinned_allocations;
     *data = driver.memory.allocate(Memory::pinned, bytes);
   });
 }

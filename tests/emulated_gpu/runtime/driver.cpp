@@ -138,9 +138,15 @@ bool Driver::query(const Mark& mark) {
   if (mark.reached()) return true;
   if (std::this_thread::get_id() != queuing_thread_) return false;
   if (std::exchange(mark.queue->polled_at, scheduler.pushed()) == scheduler.pushed()) {
+    count_poll();
     advance([&] { return mark.reached(); });
   }
   return false;
+}
+
+void Driver::count_poll() {
+  if (!counts || std::this_thread::get_id() != queuing_thread_) return;
+  if (std::exchange(poll_counted_at_, scheduler.pushed()) != scheduler.pushed()) ++counts->synchronisations;
 }
 
 void Driver::block_until(const std::function<bool()>& done) {
@@ -154,6 +160,7 @@ void Driver::block_until(const std::function<bool()>& done) {
 }
 
 void Driver::wait(const std::function<bool()>& done) {
+  if (counts) ++counts->synchronisations;
   block_until([&] {
     advance(done);
     return done();
@@ -176,3 +183,5 @@ void Driver::run_neglected_work() {
 }
 
 }  // namespace braid::emulated
+
+void braid_emulated_count(braid::emulated::Counts* counts) { braid::emulated::Driver::Call()->counts = counts; }

@@ -8,6 +8,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "emulated_gpu/counts.h"
 #include "emulated_gpu/runtime/memory.h"
 #include "emulated_gpu/runtime/refusal.h"
 #include "emulated_gpu/runtime/scheduler.h"
@@ -55,6 +56,8 @@ class Driver {
   /// Whether the mark had been reached. It is a wait, and runs work, only when the thread that queues the work asks
   /// again with nothing queued in between.
   bool query(const Mark& mark);
+  /// Counts a synchronisation, unless the last poll was counted and nothing has been queued since.
+  void count_poll();
   /// Runs what can run now, until `done` holds.
   void advance(const std::function<bool()>& done);
   /// Unlocks the driver between tries. Refuses after a minute without progress.
@@ -65,6 +68,7 @@ class Driver {
 
   Memory memory;
   Scheduler scheduler;
+  Counts* counts = nullptr;  ///< Null unless a test is counting.
   /// Told after each run whether the host waits and only other ranks can end that.
   std::function<void(bool stalled)> observer;
 
@@ -81,6 +85,7 @@ class Driver {
   std::mutex mutex_;
   std::map<cudaStream_t, std::shared_ptr<Queue>> streams_;
   uintptr_t created_streams_ = 0;
+  uint64_t poll_counted_at_ = 0;  // Scheduler::pushed()
   std::optional<Refusal<cudaError_t>> failure_;
   Clock::time_point attended_;  // when the host last queued or waited
   Clock::time_point moved_;     // when work last did

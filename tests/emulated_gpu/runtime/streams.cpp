@@ -84,8 +84,12 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return runtime_call([&](Driver& driver) { driver.destroy_stream(stream); });
 }
 
+// It counts even if the work is done, so that the count does not depend on who is faster.
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
-  return runtime_call([&](Driver& driver) { return query(driver, end_of(driver.queue_of(stream))); });
+  return runtime_call([&](Driver& driver) {
+    driver.count_poll();
+    return query(driver, end_of(driver.queue_of(stream)));
+  });
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -161,6 +165,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     check_copy(driver.memory, to, bytes, to_device ? queue->device : Memory::pinned, "the destination");
     check_copy(driver.memory, from, bytes, from_device ? queue->device : Memory::pinned, "the source");
     demand(!overlap(to, bytes, from, bytes), cudaErrorInvalidValue, "the source and the destination overlap");
+    const auto moved = static_cast<int64_t>(to_device && from_device ? 2 * bytes : bytes);  // in the GPU's memory
+    if (driver.counts) driver.counts->copies += {1, moved, moved};
     driver.push_work(queue, [=] { std::memcpy(to, from, bytes); });
   });
 }
@@ -170,6 +176,7 @@ cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t st
     const auto& queue = driver.queue_of(stream);
     if (bytes == 0) return;
     check_copy(driver.memory, data, bytes, queue->device, "the destination");
+    if (driver.counts) driver.counts->memsets += {1, static_cast<int64_t>(bytes), static_cast<int64_t>(bytes)};
     driver.push_work(queue, [=] { std::memset(data, value, bytes); });
   });
 }

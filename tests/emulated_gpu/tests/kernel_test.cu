@@ -146,5 +146,25 @@ TEST(Kernels, MisalignedAccessesFail) {
   expect_failure(misaligned_store_kernel, "misaligned address");
 }
 
+/// Every thread reads the same two values, and writes one of its own.
+template <class T>
+__global__ void noting_kernel(T* data) {
+  BRAID_NOTE_ACCESS(data, 2 * sizeof(T), false);
+  BRAID_NOTE_ACCESS(data + threadIdx.x, sizeof(T), true);
+}
+
+ISOLATED_TEST(Kernels, AreCountedByNameWithTheirBytes) {
+  const cudaStream_t stream = new_stream();
+  float* data = on_device(10);
+  emulated::Counts counts;
+  braid_emulated_count(&counts);
+  for (int launch = 0; launch < 3; ++launch) must(run(stream, 1, 10, noting_kernel<float>, data));
+  braid_emulated_count(nullptr);
+  ASSERT_EQ(counts.kernels.size(), 1);
+  EXPECT_EQ(counts.kernels["noting_kernel"].count, 3);
+  EXPECT_EQ(counts.kernels["noting_kernel"].bytes, 3 * (10 * 8 + 40));
+  EXPECT_EQ(counts.kernels["noting_kernel"].distinct_bytes, 3 * (8 + 40));
+}
+
 }  // namespace
 }  // namespace braid::test

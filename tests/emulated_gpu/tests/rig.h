@@ -6,6 +6,7 @@
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>
 
+#include "emulated_gpu/counts.h"
 #include "support/errors.h"
 
 namespace braid::test {

@@ -160,6 +160,30 @@ ISOLATED_TEST(Runtime, TimesOnlyEventsThatKeepTimeAndHaveHappened) {
   EXPECT_GE(milliseconds, 2);
 }
 
+ISOLATED_TEST(Runtime, CountsAllocationsCopiesAndEachWayOfWaiting) {
+  const cudaStream_t stream = new_stream();
+  cudaEvent_t event = nullptr;
+  must(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  emulated::Counts counts;
+  braid_emulated_count(&counts);
+  float* data = upload(stream, Values(4));
+  must(cudaStreamSynchronize(stream));
+  must(cudaMemsetAsync(data, 0, 8, stream));
+  while (cudaStreamQuery(stream) == cudaErrorNotReady) continue;
+  EXPECT_EQ(counts.synchronisations, 2);
+  must(cudaMemsetAsync(data, 0, 4, stream));
+  must(cudaEventRecord(event, stream));
+  cudaEventQuery(event);
+  EXPECT_EQ(counts.synchronisations, 2) << "one look at an event holds nobody up";
+  while (cudaEventQuery(event) == cudaErrorNotReady) continue;
+  braid_emulated_count(nullptr);
+  EXPECT_EQ(counts.synchronisations, 3);
+  EXPECT_EQ(counts.device_allocations, 1);
+  EXPECT_EQ(counts.pinned_allocations, 1);
+  EXPECT_EQ(counts.copies.bytes, 16);
+  EXPECT_EQ(counts.memsets.count, 2);
+}
+
 ISOLATED_TEST(Runtime, CannotBeUsedAfterAFork) {
   must(cudaSetDevice(0));
   in_processes(1, [](int) { EXPECT_TRUE(refused(cudaSetDevice(0), "before this process was forked")); });

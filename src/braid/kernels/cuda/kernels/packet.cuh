@@ -5,6 +5,11 @@
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 
+// The emulated GPU defines this, to count the bytes that kernels move.
+#ifndef BRAID_NOTE_ACCESS
+#define BRAID_NOTE_ACCESS(address, bytes, writes)
+#endif
+
 namespace braid::cuda {
 
 // A kernel is a template over its storage type T and the N elements that a thread moves at once: 16 bytes of them
@@ -41,10 +46,21 @@ __device__ __forceinline__ Floats<N> operator+(const Floats<N>& a, const Floats<
   return tabulate<N>([&](int i) { return a[i] + b[i]; });
 }
 
+/// As it is stored. Nothing waits for memory until the packet is used.
+template <int N, class T>
+__device__ __forceinline__ Packet<T, N> fetch(const T* address) {
+  BRAID_NOTE_ACCESS(address, N * sizeof(T), false);
+  return *reinterpret_cast<const Packet<T, N>*>(address);
+}
+
+template <class T, int N>
+__device__ __forceinline__ Floats<N> widen(const Packet<T, N> packet) {
+  return tabulate<N>([&](int i) { return static_cast<float>(packet[i]); });
+}
+
 template <int N, class T>
 __device__ __forceinline__ Floats<N> load(const T* address) {
-  const Packet<T, N> packet = *reinterpret_cast<const Packet<T, N>*>(address);
-  return tabulate<N>([&](int i) { return static_cast<float>(packet[i]); });
+  return widen(fetch<N>(address));
 }
 
 /// Rounds to nearest even.
@@ -52,6 +68,7 @@ template <int N, class T>
 __device__ __forceinline__ void store(T* address, const Floats<N>& values) {
   Packet<T, N> packet;
   for_lanes<N>([&](int i) { packet[i] = static_cast<T>(values[i]); });
+  BRAID_NOTE_ACCESS(address, N * sizeof(T), true);
   *reinterpret_cast<Packet<T, N>*>(address) = packet;
 }
 
