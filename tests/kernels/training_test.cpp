@@ -98,19 +98,34 @@ TEST_P(Operator, SquaresShowOneNonFiniteValue) {
   }
 }
 
-/// Plays all the ranks of a split vocabulary, whose rows are padded to a multiple of `alignment`. Returns the losses.
+/// Plays a rank with the whole vocabulary and no statistics, and then all the ranks of a split one. Rows are padded to
+/// a multiple of `alignment`. Returns the losses.
 Matrix check_loss(Bench& bench, const Matrix& logits, const Matrix& targets, int64_t ranks, int64_t alignment = 1) {
   SCOPED_TRACE(testing::Message() << logits.columns << " ids on " << ranks << " ranks");
   constexpr float scale = 0.375F;
   const int64_t tokens = logits.rows;
+  const auto put_columns = [&](const Matrix& part, int64_t first_id) {
+    return Logits{bench.put(part, bench.dtype(), round_up(part.columns, alignment) - part.columns),
+                  bench.put(targets, DType::i32), first_id};
+  };
+  const reference::Loss expected = reference::cross_entropy(logits, targets, scale);
+  const auto check = [&](const Logits& part, Tensor statistics) {
+    const Tensor losses = bench.output(1, tokens, DType::f32);
+    bench.operators().cross_entropy(losses, part, statistics, scale);
+    EXPECT_TRUE(bench.near(losses, expected.losses));
+    const Range ids = Range{0, part.values.columns}.shifted(part.first_id);
+    EXPECT_TRUE(bench.near(part.values, reference::slice_columns(expected.gradient, ids)));
+    return bench.get(losses);
+  };
+  Matrix losses = check(put_columns(logits, 0), {});
+
   const Tensor statistics = bench.output(ranks * tokens, 3, DType::f32);
   Matrix expected_statistics(ranks * tokens, 3);
   std::vector<Logits> parts;
   for (int64_t rank = 0; rank < ranks; ++rank) {
     const Range ids = split(logits.columns, ranks, rank);
     const Matrix part = reference::slice_columns(logits, ids);
-    parts.push_back({bench.put(part, bench.dtype(), round_up(ids.size(), alignment) - ids.size()),
-                     bench.put(targets, DType::i32), ids.begin});
+    parts.push_back(put_columns(part, ids.begin));
     bench.operators().softmax_statistics(statistics.slice_rows(Range{rank, rank + 1}.scaled(tokens)), parts.back());
     std::ranges::copy(reference::softmax_statistics(part, targets, ids.begin).values,
                       &expected_statistics(rank * tokens, 0));
@@ -120,16 +135,8 @@ Matrix check_loss(Bench& bench, const Matrix& logits, const Matrix& targets, int
     EXPECT_TRUE(bench.near(statistics, expected_statistics));
   }
 
-  const reference::Loss expected = reference::cross_entropy(logits, targets, scale);
-  Tensor losses;
-  for (const Logits& part : parts) {
-    losses = bench.output(1, tokens, DType::f32);
-    bench.operators().cross_entropy(losses, part, statistics, scale);
-    EXPECT_TRUE(bench.near(losses, expected.losses));
-    const Range ids = Range{0, part.values.columns}.shifted(part.first_id);
-    EXPECT_TRUE(bench.near(part.values, reference::slice_columns(expected.gradient, ids)));
-  }
-  return bench.get(losses);
+  for (const Logits& part : parts) losses = check(part, statistics);
+  return losses;
 }
 
 TEST_P(Operator, CrossEntropy) {
@@ -140,6 +147,11 @@ TEST_P(Operator, CrossEntropy) {
     check_loss(*this, logits, targets, 1);
     check_loss(*this, logits, targets, std::min<int64_t>(3, size.columns), 8);
   }
+}
+
+// A GPU gives such a row its largest block.
+TEST_P(Operator, CrossEntropyOfALargeVocabulary) {
+  check_loss(*this, random(1, 66003, dtype(), 3), random_ids(1, {0, 66003}), 1, 8);
 }
 
 TEST_P(Operator, ZeroLogitsOver101IdsGiveLn101AtAnySplit) {

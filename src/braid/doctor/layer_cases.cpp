@@ -156,16 +156,25 @@ Call softmax_statistics(Operands& make, const Problem& size) {
   return call(&Operators::softmax_statistics, {make.output_fp32(size.logit_rows, 3), logits(make, size)});
 }
 
+Call loss_of(Operands& make, const Logits& own, Tensor statistics) {
+  make.result(own.values);
+  return call(&Operators::cross_entropy, {make.output_fp32(1, own.values.rows), own, statistics, 0.25F});
+}
+
+// A lone rank's call, and with options also that of one of two ranks.
 Call cross_entropy(Operands& make, const Problem& size) {
+  const Range targets{size.options ? -size.vocab / 4 : 0, size.vocab};
+  Call alone = loss_of(make, {logit_values(make, size), make.ids(size.logit_rows, targets)}, {});
+  if (!size.options) return alone;
   const Logits own = logits(make, size);
   const Range rows{0, size.logit_rows};
-  const Tensor statistics = make.blank(DType::f32, (size.options ? 2 : 1) * rows.size(), 3);
-  if (size.options) {
-    make.operators().softmax_statistics(statistics.slice_rows(rows), {logit_values(make, size), own.targets, 0});
-  }
-  make.operators().softmax_statistics(statistics.slice_rows(rows.shifted(statistics.rows - rows.size())), own);
-  make.result(own.values);
-  return call(&Operators::cross_entropy, {make.output_fp32(1, size.logit_rows), own, statistics, 0.25F});
+  const Tensor statistics = make.blank(DType::f32, 2 * rows.size(), 3);
+  make.operators().softmax_statistics(statistics.slice_rows(rows), {logit_values(make, size), own.targets, 0});
+  make.operators().softmax_statistics(statistics.slice_rows(rows.shifted(rows.size())), own);
+  return [alone, shared = loss_of(make, own, statistics)](Operators& operators) {
+    alone(operators);
+    shared(operators);
+  };
 }
 
 }  // namespace

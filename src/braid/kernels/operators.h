@@ -193,7 +193,7 @@ class Operators {
   /// target's logit, or 0 if it is not among them.
   virtual void softmax_statistics(Tensor statistics, const Logits& logits) = 0;
   /// Combines all ranks' statistics, [ranks tokens, 3], into losses, [tokens] fp32, and replaces the logits with
-  /// `scale` times the gradient of the losses' sum. Masked tokens give zero in both.
+  /// `scale` times the gradient of the losses' sum. Masked tokens give zero in both. A lone rank needs no statistics.
   virtual void cross_entropy(Tensor losses, const Logits& logits, Tensor statistics, float scale) = 0;
 
   /// As torch.optim.AdamW. In all rules, an element's bits do not depend on its address or on the call's length.

@@ -207,7 +207,7 @@ class MetaOperators final : public Operators {
     const Contract contract = check_logits("cross_entropy", logits);
     const int64_t tokens = logits.values.rows;
     const int64_t ranks = std::max<int64_t>(1, tokens > 0 ? statistics.rows / tokens : 0);
-    contract.matrix({"statistics", statistics}, f32, ranks * tokens, 3);
+    if (!statistics.empty()) contract.matrix({"statistics", statistics}, f32, ranks * tokens, 3);
     contract.vector({"losses", losses}, f32, tokens);
     note("cross_entropy", {losses, logits.values, logits.values, logits.targets, statistics});
   }

@@ -3,6 +3,20 @@
 #include "braid/parallel/tensor/exchange.h"
 
 namespace braid {
+namespace {
+
+/// Absent for a lone rank, whose cross_entropy() then needs no pass over the logits before it.
+Buffer exchange_statistics(const Pass& pass, const Logits& logits) {
+  Channel& group = pass.tensor_group;
+  if (group.size() == 1) return {};
+  Buffer statistics = pass.allocate(DType::f32, group.size() * logits.values.rows, 3);
+  const Tensor own = statistics.slice_rows(split(statistics.rows, group.size(), group.rank()));
+  pass.operators().softmax_statistics(own, logits);
+  group.await(group.all_gather(statistics, own));
+  return statistics;
+}
+
+}  // namespace
 
 std::vector<Parameter*> OutputHead::parameters() {
   std::vector<Parameter*> list;
@@ -31,7 +45,6 @@ Buffer OutputHead::predict(const Pass& pass, Buffer input) {
 
 void OutputHead::run_chunk(const Pass& pass, Range tokens, Tensor x, Tensor dx, const LossRequest& request) {
   Operators& operators = pass.operators();
-  Channel& group = pass.tensor_group;
   const Tensor weight = weight_->value();
   const int64_t count = tokens.size();
 
@@ -40,11 +53,7 @@ void OutputHead::run_chunk(const Pass& pass, Range tokens, Tensor x, Tensor dx, 
   const Logits logits{storage.slice_columns({0, weight.rows}), pass.batch.targets.slice(tokens), own_columns().begin};
   operators.linear(logits.values, x.slice_rows(tokens), weight, {}, {});
 
-  const Buffer statistics = pass.allocate(DType::f32, group.size() * count, 3);
-  const Tensor own_statistics = statistics.slice_rows(split(statistics.rows, group.size(), group.rank()));
-  operators.softmax_statistics(own_statistics, logits);
-  group.await(group.all_gather(statistics, own_statistics));
-
+  const Buffer statistics = exchange_statistics(pass, logits);
   const Buffer losses = pass.allocate(DType::f32, 1, count);
   operators.cross_entropy(losses, logits, statistics, request.scale);
   operators.add_sum(request.total, losses);

@@ -6,6 +6,7 @@
 #endif
 
 #include <cmath>
+#include <type_traits>
 
 #include "braid/kernels/cpu/simd/vector-inl.h"
 
@@ -19,18 +20,29 @@ struct SoftmaxPart {
   float target;
 };
 
-inline void softmax_statistics(const Workers& workers, Tensor statistics, const Logits& logits) {
+/// The statistics of one token over this rank's columns. If it `keeps` them, the sum's terms replace the logits.
+template <bool keeps, class T>
+SoftmaxPart own_part(const Logits& logits, int64_t token) {
   const Range ids{0, logits.values.columns};
+  T* row = logits.values.row<T>(token);
+  const int64_t column = logits.targets.row<int32_t>()[token] - logits.first_id;
+  const float target = ids.contains(column) ? static_cast<float>(row[column]) : 0;
+  Vector largest = all(-infinity);
+  for_steps(ids, [&](Step at) { largest = hn::Max(largest, at.padded(at.read(row), -infinity)); });
+  const float maximum = hn::GetLane(hn::MaxOfLanes(Floats(), largest));
+  // The maximum may drop a NaN, but the sum keeps it.
+  const Vector shift = all(maximum == -infinity ? 0 : maximum);
+  const float sum = sum_of(ids.size(), [=](Step at) {
+    const Vector term = exponential(at.read(row) - shift);
+    if constexpr (keeps) at.write(row, term);
+    return term;
+  });
+  return {maximum, sum, target};
+}
+
+inline void softmax_statistics(const Workers& workers, Tensor statistics, const Logits& logits) {
   for_rows(workers, logits.values, [&]<class T>(T, int64_t token) {
-    const T* row = logits.values.row<T>(token);
-    Vector largest = all(-infinity);
-    for_steps(ids, [&](Step at) { largest = hn::Max(largest, at.padded(at.read(row), -infinity)); });
-    const float maximum = hn::GetLane(hn::MaxOfLanes(Floats(), largest));
-    // The maximum may drop a NaN, but the sum keeps it.
-    const Vector shift = all(maximum == -infinity ? 0 : maximum);
-    const float sum = sum_of(ids.size(), [=](Step at) { return exponential(at.read(row) - shift); });
-    const int64_t target = logits.targets.row<int32_t>()[token] - logits.first_id;
-    statistics.row<SoftmaxPart>()[token] = {maximum, sum, ids.contains(target) ? static_cast<float>(row[target]) : 0};
+    statistics.row<SoftmaxPart>()[token] = own_part<false, T>(logits, token);
   });
 }
 
@@ -58,11 +70,18 @@ inline void cross_entropy(const Workers& workers, Tensor losses, const Logits& l
       std::fill_n(row, ids.size(), T{});
       return;
     }
-    const SoftmaxPart whole = combine(statistics, logits.values.rows, token);
+    constexpr bool keeps = std::is_same_v<T, float>;  // bf16 would round the gradient twice
+    const bool alone = statistics.empty();
+    const SoftmaxPart whole =
+        alone ? own_part<keeps, T>(logits, token) : combine(statistics, logits.values.rows, token);
     const double loss = std::log(double{whole.sum}) + (double{whole.maximum} - whole.target);
     losses.row<float>()[token] = static_cast<float>(loss);
     const Vector factor = all(scale / whole.sum);
-    for_steps(ids, [=](Step at) { at.write(row, exponential(at.read(row) - all(whole.maximum)) * factor); });
+    if (alone && keeps) {
+      for_steps(ids, [=](Step at) { at.write(row, at.read(row) * factor); });
+    } else {
+      for_steps(ids, [=](Step at) { at.write(row, exponential(at.read(row) - all(whole.maximum)) * factor); });
+    }
     // The target's probability less one, which is rounded only once.
     const int64_t target = id - logits.first_id;
     if (ids.contains(target)) row[target] = T(static_cast<float>(scale * std::expm1(-loss)));

@@ -11,7 +11,7 @@
 
 namespace braid::cuda {
 
-/// No block has more, which leaves each thread all the registers that it may want.
+/// This leaves each thread all the registers that it may want. A kernel with larger blocks needs __launch_bounds__.
 inline constexpr int block_threads = 256;
 
 struct Grid {
@@ -21,8 +21,8 @@ struct Grid {
 };
 
 /// Enough whole warps for `count` items, up to a full block.
-inline int64_t threads_for(int64_t count) {
-  return std::clamp<int64_t>(round_up(count, warp_threads), warp_threads, block_threads);
+inline int64_t threads_for(int64_t count, int64_t most = block_threads) {
+  return std::clamp<int64_t>(round_up(count, warp_threads), warp_threads, most);
 }
 
 /// For for_grid(): a thread for each packet.

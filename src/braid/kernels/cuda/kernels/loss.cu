@@ -44,23 +44,49 @@ struct RunningSoftmax {
   }
 };
 
+struct RowStatistics {
+  RunningSoftmax softmax;
+  float target_logit = 0;
+};
+
 // A vocabulary is seldom a whole number of packets, but its rows are padded to start on one. So these kernels take the
 // last few columns singly rather than giving up packets.
 
-template <class T, int N>
-__global__ void softmax_statistics_kernel(float* statistics, const LogitRows<T> logits) {
+/// A row's statistics, which every thread gets. All of them have read the row when the first returns.
+template <int N, class T>
+__device__ RowStatistics read_statistics(const LogitRows<T>& logits) {
   const T* row = logits.row();
   const int packed = logits.width / N * N;
+  const float target_logit = logits.target() < 0 ? 0 : static_cast<float>(row[logits.target()]);
   RunningSoftmax own;
-  for_block<N>(packed, [&](int column) { own.add(load<N>(row + column)); });
   for_block<1>(logits.width - packed, [&](int column) { own.add(load<1>(row + packed + column)); });
+  // Backward, so that the gradient's pass starts with what is most likely to be in the cache.
+  for_block_backward<N>(packed, [&](int column) { own.add(load<N>(row + column)); });
   own.raise(block_reduce(own.maximum, Maximum{}));
-  const float sum = block_reduce(own.sum);
+  own.sum = block_reduce(own.sum);
+  return {own, target_logit};
+}
+
+/// statistics: [ranks, tokens, 3]
+__device__ RowStatistics combine_statistics(const float* statistics, int ranks) {
+  RowStatistics all;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const float* part = statistics + (int64_t{rank} * gridDim.x + blockIdx.x) * 3;
+    all.softmax.raise(part[0]);
+    all.softmax.sum += part[1] * expf(part[0] - all.softmax.maximum);
+    all.target_logit += part[2];
+  }
+  return all;
+}
+
+template <class T, int N>
+__global__ void softmax_statistics_kernel(float* statistics, const LogitRows<T> logits) {
+  const auto [softmax, target_logit] = read_statistics<N>(logits);
   if (threadIdx.x != 0) return;
   float* result = statistics + int64_t{blockIdx.x} * 3;
-  result[0] = sum == 0 ? -INFINITY : own.maximum;  // only a row of -inf sums to 0
-  result[1] = sum;
-  result[2] = logits.target() < 0 ? 0 : static_cast<float>(row[logits.target()]);
+  result[0] = softmax.sum == 0 ? -INFINITY : softmax.maximum;  // only a row of -inf sums to 0
+  result[1] = softmax.sum;
+  result[2] = target_logit;
 }
 
 template <int N, class T>
@@ -71,28 +97,25 @@ __device__ void write_gradient(T* values, int target, float maximum, float recip
         }));
 }
 
-/// statistics: [ranks, tokens, 3]
+constexpr int most_loss_threads = 1024;
+
+/// `statistics` is null if the row is the whole vocabulary.
 template <class T, int N>
-__global__ void cross_entropy_kernel(float* losses, const LogitRows<T> logits, const float* statistics, int ranks,
-                                     float scale) {
+__global__ void __launch_bounds__(most_loss_threads)
+    cross_entropy_kernel(float* losses, const LogitRows<T> logits, const float* statistics, int ranks, float scale) {
   T* row = logits.row();
+  const int packed = logits.width / N * N;
   if (logits.masked()) {
     if (threadIdx.x == 0) losses[blockIdx.x] = 0;
-    for_block<1>(logits.width, [&](int column) { store(row + column, Floats<1>{}); });
+    for_block<N>(packed, [&](int column) { store(row + column, Floats<N>{}); });
+    for_block<1>(logits.width - packed, [&](int rest) { store(row + packed + rest, Floats<1>{}); });
     return;
   }
 
-  RunningSoftmax all;
-  float target_logit = 0;
-  for (int rank = 0; rank < ranks; ++rank) {
-    const float* part = statistics + (int64_t{rank} * gridDim.x + blockIdx.x) * 3;
-    all.raise(part[0]);
-    all.sum += part[1] * expf(part[0] - all.maximum);
-    target_logit += part[2];
-  }
-  if (threadIdx.x == 0) losses[blockIdx.x] = logf(all.sum) + (all.maximum - target_logit);
+  const RowStatistics whole = statistics ? combine_statistics(statistics, ranks) : read_statistics<N>(logits);
+  const RunningSoftmax all = whole.softmax;
+  if (threadIdx.x == 0) losses[blockIdx.x] = logf(all.sum) + (all.maximum - whole.target_logit);
 
-  const int packed = logits.width / N * N;
   const int target = logits.target();
   const float reciprocal = 1 / all.sum;
   for_block<N>(packed,
@@ -123,6 +146,8 @@ void softmax_statistics(const Queue& queue, Tensor statistics, const Logits& log
 void cross_entropy(const Queue& queue, Tensor losses, const Logits& logits, Tensor statistics, float scale) {
   const int64_t ranks = statistics.rows / std::max<int64_t>(logits.values.rows, 1);
   dispatch_rows(logits, [&]<int N, class T>(Grid grid, LogitRows<T> rows) {
+    // A row that is read twice gets a large block. Fewer rows are then in progress, and the L2 cache can keep them.
+    if (statistics.empty()) grid.threads = threads_for(rows.width / N / 8, most_loss_threads);
     launch(cross_entropy_kernel<T, N>, grid, queue.stream, pointer<float>(losses), rows, pointer<float>(statistics),
            ranks, scale);
   });

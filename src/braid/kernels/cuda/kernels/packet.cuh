@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
@@ -46,22 +48,35 @@ __device__ __forceinline__ Floats<N> operator+(const Floats<N>& a, const Floats<
   return tabulate<N>([&](int i) { return a[i] + b[i]; });
 }
 
-/// As it is stored. Nothing waits for memory until the packet is used.
+/// As it is stored.
 template <int N, class T>
 __device__ __forceinline__ Packet<T, N> fetch(const T* address) {
   BRAID_NOTE_ACCESS(address, N * sizeof(T), false);
   return *reinterpret_cast<const Packet<T, N>*>(address);
 }
 
-template <class T, int N>
-__device__ __forceinline__ Floats<N> widen(const Packet<T, N> packet) {
+template <int N, class T>
+__device__ __forceinline__ Floats<N> load(const T* address) {
+  const Packet<T, N> packet = fetch<N>(address);
   return tabulate<N>([&](int i) { return static_cast<float>(packet[i]); });
 }
 
-template <int N, class T>
-__device__ __forceinline__ Floats<N> load(const T* address) {
-  return widen(fetch<N>(address));
-}
+/// A packet that is asked for long before its use. It is held as whole words until then, since taking pairs of bf16
+/// apart would wait for memory.
+template <class T, int N>
+struct Prefetched {
+  using Word = std::conditional_t<N == 1, T, uint32_t>;
+  static constexpr int count = N * sizeof(T) / sizeof(Word);
+
+  Packet<Word, count> words;
+
+  __device__ void request(const T* address) { words = fetch<count>(reinterpret_cast<const Word*>(address)); }
+  __device__ Floats<N> values() const {
+    Packet<T, N> packet;
+    memcpy(static_cast<void*>(&packet), &words, sizeof packet);
+    return tabulate<N>([&](int i) { return static_cast<float>(packet[i]); });
+  }
+};
 
 /// Rounds to nearest even.
 template <int N, class T>
@@ -91,6 +106,15 @@ __device__ __forceinline__ void for_block(int count, const Body& body) {
   for (int index = static_cast<int>(threadIdx.x) * N; index < count; index += static_cast<int>(blockDim.x) * N) {
     body(index);
   }
+}
+
+/// The same packets, from the last to the first.
+template <int N, class Body>
+__device__ __forceinline__ void for_block_backward(int count, const Body& body) {
+  const int step = static_cast<int>(blockDim.x) * N;
+  const int index = count / step * step + static_cast<int>(threadIdx.x) * N;
+#pragma unroll 2
+  for (int at = index < count ? index : index - step; at >= 0; at -= step) body(at);
 }
 
 }  // namespace braid::cuda
