@@ -12,5 +12,6 @@
 #include "braid/kernels/cuda/kernels/largest.cu"
 #include "braid/kernels/cuda/kernels/loss.cu"
 #include "braid/kernels/cuda/kernels/norm.cu"
+#include "braid/kernels/cuda/kernels/norm_gradient.cu"
 #include "braid/kernels/cuda/kernels/rotate.cu"
 #include "braid/kernels/cuda/kernels/update.cu"

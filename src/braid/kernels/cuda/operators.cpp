@@ -59,9 +59,7 @@ class CudaOperators final : public Operators {
   void linear_weight_gradient(Tensor dweight, Tensor dy, Tensor x, Write write) override {
     blas_.multiply({{dweight}, Operand{dy}.transpose(), {x}, write == Write::add ? dweight : Tensor{}});
   }
-  void bias_gradient(Tensor dbias, Tensor dy, Write write) override {
-    sum_rows(queue_.stream, dbias, dy, write, workspace_.reserve<float>(sum_rows_scratch(dy.columns)));
-  }
+  void bias_gradient(Tensor dbias, Tensor dy, Write write) override { cuda::bias_gradient(queue_, dbias, dy, write); }
 
   void embedding(Tensor y, Tensor ids, Tensor table, int64_t first_id, Write write) override {
     cuda::embedding(queue_, y, ids, table, first_id, write);

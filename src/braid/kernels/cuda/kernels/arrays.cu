@@ -30,16 +30,21 @@ __global__ void blend_kernel(float* to, float keep, const float* from, float tak
   });
 }
 
-/// partials: [blocks]
+/// partials: [blocks]. A lone block adds to `total` instead.
 template <int N>
-__global__ void partial_totals_kernel(double* partials, const float* values, int64_t count, bool squares) {
+__global__ void totals_kernel(double* total, double* partials, const float* values, int64_t count, bool squares) {
   double sum = 0;
   for_grid<N>(count, [&](int64_t index) {
     const Floats<N> packet = load<N>(values + index);
     for_lanes<N>([&](int i) { sum += squares ? double{packet[i]} * packet[i] : packet[i]; });
   });
   sum = block_reduce(sum);
-  if (threadIdx.x == 0) partials[blockIdx.x] = sum;
+  if (threadIdx.x != 0) return;
+  if (gridDim.x == 1) {
+    *total += sum;
+  } else {
+    partials[blockIdx.x] = sum;
+  }
 }
 
 /// A block for each total.
@@ -70,8 +75,6 @@ __global__ void sum_rows_kernel(float* sums, const T* matrix, int64_t rows, int 
   for (unsigned warp = 1; warp < warps; ++warp) sum = sum + of_threads[warp * warp_threads + threadIdx.x];
   store_or_add(sums + int64_t{blockIdx.y} * columns + column, sum, add);
 }
-
-constexpr int64_t most_bands = 64;
 
 void sum_bands(cudaStream_t stream, Tensor sums, Tensor matrix, Write write) {
   dispatch({matrix, sums}, {matrix.columns}, [&]<class T, int N>() {
@@ -111,25 +114,27 @@ void add_partials(cudaStream_t stream, Tensor totals, const double* partials, in
 
 void add_total(const Queue& queue, Tensor total, Tensor values, bool squares) {
   constexpr int64_t most_partials = 2048;
+  constexpr int64_t few_values = 16384;  // which take one block about as long as a second launch would
   auto* partials = queue.workspace.reserve<double>(most_partials);
   with_width<4>({values}, {values.count()}, [&]<int N>() {
     Grid grid = flat_grid(ceil_div(values.count() / N, 4));
-    grid.blocks = std::min(grid.blocks, most_partials);
-    launch(partial_totals_kernel<N>, grid, queue.stream, partials, pointer<float>(values), values.count(), squares);
-    add_partials(queue.stream, total, partials, grid.blocks);
+    grid.blocks = std::min(grid.blocks, values.count() <= few_values ? 1 : most_partials);
+    launch(totals_kernel<N>, grid, queue.stream, pointer<double>(total), partials, pointer<float>(values),
+           values.count(), squares);
+    if (grid.blocks > 1) add_partials(queue.stream, total, partials, grid.blocks);
   });
 }
 
-int64_t sum_rows_scratch(int64_t columns) { return most_bands * columns; }
-
 // A tall matrix is summed in bands first, or too few blocks would work on it.
-void sum_rows(cudaStream_t stream, Tensor sums, Tensor matrix, Write write, float* scratch) {
-  if (const int64_t bands = std::min(ceil_div(matrix.rows, 32), most_bands); bands > 1) {
-    const Tensor partials = Tensor::matrix(scratch, DType::f32, bands, matrix.columns);
-    sum_bands(stream, partials, matrix, Write::assign);
-    matrix = partials;
+void bias_gradient(const Queue& queue, Tensor dbias, Tensor dy, Write write) {
+  constexpr int64_t most_bands = 64;
+  if (const int64_t bands = std::min(ceil_div(dy.rows, 32), most_bands); bands > 1) {
+    const Tensor partials =
+        Tensor::matrix(queue.workspace.reserve<float>(bands * dy.columns), DType::f32, bands, dy.columns);
+    sum_bands(queue.stream, partials, dy, Write::assign);
+    dy = partials;
   }
-  sum_bands(stream, sums.reshape(1, matrix.columns), matrix, write);
+  sum_bands(queue.stream, dbias.reshape(1, dy.columns), dy, write);
 }
 
 }  // namespace braid::cuda

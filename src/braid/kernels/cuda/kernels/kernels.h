@@ -24,9 +24,7 @@ void dequantize(const Queue& queue, Tensor to, Tensor packed, Write write);
 void take_largest(const Queue& queue, Tensor entries, Tensor values, Tensor velocity, Tensor guard);
 void add_entries(const Queue& queue, Tensor to, Tensor entries);
 
-/// `sums`, [columns] fp32, gets the sum of the matrix's rows. `scratch` has room for sum_rows_scratch() floats.
-void sum_rows(cudaStream_t stream, Tensor sums, Tensor matrix, Write write, float* scratch);
-int64_t sum_rows_scratch(int64_t columns);
+void bias_gradient(const Queue& queue, Tensor dbias, Tensor dy, Write write);
 
 void embedding(const Queue& queue, Tensor y, Tensor ids, Tensor table, int64_t first_id, Write write);
 void embedding_gradient(const Queue& queue, Tensor dtable, Tensor ids, Tensor dy, int64_t first_id);
