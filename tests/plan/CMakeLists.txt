@@ -1,5 +1,6 @@
 braid_test(plan
-  SOURCES cluster_test.cpp memory_test.cpp prediction_test.cpp search_test.cpp simulator_test.cpp step_test.cpp
+  SOURCES cluster_test.cpp memory_test.cpp overlap_test.cpp prediction_test.cpp search_test.cpp simulator_test.cpp
+    step_test.cpp
   USES plan test_training
   LIBRARIES nlohmann_json::nlohmann_json)
 add_dependencies(plan_test braid braidrun)

@@ -1,0 +1,99 @@
+// How much of a step's transfers the simulator hides behind its operators.
+
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include "braid/engine/job.h"
+#include "braid/plan/simulator.h"
+#include "braid/plan/tracing.h"
+#include "support/training.h"
+
+namespace braid::test {
+namespace {
+
+// A block takes 4 forward and 8 backward. The embedding and the head take nothing, and so hide nothing.
+constexpr int blocks = 32;
+constexpr double block_forward = 4;
+
+/// What one of each takes, whatever its size.
+struct Wires {
+  double gather = 0;
+  double reduction = 0;
+  double hop = 0;  ///< From one stage to the next.
+};
+
+struct Overlap {
+  double transfers = 0;  ///< The time of all transfers, on the rank that has most.
+  double exposed = 0;    ///< How much longer they make the step.
+};
+
+Overlap overlap(const std::string& overrides, Wires wires) {
+  const Config config = tiny(
+      fmt::format("model.layers={} model.tie_embeddings=false model.vocab=2 model.ffn=4000 {}", blocks, overrides));
+  const int64_t head_flops = 2 * config.data.seq_len * *config.model.vocab * *config.model.hidden;
+  const Costs operators = [=](int /*rank*/, const meta::Record& record) -> double {
+    if (record.name == "attention" || record.name == "attention_gradient") return block_forward;
+    return record.name == "linear_weight_gradient" && record.flops != head_flops ? block_forward / 4 : 0;
+  };
+  const auto on_wire = [=](const meta::Record& record) -> double {
+    if (record.name == "all_gather") return wires.gather;
+    if (record.name == "reduce_scatter") return wires.reduction;
+    return record.name == "send" || record.name == "receive" ? wires.hop : 0;
+  };
+  const Costs both = [&](int rank, const meta::Record& record) { return operators(rank, record) + on_wire(record); };
+
+  const std::vector<meta::Trace> traces = trace_step(Job(config, std::nullopt));
+  Overlap result{.exposed = simulate(traces, both).time - simulate(traces, operators).time};
+  for (const meta::Trace& trace : traces) {
+    double sum = 0;
+    for (const meta::Record& record : trace.records) sum += on_wire(record);
+    result.transfers = std::max(result.transfers, sum);
+  }
+  return result;
+}
+
+Overlap of_zero(int stage, int micro_batches, Wires wires) {
+  return overlap(fmt::format("parallel.data=4 parallel.zero={} train.global_batch={}", stage, 4 * micro_batches),
+                 wires);
+}
+
+constexpr int stages_in_line = 4;
+
+/// A hop takes half of a block's forward pass.
+Overlap of_pipeline(const std::string& schedule, int chunks, int micro_batches) {
+  const std::vector layers(stages_in_line * chunks, blocks / stages_in_line / chunks);
+  return overlap(fmt::format("parallel.pipeline={} parallel.schedule={} parallel.chunks={} train.global_batch={} "
+                             "parallel.layers_per_stage=[{}]",
+                             stages_in_line, schedule, chunks, micro_batches, fmt::join(layers, ",")),
+                 {.hop = 2});
+}
+
+// Those of the first block and of the embedding come after the last operator.
+TEST(Overlap, Zero1And2HideAllButTwoReductions) {
+  for (const int stage : {1, 2}) {
+    const Overlap step = of_zero(stage, 4, {.reduction = 4});
+    EXPECT_EQ(step.transfers, (stage == 1 ? 1 : 4) * (blocks + 2) * 4);
+    EXPECT_EQ(step.exposed, 2 * 4) << "stage " << stage;
+  }
+}
+
+// A micro-batch also starts by waiting for those two modules' weights.
+TEST(Overlap, Zero3HidesAllButTwoGathersAndTwoReductionsAMicroBatch) {
+  for (const int micro_batches : {1, 4}) {
+    const Overlap step = of_zero(3, micro_batches, {.gather = 2, .reduction = 4});
+    EXPECT_EQ(step.exposed, micro_batches * (2 * 2 + 2 * 4));
+    EXPECT_LT(step.exposed, 0.05 * step.transfers);
+  }
+}
+
+TEST(Overlap, APipelineShowsOnlyTheHopsThatFillAndDrainIt) {
+  for (const int micro_batches : {8, 32}) {
+    const Overlap step = of_pipeline("zbv", 2, micro_batches);
+    EXPECT_EQ(step.transfers, micro_batches * 8 * 2);
+    EXPECT_EQ(step.exposed, 17 * 2);
+  }
+}
+
+}  // namespace
+}  // namespace braid::test
