@@ -209,7 +209,9 @@ class MetaOperators final : public Operators {
     const int64_t ranks = std::max<int64_t>(1, tokens > 0 ? statistics.rows / tokens : 0);
     if (!statistics.empty()) contract.matrix({"statistics", statistics}, f32, ranks * tokens, 3);
     contract.vector({"losses", losses}, f32, tokens);
-    note("cross_entropy", {losses, logits.values, logits.values, logits.targets, statistics});
+    // A lone rank reads the logits for their statistics first, and a large vocabulary's may leave the cache.
+    note("cross_entropy",
+         {losses, logits.values, logits.values, logits.targets, statistics.empty() ? logits.values : statistics});
   }
 
   void adamw(const Update& update, const AdamW& rule) override {
