@@ -12,9 +12,11 @@ function(braid_test_program name)
 endfunction()
 
 # Registers each test of NAME_test that GoogleTest's `filter` selects, with a deadline and any further properties.
+# Tests share the cores, where a spinning thread would wait for one that it keeps from running.
 function(braid_register_tests name prefix label filter)
   gtest_discover_tests(${name}_test TEST_PREFIX ${prefix} TEST_FILTER ${filter} DISCOVERY_MODE PRE_TEST
-    DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT ${BRAID_TEST_SECONDS} LABELS ${label} ${ARGN})
+    DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES PROPERTIES TIMEOUT ${BRAID_TEST_SECONDS} LABELS ${label}
+    ENVIRONMENT_MODIFICATION OMP_WAIT_POLICY=set:passive ${ARGN})
 endfunction()
 
 # braid_test(NAME [LABEL label] ...) takes the arguments of braid_test_program, and registers the program's tests.

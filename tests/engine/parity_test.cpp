@@ -15,7 +15,10 @@ struct Case {
 
 std::vector<Case> cases() {
   const std::string cube = "parallel.data=2 parallel.tensor=2 parallel.pipeline=2 parallel.zero=";
-  std::vector<Case> all{{"wide_one", "wide", ""}, {"wide_cube", "wide", cube + "3"}};
+  // These micro-batches have more tokens than a chunk of logits.
+  std::vector<Case> all{{"wide_one", "wide", "train.micro_batch=3"},
+                        {"wide_threads", "wide", "train.micro_batch=2 train.threads=2"},
+                        {"wide_cube", "wide", cube + "3 train.micro_batch=2"}};
   for (const std::string model : {"llama", "gpt2"}) {
     all.push_back({model + "_one", model, ""});
     all.push_back({model + "_threads", model, "train.threads=2"});

@@ -16,11 +16,12 @@ struct LinearCase {
   int64_t tokens, in, out, padding, offset;
 };
 
-// Each of the three sizes is in turn beyond 1,024, a multiple of 256 and zero.
-constexpr LinearCase linear_cases[] = {{1, 1, 1, 0, 0},    {7, 37, 13, 3, 1},    {16, 64, 32, 0, 0},
-                                       {16, 64, 27, 5, 0}, {1031, 5, 9, 0, 3},   {8, 1040, 16, 8, 0},
-                                       {3, 9, 1031, 1, 1}, {24, 256, 256, 0, 0}, {256, 8, 16, 0, 0},
-                                       {0, 8, 8, 0, 0},    {4, 0, 8, 0, 0},      {4, 8, 0, 0, 0}};
+// The CPU has a kernel for small products, and one for the others. For those, each of the three sizes is in turn beyond
+// 1,024, a multiple of 256 and zero.
+constexpr LinearCase linear_cases[] = {
+    {1, 1, 1, 0, 0},      {7, 37, 13, 3, 1},   {16, 64, 32, 0, 0},  {16, 64, 27, 5, 0},  {0, 8, 8, 0, 0},
+    {4, 0, 8, 0, 0},      {4, 8, 0, 0, 0},     {1031, 5, 29, 0, 3}, {8, 1040, 24, 8, 0}, {3, 31, 1031, 1, 1},
+    {24, 256, 256, 0, 0}, {256, 8, 120, 0, 0}, {0, 184, 184, 0, 0}, {184, 0, 184, 0, 0}, {184, 184, 0, 0, 0}};
 
 std::string describe(const LinearCase& size) {
   return (testing::Message() << size.tokens << " tokens, " << size.in << " to " << size.out).GetString();

@@ -7,21 +7,10 @@
 
 #include <utility>
 
-#include "braid/kernels/cpu/sgemm.h"
-#include "braid/kernels/cpu/simd/arrays-inl.h"
+#include "braid/kernels/cpu/simd/product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
-
-/// result = left right + bias + residual. Any matrix may be fp32 or bf16.
-struct Product {
-  Tensor result;
-  Factor left;
-  Factor right;
-  Tensor bias;
-  Tensor residual;
-  Write write = Write::assign;  ///< Adding needs an fp32 result.
-};
 
 // A product is cut into tiles of at most these sizes, which bounds its scratch. One thread computes each.
 inline constexpr int64_t product_side = 1024;
@@ -39,9 +28,6 @@ inline constexpr int64_t cached_height = 256;
 inline Tensor spread_matrix(float* data, int64_t rows, int64_t columns) {
   return {data, DType::f32, rows, columns, (ceil_div(columns, 16) | 1) * 16};
 }
-
-/// A matrix with `vector` in every row.
-inline Tensor repeated(Tensor vector, int64_t rows) { return {vector.data, vector.dtype, rows, vector.columns, 0}; }
 
 /// A tile as sgemm should read it: in place, or copied to `buffer`. Besides bf16, that is a tile which sgemm walks down
 /// with a stride that maps to few cache sets. oneDNN does not always pack those, and then runs at half its speed.
@@ -138,6 +124,7 @@ class TiledProduct {
 };
 
 inline void multiply(Workers& workers, const Product& product) {
+  if (is_small(product)) return multiply_small(workers, product);
   const bool flat = packs_strips && product.left.transposed && product.right.stored.dtype == DType::f32;
   TiledProduct tiled(product, flat ? cached_height : product_side, flat ? 2 * product_side : product_side);
   tiled.balance(workers.threads());
@@ -145,6 +132,7 @@ inline void multiply(Workers& workers, const Product& product) {
 }
 
 inline void multiply_by_fixed_tiles(Workers& workers, const Product& product) {
+  if (is_small(product)) return multiply_small(workers, product);
   TiledProduct(product, fixed_tile_height, fixed_tile_width).run(workers);
 }
 
