@@ -1,7 +1,7 @@
 // A model that the program writes by hand, trained with data parallelism and ZeRO: a network with one hidden layer
 // learns y = sin(3x). Braid sees only its buffers.
 //
-//   braidrun --nproc-per-node 4 zero_optimizer
+//     braidrun --nproc-per-node 4 build/examples/zero_optimizer
 
 #include <array>
 #include <cmath>
