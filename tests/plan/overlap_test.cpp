@@ -59,14 +59,14 @@ Overlap of_zero(int stage, int micro_batches, Wires wires) {
 }
 
 constexpr int stages_in_line = 4;
+constexpr double hop = block_forward / 2;
 
-/// A hop takes half of a block's forward pass.
 Overlap of_pipeline(const std::string& schedule, int chunks, int micro_batches) {
   const std::vector layers(stages_in_line * chunks, blocks / stages_in_line / chunks);
   return overlap(fmt::format("parallel.pipeline={} parallel.schedule={} parallel.chunks={} train.global_batch={} "
                              "parallel.layers_per_stage=[{}]",
                              stages_in_line, schedule, chunks, micro_batches, fmt::join(layers, ",")),
-                 {.hop = 2});
+                 {.hop = hop});
 }
 
 // Those of the first block and of the embedding come after the last operator.
@@ -88,10 +88,20 @@ TEST(Overlap, Zero3HidesAllButTwoGathersAndTwoReductionsAMicroBatch) {
 }
 
 TEST(Overlap, APipelineShowsOnlyTheHopsThatFillAndDrainIt) {
-  for (const int micro_batches : {8, 32}) {
-    const Overlap step = of_pipeline("zbv", 2, micro_batches);
-    EXPECT_EQ(step.transfers, micro_batches * 8 * 2);
-    EXPECT_EQ(step.exposed, 17 * 2);
+  for (const auto& [schedule, chunks, hops] :
+       {std::tuple{"gpipe", 1, 6}, {"interleaved", 2, 14}, {"zero_bubble", 1, 12}, {"zbv", 2, 13}}) {
+    for (const int micro_batches : {8, 32}) {
+      const Overlap step = of_pipeline(schedule, chunks, micro_batches);
+      EXPECT_EQ(step.transfers, micro_batches * chunks * 4 * hop) << schedule;
+      EXPECT_EQ(step.exposed, hops * hop) << schedule << " with " << micro_batches << " micro-batches";
+    }
+  }
+}
+
+// The first stage keeps only as many micro-batches in flight as there are stages, which leaves a round trip no slack.
+TEST(Overlap, OneFOneBAlsoShowsARoundTripForEachRoundOfMicroBatches) {
+  for (const int rounds : {2, 8}) {
+    EXPECT_EQ(of_pipeline("1f1b", 1, rounds * stages_in_line).exposed, (4 + rounds * 2 * (stages_in_line - 1)) * hop);
   }
 }
 

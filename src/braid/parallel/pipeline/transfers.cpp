@@ -42,7 +42,14 @@ int64_t time_of(Kind kind, const ChunkCost& cost) {
          (kind == Kind::input_gradient ? 0 : cost.weight_gradient);
 }
 
+// Without any time for a transfer, equal stages would end their passes together. A receive would then come after the
+// pass that should hide it, and hold up the next.
+int64_t hop_time(std::span<const ChunkCost> costs) {
+  return ceil_div(std::ranges::min(costs, {}, &ChunkCost::forward).forward, 32);
+}
+
 std::map<Key, Timed> play(const Schedule& schedule, std::span<const ChunkCost> costs) {
+  const int64_t hop = hop_time(costs);
   std::map<Key, Timed> done;
   std::vector<size_t> next(schedule.size());
   std::vector<int64_t> clock(schedule.size());
@@ -53,7 +60,7 @@ std::map<Key, Timed> play(const Schedule& schedule, std::span<const ChunkCost> c
         if (const auto source = source_of(action, static_cast<int>(costs.size()))) {
           const auto found = done.find(*source);
           if (found == done.end()) break;
-          clock[stage] = std::max(clock[stage], found->second.end);
+          clock[stage] = std::max(clock[stage], found->second.end + (found->second.stage == stage ? 0 : hop));
         }
         clock[stage] += time_of(action.kind, costs[action.chunk]);
         done.emplace(key_of(action), Timed{clock[stage], stage, action});
