@@ -131,7 +131,7 @@ TEST(Lowering, UnshardedGradientsAreReducedOnceAStep) {
   for (const int stage : {0, 1}) {
     const Program program = lower(Pipeline{}.training(5), partition, ZeroPolicy::of(stage, 2));
     EXPECT_EQ(std::ranges::count(program, Kind::reduce, &Action::kind), partition.units.size());
-    EXPECT_EQ(std::ranges::count(program, Kind::gather, &Action::kind), 0);
+    EXPECT_EQ(std::ranges::count(program, Kind::gather, &Action::kind), stage == 0 ? 0 : partition.units.size());
   }
 }
 

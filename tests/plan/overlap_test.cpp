@@ -69,16 +69,28 @@ Overlap of_pipeline(const std::string& schedule, int chunks, int micro_batches) 
                  {.hop = hop});
 }
 
-// Those of the first block and of the embedding come after the last operator.
-TEST(Overlap, Zero1And2HideAllButTwoReductions) {
+// The embedding's and the first block's weights are needed before the first operator, and their gradients come after
+// the last.
+TEST(Overlap, Zero1And2HideAllButTwoGathersAndTwoReductions) {
   for (const int stage : {1, 2}) {
-    const Overlap step = of_zero(stage, 4, {.reduction = 4});
-    EXPECT_EQ(step.transfers, (stage == 1 ? 1 : 4) * (blocks + 2) * 4);
-    EXPECT_EQ(step.exposed, 2 * 4) << "stage " << stage;
+    const Overlap step = of_zero(stage, 4, {.gather = 2, .reduction = 4});
+    EXPECT_EQ(step.transfers, (blocks + 2) * (2 + (stage == 1 ? 1 : 4) * 4));
+    EXPECT_EQ(step.exposed, 2 * 2 + 2 * 4) << "stage " << stage;
   }
 }
 
-// A micro-batch also starts by waiting for those two modules' weights.
+// Slow gathers must not add up from stage to stage, as the first micro-batch goes through.
+TEST(Overlap, APipelineWaitsNoLongerThanOneStageGathers) {
+  for (const auto& [schedule, chunks] : {std::pair{"1f1b", 1}, {"interleaved", 2}, {"zbv", 2}}) {
+    const Overlap step =
+        overlap(fmt::format("parallel.pipeline=4 parallel.data=2 parallel.zero=1 train.global_batch=16 "
+                            "parallel.schedule={} parallel.chunks={}",
+                            schedule, chunks),
+                {.gather = 8 * block_forward});
+    EXPECT_LE(step.exposed, step.transfers) << schedule;
+  }
+}
+
 TEST(Overlap, Zero3HidesAllButTwoGathersAndTwoReductionsAMicroBatch) {
   for (const int micro_batches : {1, 4}) {
     const Overlap step = of_zero(3, micro_batches, {.gather = 2, .reduction = 4});

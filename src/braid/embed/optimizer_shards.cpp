@@ -136,7 +136,10 @@ void OptimizerShards::complete_gradients(Tensor squares) {
 }
 
 void OptimizerShards::update(const Update& settings, int64_t number) {
-  for (Unit& unit : units_) unit.update(settings, number);
+  for (Unit& unit : units_) {
+    unit.update(settings, number);
+    if (!zero_.shards_weights) unit.gather();
+  }
 }
 
 }  // namespace braid

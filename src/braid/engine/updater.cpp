@@ -33,7 +33,6 @@ void Updater::update(Tensor squared_norm, const StepPlan& plan) {
                         .weight_decay = static_cast<float>(config_.optimizer.weight_decay)};
   if (norms_) measure_tensors(settings, plan.update);
   for (Unit& unit : stage_.units) unit.update(settings, plan.update, norms_ ? &*norms_ : nullptr);
-  for (Unit& unit : stage_.units) unit.await_weights();
   stage_.depot.await_returns();
   if (averaging_) averaging_->after_update(plan.number, plan.note);
 }

@@ -28,7 +28,11 @@ Unit::Unit(const UnitContext& context, std::vector<Parameter*> parameters, bool 
 }
 
 void Unit::gather() {
-  weights_ = context_.arena.allocate(Category::buffers, context_.compute_type, 1, layout_.size);
+  if (context_.zero.shards_weights) {
+    weights_ = context_.arena.allocate(Category::buffers, context_.compute_type, 1, layout_.size);
+  } else if (!context_.zero.shards_optimizer || !std::exchange(outdated_, false)) {
+    return;
+  }
   weights_ready_ = context_.replicas.all_gather(weights_, weight_shard_);
 }
 
@@ -41,6 +45,7 @@ void Unit::release() {
 void Unit::await_weights() { context_.replicas.await(std::exchange(weights_ready_, nullptr)); }
 
 void Unit::lend_weights() {
+  if (!context_.zero.shards_weights) gather();
   await_weights();
   for (size_t i = 0; i < parameters_.size(); ++i) parameters_[i]->lend_value(weights_.slice(layout_.ranges[i]));
 }
@@ -65,7 +70,7 @@ void Unit::update(const Update& settings, int64_t number, const TensorNorms* nor
     context_.rule.apply(context_.operators, update, state, number, norms ? norms->of(piece->tensor) : Tensor{});
   });
   gradient_.forget();
-  share_weights();
+  outdated_ = true;
 }
 
 void Unit::sweep(const Update& settings, const RunVisitor& visit) {
@@ -122,13 +127,8 @@ void Unit::publish_master() {
       context_.operators.convert(weight_shard_.slice(piece), context_.depot.await(loan), Write::assign);
     }
   }
-  share_weights();
-}
-
-void Unit::share_weights() {
-  if (context_.zero.shards_optimizer && !context_.zero.shards_weights) {
-    weights_ready_ = context_.replicas.all_gather(weights_, weight_shard_);
-  }
+  outdated_ = true;
+  if (!context_.zero.shards_weights) gather();
 }
 
 }  // namespace braid

@@ -16,8 +16,9 @@ class Unit {
   Unit(const Unit&) = delete;
   Unit& operator=(const Unit&) = delete;
 
-  /// With sharded weights: starts assembling them, and frees them again.
+  /// Starts assembling the weights: sharded ones always, and others if update() has changed them since.
   void gather();
+  /// Frees sharded weights again.
   void release();
   /// Makes Parameter::value() valid for the operators that follow.
   void lend_weights();
@@ -26,12 +27,12 @@ class Unit {
 
   /// The first half of update(), for a rule that needs_norms(). Adds what this rank owns to `norms`.
   void measure(const Update& settings, int64_t number, const TensorNorms& norms);
-  /// Applies the gradient, forgets it, and starts handing the new weights to the replicas.
+  /// Applies the gradient and forgets it. The other replicas get the new weights from the next gather().
   /// `settings` has everything but the tensors of this unit.
   void update(const Update& settings, int64_t number, const TensorNorms* norms = nullptr);
   /// Starts handing on weights that were written to master().
   void publish_master();
-  /// Ends what the two above started.
+  /// Ends what gather() or publish_master() started.
   void await_weights();
 
   /// For loading and saving. All are fp32 in training, and layout().fragments says what they hold.
@@ -51,7 +52,6 @@ class Unit {
   std::vector<Loan> borrow_for_update(Range piece);
   void sweep(const Update& settings, const RunVisitor& visit);
   void sweep_piece(Range piece, std::span<Loan> loans, const Update& settings, const RunVisitor& visit);
-  void share_weights();
 
   UnitContext context_;
   std::vector<Parameter*> parameters_;
@@ -61,6 +61,7 @@ class Unit {
   Buffer weights_;
   Buffer weight_shard_;  // a view into the whole where that is permanent
   Event weights_ready_;
+  bool outdated_ = true;  // whether a permanent whole lacks the other shards' latest values
   UnitGradient gradient_;
   Shard master_;  // the weight shard itself in fp32, and without training
   std::vector<Shard> state_;

@@ -77,6 +77,35 @@ Program add_gathers(const Program& program, const Partition& partition) {
   return result;
 }
 
+/// For weights that stay whole but are updated in shards: gathers each unit once, behind the step's first passes.
+///
+/// A stage that holds just the first chunk starts one with each module, since calls that queue up hold back all later
+/// ones. Others start all at once, or slow gathers would add up along the first micro-batch's way.
+Program gather_once(const Program& program, const Partition& partition) {
+  std::vector<int> units;  // in the order of their first use
+  for (const int module : partition.own_modules) {
+    for (const int unit : partition.modules[module].units) {
+      if (std::ranges::count(units, unit) == 0) units.push_back(unit);
+    }
+  }
+
+  Program result;
+  auto next = units.begin();
+  const auto gather_through = [&](int unit) {
+    while (std::find(next, units.end(), unit) != units.end()) result.push_back({.kind = Kind::gather, .unit = *next++});
+  };
+  const bool leads = std::ssize(partition.own_modules) == partition.chunks.front().size() && partition.stage == 0;
+  if (!leads && !units.empty()) gather_through(units.back());
+  for (const Action& action : program) {
+    if (action.computes()) {
+      std::ranges::for_each(partition.modules[action.module].units, gather_through);
+      if (next != units.end()) gather_through(*next);
+    }
+    result.push_back(action);
+  }
+  return result;
+}
+
 /// For sharded gradients: a reduction after every contribution.
 Program reduce_each_time(const Program& program, const Partition& partition) {
   Program result;
@@ -157,7 +186,7 @@ Program lower(const Schedule& schedule, const Partition& partition, ZeroPolicy z
   Program program = add_transfers(schedule, partition.costs)[partition.stage];
   const bool training = std::ranges::any_of(program, writes_gradients);
   program = expand_chunks(program, partition, training);
-  if (zero.shards_weights) program = add_gathers(program, partition);
+  if (zero.shards_optimizer) program = (zero.shards_weights ? add_gathers : gather_once)(program, partition);
   return training ? add_reductions(program, partition, zero.shards_gradients) : program;
 }
 
