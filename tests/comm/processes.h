@@ -14,16 +14,9 @@
 #include "braid/comm/store/server.h"
 #include "braid/comm/store/store.h"
 #include "braid/comm/world.h"
+#include "support/eventually.h"
 
 namespace braid::test {
-
-/// Whether `condition` comes to hold within 20 s.
-inline bool eventually(const std::function<bool()>& condition) {
-  for (Stopwatch wait; wait.elapsed() < Seconds(20); std::this_thread::sleep_for(Seconds(0.005))) {
-    if (condition()) return true;
-  }
-  return false;
-}
 
 /// A forked process, which is killed at the end of the scope.
 class Child {

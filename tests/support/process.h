@@ -13,18 +13,10 @@
 #include <unistd.h>
 
 #include "braid/core/check.h"
+#include "support/eventually.h"
 #include "support/files.h"
 
 namespace braid::test {
-
-/// Polls until `condition` holds, or a generous deadline passes.
-inline bool eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
-  for (; !condition(); std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-  }
-  return true;
-}
 
 /// One of the built programs, running with its output in files. It is killed if it outlives the object.
 class Process {
