@@ -52,7 +52,15 @@ class Process {
     return ended_ && WIFEXITED(status_) ? WEXITSTATUS(status_) : -1;
   }
   std::string output() const { return read_file(folder_ / "out"); }
-  std::string errors() const { return read_file(folder_ / "err"); }
+  /// Without LeakSanitizer's remark on a rank that the launcher killed during its leak check.
+  std::string errors() const {
+    std::string text = read_file(folder_ / "err");
+    for (size_t at = 0; (at = text.find("==Unable to get registers from thread")) != std::string::npos;) {
+      const size_t line = text.rfind('\n', at) + 1;
+      text.erase(line, std::min(text.find('\n', at), text.size()) + 1 - line);
+    }
+    return text;
+  }
 
  private:
   TemporaryFolder folder_;
