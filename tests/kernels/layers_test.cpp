@@ -154,6 +154,9 @@ TEST_P(Operator, Norm) {
       misalign(size.offset);
       check_norm(*this, kind, random(size.rows, size.columns));
     }
+    misalign(0);
+    check_norm(*this, kind, random(9, 4096));                 // on a GPU, full blocks
+    check_norm(*this, kind, random(17, 4104));                // several blocks for a row, and several bands of rows
     check_norm(*this, kind, random(4, 50, dtype(), 1, 100));  // a variance from the mean square would cancel
     check_norm(*this, kind, Matrix(2, 9));
     Matrix damaged = random(3, 21);
