@@ -16,8 +16,8 @@ Channel::Purpose::Purpose(std::function<std::string()> describe)
 
 Channel::Purpose::~Purpose() { describe_purpose = std::move(outer_); }
 
-// A group of one has nothing to overlap, so it is spared a stream, events and a library's communicator. This is the
-// only place that tells it apart.
+// A group of one has nothing to overlap, so it is spared a stream, events and a library's communicator. Callers
+// need not tell it apart.
 Channel::Channel(Device& device, Transport& transport, const Group& group)
     : compute_(device.compute()),
       stream_(group.members.size() > 1 ? device.add_stream(group.name) : compute_),

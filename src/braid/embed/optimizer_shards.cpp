@@ -6,6 +6,7 @@
 #include "braid/comm/local/transport.h"
 #include "braid/embed/inventory.h"
 #include "braid/kernels/meta/device.h"
+#include "braid/parallel/gradient_sums.h"
 
 namespace braid {
 namespace {
@@ -127,19 +128,11 @@ void OptimizerShards::await_transfers() {
 void OptimizerShards::complete_gradients(Tensor squares) {
   for (size_t bucket = 0; !zero_.shards_gradients && bucket < units_.size(); ++bucket) start_reduction(bucket);
   await_transfers();
-  for (Unit& unit : units_) {
-    for (const FlatLayout::Segment& segment : unit.layout().segments) {
-      if (!unit.responsible() || !segment.owner) continue;
-      device_.operators().add_squares(squares, unit.gradient().shard().values.slice(segment.range));
-    }
-  }
+  for (Unit& unit : units_) add_gradient_squares(device_.operators(), squares, unit, unit.gradient().shard().values);
 }
 
 void OptimizerShards::update(const Update& settings, int64_t number) {
-  for (Unit& unit : units_) {
-    unit.update(settings, number);
-    if (!zero_.shards_weights) unit.gather();
-  }
+  for (Unit& unit : units_) unit.update(settings, number);
 }
 
 }  // namespace braid

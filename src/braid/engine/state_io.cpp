@@ -111,8 +111,7 @@ void StateIo::try_state(const CheckpointReader& reader, bool with_replicas) {
 }
 
 void StateIo::publish() {
-  for (Unit& unit : units_) unit.publish_master();
-  for (Unit& unit : units_) unit.await_weights();
+  publish_masters(units_);
   device_.compute().synchronize();
 }
 

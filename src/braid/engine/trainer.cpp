@@ -74,8 +74,7 @@ void Trainer::sum_totals(Channel& ranks, Votes votes) {
 }
 
 void Trainer::publish_weights() {
-  for (Unit& unit : units_) unit.publish_master();
-  for (Unit& unit : units_) unit.await_weights();
+  publish_masters(units_);
   device_.compute().synchronize();
 }
 

@@ -28,7 +28,7 @@ class Parameter {
   /// The size of all ranks' parts together.
   int64_t global_count() const;
 
-  /// In the compute type.
+  /// In the compute type. Valid only while its layer runs: between steps ZeRO leaves it absent or out of date.
   Tensor value() const;
   /// For one contribution. The first to a fresh buffer assigns, which saves clearing it, and later ones add.
   Gradient gradient();

@@ -131,4 +131,9 @@ void Unit::publish_master() {
   if (!context_.zero.shards_weights) gather();
 }
 
+void publish_masters(std::deque<Unit>& units) {
+  for (Unit& unit : units) unit.publish_master();
+  for (Unit& unit : units) unit.await_weights();
+}
+
 }  // namespace braid

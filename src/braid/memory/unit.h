@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "braid/memory/tensor_norms.h"
 #include "braid/memory/unit_gradient.h"
 
@@ -61,10 +63,15 @@ class Unit {
   Buffer weights_;
   Buffer weight_shard_;  // a view into the whole where that is permanent
   Event weights_ready_;
-  bool outdated_ = true;  // whether a permanent whole lacks the other shards' latest values
+  // Whether a permanent whole lacks the other shards' latest values. At first too, so that a rehearsal's only step
+  // gathers as later steps do.
+  bool outdated_ = true;
   UnitGradient gradient_;
   Shard master_;  // the weight shard itself in fp32, and without training
   std::vector<Shard> state_;
 };
+
+/// Hands on what was written to each unit's master(), before the operators that follow.
+void publish_masters(std::deque<Unit>& units);
 
 }  // namespace braid

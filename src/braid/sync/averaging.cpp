@@ -56,7 +56,7 @@ void Averaging::after_update(int64_t step, const std::function<std::vector<doubl
   if (due > 0 && due % config_.period == 0) {
     apply(round_ending(due));
     under_way_.pop_front();
-    publish();
+    publish_masters(stage_.units);
   }
 }
 
@@ -124,7 +124,7 @@ void Averaging::show_mean() {
     hand_on_owners_values(stage_, unit, master);
     stage_.device.operators().blend(master, 0, master, 1 / static_cast<float>(replicas_));
   });
-  publish();
+  publish_masters(stage_.units);
   stage_.device.compute().synchronize();
 }
 
@@ -133,7 +133,7 @@ void Averaging::show_own() {
     with_shard(stage_.depot, stage_.units[unit].gradient().shard(), Loan::Use::read,
                [&](Tensor own) { stage_.device.compute().copy(master, own); });
   });
-  publish();
+  publish_masters(stage_.units);
   stage_.device.compute().synchronize();
 }
 
@@ -175,11 +175,6 @@ void Averaging::with_masters(Loan::Use use, const std::function<void(size_t unit
   for (const size_t unit : units_in_order(stage_)) {
     with_shard(stage_.depot, stage_.units[unit].master(), use, [&](Tensor master) { work(unit, master); });
   }
-}
-
-void Averaging::publish() {
-  for (Unit& unit : stage_.units) unit.publish_master();
-  for (Unit& unit : stage_.units) unit.await_weights();
 }
 
 }  // namespace braid

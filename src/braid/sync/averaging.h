@@ -57,7 +57,6 @@ class Averaging {
   void send(Round& round, std::span<const double> note);
   void apply(Round& round);
   void with_masters(Loan::Use use, const std::function<void(size_t unit, Tensor master)>& work);
-  void publish();
 
   const SyncConfig& config_;
   Stage stage_;

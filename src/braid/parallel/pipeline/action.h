@@ -21,7 +21,7 @@ struct Action {
     receive_activation,
     send_gradient,
     receive_gradient,
-    // From add_gathers() and add_reductions(): the methods of Unit.
+    // From add_gathers(), gather_once() and add_reductions(): the methods of Unit.
     gather,
     release,
     reduce,

@@ -12,7 +12,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::HWY_NAMESPACE {
 
-// A product is cut into tiles of at most these sizes, which bounds its scratch. One thread computes each.
+// A product is cut into tiles of at most these sizes, which bounds each thread's scratch at 9 MB.
 inline constexpr int64_t product_side = 1024;
 inline constexpr int64_t product_depth = 512;
 // Where no thread count may change a bit. Smaller tiles would occupy more threads, but spend longer on packing.
@@ -59,7 +59,7 @@ class Cut {
   int64_t size_;
 };
 
-/// A product whose result is cut into tiles, which can be computed in any order.
+/// A product whose result is cut into tiles. One thread computes each, in any order.
 class TiledProduct {
  public:
   TiledProduct(const Product& product, int64_t height, int64_t width)
