@@ -177,8 +177,9 @@ TEST_P(GuestOnRanks, RefusedConfigurationsLeaveNothingBehind) {
     expect_no_growth([&] {
       EXPECT_THROW(Engine(early, world), ConfigError);
       EXPECT_TRUE(throws<ConfigError>([&] { Engine(late, world); }, {"has no checkpoint"}));
+      // This also frees the refused one's UCX worker, which waits for the next transport and whose size varies.
+      EXPECT_FALSE(Engine(guest_config(world), world).step().skipped);
     });
-    EXPECT_FALSE(Engine(guest_config(world), world).step().skipped);
   });
 }
 
