@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs Braid and PyTorch in turn on the same workloads, and prints Markdown tables of speed and memory.
 
-PyTorch's figure is the better of eager and compiled. Run it with nothing else on the machine.
+PyTorch's figure is the better of eager and compiled. Its pipeline runs 1F1B, and Braid's ZB-V. Run this with nothing
+else on the machine.
 """
 
 import argparse

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import BRAID, HERE, alternate, header, row, run_braid
@@ -24,6 +25,23 @@ def compare_with_first(args: argparse.Namespace, variants: list[str]) -> None:
 
 def threads(args: argparse.Namespace) -> None:
     compare_with_first(args, ["train.threads=1", "train.threads=2"])
+
+
+def replicas(args: argparse.Namespace) -> None:
+    """Two runs at once exchange nothing, so the slower of them shows what the machine allows two replicas."""
+
+    def speed(overrides: str = "") -> float:
+        return run_braid(args.braid, args.workload, overrides).tokens_per_s
+
+    def two_runs() -> float:
+        with ThreadPoolExecutor(2) as pool:
+            return 2 * min(pool.map(speed, ["", ""]))
+
+    turns = [(speed(), two_runs(), speed("parallel.data=2 parallel.zero=1")) for _ in range(args.rounds)]
+    medians = [statistics.median(side) for side in zip(*turns, strict=True)]
+    header("Layout", "Tokens/s", "Over the first")
+    for name, tokens_per_s in zip(("One rank", "Two separate runs at once", "Two replicas"), medians, strict=True):
+        row(name, tokens_per_s, f"{tokens_per_s / medians[0]:.2f}")
 
 
 def ranks(args: argparse.Namespace) -> None:
@@ -68,7 +86,7 @@ def start(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    measurements = {function.__name__: function for function in (threads, ranks, length, steps, start)}
+    measurements = {function.__name__: function for function in (threads, replicas, ranks, length, steps, start)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measurements", nargs="+", choices=measurements)
     parser.add_argument("--workload", default="small")
