@@ -11,9 +11,7 @@
 namespace braid::test {
 namespace {
 
-using emulated::Launches;
-
-std::string row(std::string_view name, const Launches& launches) {
+std::string row(std::string_view name, const emulated::Launches& launches) {
   const auto kibibytes = [&](int64_t bytes) { return launches.bytes > 0 ? std::to_string(ceil_div(bytes, 1024)) : ""; };
   return fmt::format("{:<32}{:>8}{:>12}{:>14}\n", name, launches.count, kibibytes(launches.bytes),
                      kibibytes(launches.distinct_bytes));
@@ -24,9 +22,9 @@ std::string table(int rank, const emulated::Counts& counts) {
   const std::set<std::string> of_attention{"regroup_kernel", "softmax_kernel", "softmax_gradient_kernel"};
   std::string text =
       fmt::format("{:<32}{:>8}{:>12}{:>14}\n", fmt::format("rank {}", rank), "count", "KiB moved", "distinct KiB");
-  Launches attention{.count = counts.batched_products};
-  Launches others;
-  const auto list = [&](std::string_view name, const Launches& launches) {
+  emulated::Launches attention{.count = counts.batched_products};
+  emulated::Launches others;
+  const auto list = [&](std::string_view name, const emulated::Launches& launches) {
     text += row(fmt::format("  {}", name), launches);
     others += launches;
   };
@@ -50,7 +48,7 @@ int print_counts(const std::string& file, const std::vector<std::string>& overri
   config.output.clear();
   const auto print = [&](World& world) {
     for (const std::string& text : world.all_gather(table(world.rank(), count_step(config, world)))) {
-      if (world.rank() == 0) std::cout << text << std::endl;
+      if (world.rank() == 0) std::cout << text << '\n' << std::flush;
     }
     return 0;
   };
