@@ -174,10 +174,16 @@ TEST_P(GuestOnRanks, RefusedConfigurationsLeaveNothingBehind) {
     // One is refused before the ranks have connected, and one after.
     const Config early = guest_config(world, "parallel.tensor=7");
     const Config late = guest_config(world, "checkpoint.from=" + empty.path().string());
-    expect_no_growth([&] {
+    const auto descriptors_after_refusals = [&] {
       EXPECT_THROW(Engine(early, world), ConfigError);
       EXPECT_TRUE(throws<ConfigError>([&] { Engine(late, world); }, {"has no checkpoint"}));
-      // This also frees the refused one's UCX worker, which waits for the next transport and whose size varies.
+      return holdings().descriptors;
+    };
+    expect_no_growth([&] {
+      // A refused engine's UCX worker lasts until the next transport, refused or not. Its size on the heap varies, so
+      // its descriptors show that none pile up, and the round ends without one.
+      const int64_t first = descriptors_after_refusals();
+      EXPECT_LE(descriptors_after_refusals(), first);
       EXPECT_FALSE(Engine(guest_config(world), world).step().skipped);
     });
   });
