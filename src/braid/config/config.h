@@ -23,6 +23,7 @@ namespace braid {
 enum class Architecture : std::uint8_t { llama, gpt2, qwen2, qwen3, mistral };
 enum class InitKind : std::uint8_t { weights, random };
 enum class Packing : std::uint8_t { stream, documents };
+enum class Overlong : std::uint8_t { error, drop, truncate };
 enum class DeviceKind : std::uint8_t { automatic, cpu, cuda };
 enum class AttentionKind : std::uint8_t { automatic, tiled };
 enum class OptimizerKind : std::uint8_t { adamw, sgd, lamb };
@@ -78,6 +79,7 @@ struct DataConfig {
   std::optional<std::string> eos_token;
   std::optional<std::string> chat_template;
   std::filesystem::path cache_dir;
+  Overlong overlong = Overlong::error;
 };
 
 struct ParallelConfig {
@@ -146,6 +148,7 @@ struct OptimizerConfig {
   double min_lr = 0;
   std::optional<int64_t> reference_batch;
   std::optional<RateScaling> scaling;
+  std::optional<double> warmup_ratio;  ///< The engine turns it into `warmup_steps` when the run first starts.
 };
 
 struct CheckpointConfig {
@@ -186,6 +189,9 @@ struct Config {
 /// Reads a YAML file, then applies overrides such as "parallel.tensor=2". Paths become absolute. Throws ConfigError.
 Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
 
+/// The same without a file. The default `output` is runs/run.
+Config config_from_overrides(const std::vector<std::string>& overrides);
+
 /// Reads what to_yaml() wrote. `origin` starts messages.
 Config parse_config(std::string_view yaml, const std::string& origin);
 
@@ -207,5 +213,12 @@ std::vector<ConfigDifference> differences(Config first, Config second);
 
 /// The dotted name of every key.
 std::vector<std::string_view> config_keys();
+
+struct KeyDescription {
+  std::string_view name;
+  std::string default_value;  ///< As YAML, or in words where it depends on other settings.
+  std::string_view meaning;
+};
+std::vector<KeyDescription> describe_keys();
 
 }  // namespace braid
