@@ -21,4 +21,8 @@ std::string format_count(double count) {
   return fmt::format("{:.3g}{}", count, units[unit]);
 }
 
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 }  // namespace braid
