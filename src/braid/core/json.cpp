@@ -16,22 +16,38 @@ std::string show(const nlohmann::json* value) {
   return value->dump().substr(0, 100);
 }
 
-}  // namespace
-
-std::optional<size_t> find_deep_nesting(std::string_view text) {
-  int depth = 0;
+// The place of the first character outside of strings that `matches`.
+template <class Predicate>
+std::optional<size_t> find_unquoted(std::string_view text, Predicate matches) {
   bool quoted = false;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '"') quoted = !quoted;
     if (quoted) {
       if (text[i] == '\\') ++i;
-    } else if (text[i] == ']' || text[i] == '}') {
-      --depth;
-    } else if ((text[i] == '[' || text[i] == '{') && ++depth > most_json_depth) {
+    } else if (matches(text[i])) {
       return i;
     }
   }
   return std::nullopt;
+}
+
+// A parsed value takes up to 100 bytes, however short its text is. Large files that have a use, such as vocabularies
+// and lists of tensors, spend 8 bytes or more on each.
+void require_few_values(std::string_view text, std::string_view source) {
+  const size_t most = (size_t{1} << 20) + text.size() / 8;
+  size_t values = 0;
+  const auto exceeds = [&](char mark) { return (mark == ',' || mark == '[' || mark == '{') && ++values > most; };
+  require<DataError>(!find_unquoted(text, exceeds), "{}: more than {} values are too many for such a file", source,
+                     most);
+}
+
+}  // namespace
+
+std::optional<size_t> find_deep_nesting(std::string_view text) {
+  return find_unquoted(text, [depth = 0](char mark) mutable {
+    if (mark == ']' || mark == '}') --depth;
+    return (mark == '[' || mark == '{') && ++depth > most_json_depth;
+  });
 }
 
 struct JsonField::Document {
@@ -44,6 +60,7 @@ JsonField JsonField::parse(std::string_view text, std::string source) {
     fail<DataError>("{}: lists or objects are nested more than {} deep at line {}", source, most_json_depth,
                     std::ranges::count(text.substr(0, *place), '\n') + 1);
   }
+  require_few_values(text, source);
   try {
     const auto document = std::make_shared<const Document>(Document{nlohmann::json::parse(text), source});
     return {document, &document->root, ""};
