@@ -21,6 +21,35 @@ TEST(Loading, AddedTokensExtendTheVocabulary) {
   EXPECT_EQ(ids_of(tokenizer, "<new>"), Ids{800});
 }
 
+TEST(Loading, TheFilesBesideItAddTokensAsInTransformers) {
+  const auto ids_with = [](const std::string& file, const std::string& content, std::string_view text) {
+    const TemporaryFolder folder;
+    folder.write(file, content);
+    return ids_of(load_variant("llama2", R"({"added_tokens": [{"id": 800, "content": "<old>"}]})", folder), text);
+  };
+  const std::string config = "tokenizer_config.json";
+  const std::string decoder = R"({"added_tokens_decoder": {"802": {"content": "<b>", "special": true},
+      "801": {"content": "<a>", "special": true, "rstrip": true}, "800": {"content": "<old>", "lstrip": true, "special": true}}})";
+  EXPECT_EQ(ids_with(config, decoder, "<a> <b> <old>"), (Ids{801, 802, 800}));
+  EXPECT_EQ(ids_with(config, R"({"additional_special_tokens": ["<a>"], "pad_token": "<b>"})", "<a><b>"),
+            (Ids{802, 801}));
+  EXPECT_EQ(ids_with("added_tokens.json", R"({"<a>": 801})", "<a>"), Ids{801});
+  EXPECT_TRUE(
+      throws<DataError>([&] { ids_with(config, R"({"added_tokens_decoder": {"900": {"content": "<a>"}}})", ""); },
+                        {"added_tokens_decoder.900", "give <a> the id 801"}));
+}
+
+TEST(Loading, AFileBesideItThatIsUnreadableOrBloatedIsRefused) {
+  const TemporaryFolder folder;
+  const auto load = [&] { load_variant("gpt2", "{}", folder); };
+  std::filesystem::create_symlink("gone", folder / "tokenizer_config.json");
+  EXPECT_TRUE(throws<DataError>(load, {"tokenizer_config.json: cannot open"}));
+  std::string lists;
+  for (int i = 0; i < 1'000'000; ++i) lists += "[],";
+  folder.write("gone", R"({"other": [)" + lists + "[]]}");
+  EXPECT_TRUE(throws<DataError>(load, {"tokenizer_config.json", "values are too many"}));
+}
+
 TEST(Loading, ThePrefixMayComeFromASequence) {
   const Tokenizer tokenizer = load_variant("llama3", R"({"post_processor": {"type": "Sequence", "processors": [
       {"type": "ByteLevel"},

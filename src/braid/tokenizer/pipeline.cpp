@@ -6,33 +6,37 @@
 
 namespace braid::tokenizer {
 
-Pipeline::Pipeline(const JsonField& json)
-    : bpe_(json["model"]),
-      normalizer_(json["normalizer"]),
-      pre_tokenizer_(json["pre_tokenizer"]),
+Pipeline::Pipeline(const TokenizerFiles& files)
+    : bpe_(files.tokenizer["model"]),
+      normalizer_(files.tokenizer["normalizer"]),
+      pre_tokenizer_(files.tokenizer["pre_tokenizer"]),
       tokens_(bpe_.tokens()) {
   if (pre_tokenizer_.marks_only_first() && normalizer_.moves_start()) {
-    json["normalizer"].refuse("one that adds or removes text at the start is not supported with prepend_scheme first");
+    files.tokenizer["normalizer"].refuse(
+        "one that adds or removes text at the start is not supported with prepend_scheme first");
   }
-  if (json["added_tokens"].present()) read_added_tokens(json["added_tokens"]);
+  add_tokens(declared_tokens(files));
 }
 
-void Pipeline::read_added_tokens(const JsonField& list) {
+void Pipeline::add_tokens(const std::vector<DeclaredToken>& tokens) {
   int64_t next_id = bpe_.size();
-  for (const JsonField& field : list.items()) {
-    const std::string content = field["content"].text();
-    if (content.empty()) continue;
+  for (const DeclaredToken& declared : tokens) {
+    const std::string& content = declared.content;
+    if (content.empty() || (!declared.may_be_new && !id_of(content))) continue;
     // The library numbers them itself, whatever the file says. A model can fit only one of two numberings.
     const auto id = static_cast<int32_t>(id_of(content).value_or(next_id));
-    if (field["id"].integer() != id) field["id"].refuse(fmt::format("its place in the file makes it {}", id));
+    if (declared.id.value_or(id) != id) {
+      declared.place.refuse(
+          fmt::format("the tokens before it give {} the id {}; correct the file, or download it again", content, id));
+    }
     next_id = std::max<int64_t>(next_id, id + 1);
     if (id >= vocab()) tokens_.resize(id + 1);
     tokens_[id] = content;
     added_ids_.emplace(content, id);
 
-    const AddedToken token{id, flag_or(field["single_word"], false), flag_or(field["lstrip"], false),
-                           flag_or(field["rstrip"], false)};
-    if (flag_or(field["normalized"], false)) {
+    AddedToken token = declared.matching;
+    token.id = id;
+    if (declared.normalized) {
       std::string buffer;
       tokens_[id] = normalizer_.apply(content, false, buffer);
       normalized_tokens_.add(tokens_[id], token);

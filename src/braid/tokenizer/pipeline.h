@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
-#include "braid/tokenizer/added_tokens.h"
 #include "braid/tokenizer/bpe.h"
+#include "braid/tokenizer/declared_tokens.h"
 #include "braid/tokenizer/normalizer.h"
 #include "braid/tokenizer/pre_tokenizer.h"
 #include "braid/tokenizer/word_cache.h"
@@ -15,7 +15,7 @@ namespace braid::tokenizer {
 /// The way from text to ids: added tokens, the normalizer, normalized added tokens, the pre-tokenizer, and BPE.
 class Pipeline {
  public:
-  explicit Pipeline(const JsonField& json);
+  explicit Pipeline(const TokenizerFiles& files);
 
   /// As Tokenizer's, for text that is known to be UTF-8.
   void encode(std::string_view text, bool continues, std::vector<int32_t>& ids) const;
@@ -33,7 +33,7 @@ class Pipeline {
     std::string normalized;
   };
 
-  void read_added_tokens(const JsonField& list);
+  void add_tokens(const std::vector<DeclaredToken>& tokens);
   void encode_word(std::string_view word, Workspace& workspace, std::vector<int32_t>& ids) const;
   bool can_cut(std::string_view left, std::string_view right) const;
 

@@ -2,7 +2,8 @@
 
 #include "braid/core/check.h"
 #include "braid/core/checksum.h"
-#include "braid/core/file.h"
+#include "braid/core/folders.h"
+#include "braid/core/text_file.h"
 #include "braid/tokenizer/decoder.h"
 #include "braid/tokenizer/pipeline.h"
 #include "braid/tokenizer/steps.h"
@@ -12,13 +13,18 @@ namespace {
 
 namespace fs = std::filesystem;
 using tokenizer::Pipeline;
+using tokenizer::TokenizerFiles;
 
 constexpr size_t batch_bytes = 64 << 10;
+constexpr int64_t most_file_bytes = 256 << 20;
 
-std::string text_if_there(const fs::path& file) { return fs::exists(file) ? File::open(file).read_all() : ""; }
+// A link that leads nowhere is reported, since going on without the file would give other ids.
+std::string text_if_there(const fs::path& file) {
+  return is_present(file) ? read_text_file(file, most_file_bytes) : "";
+}
 
 JsonField json_if_there(const fs::path& file) {
-  return fs::exists(file) ? JsonField::load(file) : JsonField::parse("{}", file.string());
+  return is_present(file) ? JsonField::load(file, most_file_bytes) : JsonField::parse("{}", file.string());
 }
 
 std::vector<int32_t> read_prefix(const JsonField& post_processor, int64_t vocab) {
@@ -38,8 +44,7 @@ std::vector<int32_t> read_prefix(const JsonField& post_processor, int64_t vocab)
   return prefix;
 }
 
-std::optional<int32_t> read_eos(const JsonField& config, const JsonField& special, const Pipeline& pipeline) {
-  const JsonField token = config["eos_token"].present() ? config["eos_token"] : special["eos_token"];
+std::optional<int32_t> read_eos(const JsonField& token, const Pipeline& pipeline) {
   if (!token.present()) {  // GPT-2's files leave it to the defaults of Transformers' classes
     const std::optional<int32_t> id = pipeline.id_of("<|endoftext|>");
     return id ? id : pipeline.id_of("</s>");
@@ -61,7 +66,7 @@ std::string read_template(const JsonField& field) {
 }  // namespace
 
 struct Tokenizer::State {
-  explicit State(const JsonField& json) : pipeline(json), decoder(json["decoder"]) {}
+  explicit State(const TokenizerFiles& files) : pipeline(files), decoder(files.tokenizer["decoder"]) {}
 
   Pipeline pipeline;
   tokenizer::Decoder decoder;
@@ -76,22 +81,25 @@ Tokenizer Tokenizer::load(const fs::path& tokenizer_json) {
   require<DataError>(tokenizer_json.extension() != ".model",
                      "{}: SentencePiece and tiktoken files are not supported; give the model's tokenizer.json",
                      tokenizer_json.string());
-  const std::string content = File::open(tokenizer_json).read_all();
-  const JsonField json = JsonField::load(tokenizer_json);
-  const auto state = std::make_shared<State>(json);
-  state->path = tokenizer_json;
-  state->prefix = read_prefix(json["post_processor"], state->pipeline.vocab());
-
   const fs::path config_file = tokenizer_json.parent_path() / "tokenizer_config.json";
   const fs::path special_file = tokenizer_json.parent_path() / "special_tokens_map.json";
+  const fs::path added_file = tokenizer_json.parent_path() / "added_tokens.json";
   const fs::path template_file = tokenizer_json.parent_path() / "chat_template.jinja";
-  const JsonField config = json_if_there(config_file);
-  state->eos = read_eos(config, json_if_there(special_file), state->pipeline);
+  const TokenizerFiles files{.tokenizer = JsonField::load(tokenizer_json, most_file_bytes),
+                             .config = json_if_there(config_file),
+                             .special_tokens = json_if_there(special_file),
+                             .added_tokens = json_if_there(added_file)};
+  const auto state = std::make_shared<State>(files);
+  state->path = tokenizer_json;
+  state->prefix = read_prefix(files.tokenizer["post_processor"], state->pipeline.vocab());
+  state->eos = read_eos(files.special("eos_token"), state->pipeline);
   state->chat_template = text_if_there(template_file);
-  if (state->chat_template.empty()) state->chat_template = read_template(config["chat_template"]);
+  if (state->chat_template.empty()) state->chat_template = read_template(files.config["chat_template"]);
 
-  std::string checksums = checksum_of(content);
-  for (const fs::path& file : {config_file, special_file, template_file}) checksums += checksum_of(text_if_there(file));
+  std::string checksums;
+  for (const fs::path& file : {tokenizer_json, config_file, special_file, added_file, template_file}) {
+    checksums += checksum_of(text_if_there(file));
+  }
   state->fingerprint = checksum_of(checksums);
   return Tokenizer(state);
 }

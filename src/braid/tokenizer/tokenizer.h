@@ -15,8 +15,8 @@ namespace braid {
 /// The BPE tokenizer of a `tokenizer.json`. Copies share it, and any number of threads may use it at once.
 class Tokenizer {
  public:
-  /// Also reads tokenizer_config.json, special_tokens_map.json and chat_template.jinja, if they are beside it. Throws
-  /// a DataError that names whatever is damaged or not supported.
+  /// Also reads tokenizer_config.json, special_tokens_map.json, added_tokens.json and chat_template.jinja, if they are
+  /// beside it. Throws a DataError that names whatever is damaged or not supported.
   static Tokenizer load(const std::filesystem::path& tokenizer_json);
 
   /// Appends the ids that the `tokenizers` library gives with add_special_tokens=False. `continues` says that the text
