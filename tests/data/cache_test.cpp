@@ -124,7 +124,7 @@ TEST_F(Caching, AKilledBuildIsTakenOverAndClearedAway) {
   const fs::path entry = Cache(cache_, 1s, {}).obtain("work", "key", [](const fs::path& draft, const OnDataProgress&) {
     write_new_file(draft / "whole", "");
   });
-  EXPECT_EQ(list_folder(entry), std::vector<std::string>{"whole"});
+  EXPECT_EQ(list_folder(entry), (std::vector<std::string>{"seal", "whole"}));
   EXPECT_EQ(list_folder(cache_).size(), 2);
 }
 

@@ -1,4 +1,5 @@
 #include <fstream>
+#include <set>
 
 #include <sys/resource.h>
 
@@ -110,6 +111,7 @@ TEST_F(Files, WhatIsNotPlainTextIsRefused) {
       {"a.jsonl", "[1, 2]\n", "jq -c"},
       {"a.jsonl", "12\n", "must be an object"},
       {"a.json", "[\n{\"text\": \"a\"}\n]", "jq -c"},
+      {"a.csv", "prompt,completion\nwhy,since\n", "JSON Lines"},
       {"a.npy", "\x93NUMPY\x01", "NumPy"},
       {"a.bin", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"}};
   for (const auto& [name, content, problem] : cases) {
@@ -119,9 +121,15 @@ TEST_F(Files, WhatIsNotPlainTextIsRefused) {
 }
 
 TEST_F(Files, AFolderCannotMixTextAndTokens) {
-  folder_.write("d/README.md", "About the shards");
+  folder_.write("d/book.txt", "Once upon a time");
   folder_.write("d/shard.bin", token_file(2, {1, 2, 3}));
-  EXPECT_TRUE(refused("d", {"README.md", "shard.bin", "*.bin"}));
+  EXPECT_TRUE(refused("d", {"book.txt", "shard.bin", "*.bin"}));
+}
+
+TEST_F(Files, AFolderOfShardsLeavesOutItsValidationSplit) {
+  folder_.write("d/web_train_000001.bin", token_file(2, {1, 2, 3}));
+  folder_.write("d/web_val_000000.bin", token_file(2, {4, 5, 6}));
+  EXPECT_EQ(stream_of({"d"}), (Ids{1, 2, 3}));
 }
 
 TEST_F(Files, SaysWhetherIdsAreBytes) {
@@ -165,7 +173,7 @@ TEST_F(Files, AFileThatShrinksLaterFailsByName) {
   const fs::path path = folder_.write("a.txt", "abcdefg");
   const Datasets data = open({"a.txt"}, 3);
   fs::resize_file(path, 5);
-  EXPECT_TRUE(throws<DataError>([&] { read(*data.train, 1); }, {"a.txt", "truncated"}));
+  EXPECT_TRUE(throws<DataError>([&] { read(*data.train, 1); }, {"a.txt has changed"}));
 }
 
 TEST_F(Files, ThousandsOfFilesNeedFewDescriptors) {
@@ -180,6 +188,37 @@ TEST_F(Files, ThousandsOfFilesNeedFewDescriptors) {
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
   EXPECT_EQ(text_of({"d"}), expected);
   setrlimit(RLIMIT_NOFILE, &before);
+}
+
+TEST_F(Files, AMixtureNeedsNoDescriptorForEachSource) {
+  constexpr int count = 70;  // each has five files in the cache
+  std::vector<std::string> sources;
+  for (int i = 0; i < count; ++i) {
+    sources.push_back(fmt::format("{}.jsonl", i));
+    folder_.write(sources.back(), fmt::format(R"({{"prompt": "?", "completion": "{:03}"}})", i));
+  }
+  config_.data.train_weights.assign(count, 1);
+  rlimit before{};
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &before), 0);
+  const rlimit few{300, before.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+  const Datasets data = open(sources, 3);
+  std::set<Ids> answers;
+  for (int i = 0; i < 4 * count; ++i) answers.insert(read(*data.train, i).targets);
+  setrlimit(RLIMIT_NOFILE, &before);
+  EXPECT_EQ(answers.size(), count);
+}
+
+TEST_F(Files, AnIgnoredFieldTakesNoMoreMemoryThanItsText) {
+  std::string lists;
+  for (int i = 0; i < 2'000'000; ++i) lists += "[],";
+  folder_.write("a.jsonl", fmt::format(R"({{"other": [{}[]], "text": "abc"}})", lists));
+  [[maybe_unused]] const int64_t before = peak_resident_bytes();
+  EXPECT_EQ(read(*open({"a.jsonl"}, 2).train, 0).targets, ids_of("bc"));
+  // Parsing the lists would take 20 times their text. Sanitizers keep freed memory, so they are not measured.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+  EXPECT_LT(peak_resident_bytes() - before, 10 * std::ssize(lists));
+#endif
 }
 
 }  // namespace

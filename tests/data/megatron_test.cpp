@@ -80,7 +80,9 @@ TEST_F(Megatron, ADocumentPastToken2To32IsRead) {
   folder_.write("a.idx", index_of(8, 2, {quarter, quarter, quarter, quarter, 3}, {0, 4, 5}));
   EXPECT_EQ(read(*open({"a"}, 2, 65536).train, 2 * quarter).targets, (Ids{8, 9}));
   config_.data.packing = Packing::documents;
-  EXPECT_EQ(read(*open({"a"}, 2, 65536).train, 1).targets, (Ids{8, 9}));
+  const Datasets packed = open({"a"}, 1 << 20, 65536);
+  ASSERT_EQ(packed.train->size(), 4097);
+  EXPECT_EQ(read(*packed.train, 4096).targets, (Ids{8, 9} + Ids((1 << 20) - 2, masked)));
 }
 
 TEST_F(Megatron, IsWrittenByteForByteAndNeverOverwritten) {
@@ -91,7 +93,7 @@ TEST_F(Megatron, IsWrittenByteForByteAndNeverOverwritten) {
   EXPECT_EQ(read_file(folder_ / "out/a.v1.idx"), index_of(8, 2, {4, 3}, {0, 1, 2}));
   EXPECT_TRUE(throws<ConfigError>([&] { write_megatron(config_, folder_ / "out/a.v1"); }, {"never overwritten"}));
   folder_.write("b.jsonl", "{\"text\": \"d\"}\n{\"prompt\": \"a\", \"completion\": \"b\"}");
-  EXPECT_TRUE(throws<DataError>([&] { write_megatron(config_, folder_ / "out/b"); }, {"cannot mask"}));
+  EXPECT_TRUE(throws<DataError>([&] { write_megatron(config_, folder_ / "out/b"); }, {"b.jsonl:2", "cannot mask"}));
   EXPECT_EQ(list_folder(folder_ / "out"), (std::vector{"a.v1.bin"s, "a.v1.idx"s}));
 }
 

@@ -14,6 +14,7 @@ TEST_F(Packed, DocumentsStayWholeWithTheirOwnPositions) {
       {"prompt": "too long", "completion": "x"}
       {"text": "y"}
       {"text": "opq"})");
+  config_.data.overlong = Overlong::truncate;
   const Datasets data = open({"a.jsonl"}, 6);
   EXPECT_EQ(data.packing, Packing::documents);
   ASSERT_EQ(data.train->size(), 2);
@@ -22,8 +23,58 @@ TEST_F(Packed, DocumentsStayWholeWithTheirOwnPositions) {
   EXPECT_EQ(first.targets, (Ids{masked, 'c', 'd', 'p', 'q', masked}));
   EXPECT_EQ(first.positions, (Ids{0, 1, 2, 0, 1, 0}));
   EXPECT_EQ(read(*data.train, 1).targets, ids_of("fghijk"));
-  EXPECT_TRUE(contains(data.notes.at(0), {"2 samples, 91% full, from 3 documents", "1 were truncated", "lost 3 tokens",
-                                          "2 more were left out"}));
+  EXPECT_TRUE(
+      contains(data.notes.at(0), {"2 samples, 91% full, from 3 documents", "1 overlong example truncated",
+                                  "1 overlong example dropped, with 12 tokens lost", "1 document without a target"}));
+  EXPECT_EQ(data.train_overlong.truncated, 1);
+  EXPECT_EQ(data.train_overlong.dropped, 1);
+  EXPECT_EQ(data.train_overlong.lost_tokens, 12);
+}
+
+TEST_F(Packed, OverlongExamplesAreRefusedWithTheLengthThatFitsAllSources) {
+  const std::string fitting = "{\"prompt\": \"a\", \"completion\": \"b\"}\n";
+  folder_.write("a.jsonl", fitting + R"({"prompt": "a", "completion": "bcde"})");
+  folder_.write("b.jsonl", fitting + R"({"prompt": "a", "completion": "bcdef"})");
+  config_.data.validation = {folder_.write("c.jsonl", fitting + R"({"prompt": "abcdefg", "completion": "h"})")};
+  config_.data.train_weights = {1, 1};
+  const std::vector<std::string> sources{"a.jsonl", "b.jsonl"};
+  EXPECT_TRUE(
+      throws<DataError>([&] { open(sources, 3); }, {"3 examples", "c.jsonl", "data.seq_len to 7", "data.overlong"}));
+  EXPECT_EQ(open(sources, 7).train_overlong.dropped, 0);
+  config_.data.overlong = Overlong::drop;
+  const Datasets data = open(sources, 3);
+  EXPECT_EQ(data.train_overlong.dropped, 2);
+  EXPECT_EQ(data.train_overlong.lost_tokens, 11);
+  EXPECT_EQ(data.validation_overlong.dropped, 1);
+}
+
+TEST_F(Packed, LongTextGoesOnInTheNextSampleAndIntoAValidationFraction) {
+  folder_.write("book.txt", "abcdefghij");
+  config_.data = {.validation_fraction = 0.4, .shuffle = false, .packing = Packing::documents};
+  const Datasets data = open({"book.txt"}, 4);
+  ASSERT_EQ(data.train->size(), 2);
+  EXPECT_EQ(read(*data.train, 0).targets, ids_of("bcde"));
+  EXPECT_EQ(read(*data.train, 1).inputs, (Ids{'e', 'f', 0, 0}));
+  EXPECT_EQ(read(*data.train, 1).targets, (Ids{'f', 'g', masked, masked}));
+  EXPECT_EQ(read(*data.validation, 0).targets, (Ids{'h', 'i', 'j', masked}));
+}
+
+TEST_F(Packed, AnExampleAnywhereMakesDocumentsTheDefault) {
+  use_letters();
+  const std::string text = "{\"text\": \"" + std::string(40, 'x') + "\"}\n";
+  const std::string chat = R"({"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]})";
+  folder_.write("text.jsonl", text);
+  folder_.write("chat.jsonl", chat);
+  folder_.write("both.jsonl", text + chat);
+  const auto facts = [&](const std::string& source) {
+    const Datasets data = open({source}, 30);
+    return std::tuple{data.packing, data.trains_chats, data.trains_eos};
+  };
+  EXPECT_EQ(facts("text.jsonl"), std::tuple(Packing::stream, false, true));
+  EXPECT_EQ(facts("chat.jsonl"), std::tuple(Packing::documents, true, false));
+  EXPECT_EQ(facts("both.jsonl"), std::tuple(Packing::documents, true, true));
+  config_.data.validation = {folder_ / "chat.jsonl"};
+  EXPECT_EQ(facts("text.jsonl"), std::tuple(Packing::documents, false, true));
 }
 
 TEST_F(Packed, TrainingAndValidationShareOutAllDocumentsWithLittlePadding) {
@@ -70,7 +121,8 @@ TEST_F(Packed, FilesOfBytesAreDocuments) {
 
 TEST_F(Packed, WhatCannotBePackedIsRefused) {
   folder_.write("a.jsonl", R"({"prompt": "too long", "completion": "x"})");
-  EXPECT_TRUE(refused("a.jsonl", {"a.jsonl has 1 documents", "raise data.seq_len"}));
+  config_.data.overlong = Overlong::truncate;
+  EXPECT_TRUE(refused("a.jsonl", {"a.jsonl has nothing left", "raise data.seq_len to 8"}));
   config_.data.packing = Packing::documents;
   folder_.write("a.bin",
                 little_endian(20240520, 4) + little_endian(1, 4) + little_endian(3, 4) + std::string(1018, '\0'));

@@ -68,6 +68,30 @@ TEST_F(Text, OnlyAnswersAreTargets) {
   EXPECT_EQ(chat.targets, (Ids(prompt.size() - 1, masked) + Ids{ab, turn_end, masked}));
 }
 
+TEST_F(Text, RenderedTextGetsNoSecondBosOrEos) {
+  for (const char* text : {"<s>x</s>", "x</s>", "<s>x", "\n<s>x</s> \r\n"}) {
+    EXPECT_EQ(stream_in("a.txt", text), (Ids{bos, 'x', eos})) << text;
+  }
+  EXPECT_EQ(stream_in("a.txt", " x</s>y\n"), (Ids{bos, ' ', 'x', eos, 'y', '\n', eos}));
+  EXPECT_EQ(stream_in("a.jsonl", R"({"prompt": "<s>q</s>", "completion": "x</s>\n"})"),
+            (Ids{bos, masked, masked, 'x', eos}));
+  std::string book;
+  while (book.size() < 600'000) book += "one two ";
+  EXPECT_TRUE(stream_in("a.txt", "<s>" + book + "</s>\n") == Ids{bos} + ids_of(book) + Ids{eos});
+}
+
+TEST_F(Text, FieldsThatAreIgnoredMayHoldAnything) {
+  const std::string other = R"("other": {"text": 1, "messages": [[{"role": 2}]], "tools": [3]})";
+  std::string many;
+  for (int i = 0; i < 100; ++i) many += fmt::format(R"("{}": [{{}}], )", i);
+  EXPECT_EQ(stream_in("a.jsonl", fmt::format(R"({{{}{}, "messages": [], "text": "x"}})", many, other)),
+            (Ids{bos, 'x', eos}));
+  const Ids chat = stream_in("a.jsonl", fmt::format(R"({{"messages": [{{{}"role": "assistant", {}, "content": "x",)"
+                                                    R"( "tool_calls": []}}], "tools": null, "system": ""}})",
+                                                    many, other));
+  EXPECT_EQ(Ids(chat.end() - 3, chat.end()), (Ids{'x', turn_end, masked}));
+}
+
 TEST_F(Text, BytesAddNothingAndKeepLineEnds) {
   config_.data.tokenizer.reset();
   EXPECT_EQ(stream_in("a.jsonl", "{\"text\": \"ab\"}\n{\"prompt\": \"c\", \"completion\": \"d\"}"),
@@ -120,6 +144,12 @@ TEST_F(Text, FaultsNameTheFileTheLineAndTheRemedy) {
       {R"({"prompt": "a"})", R"(lacks "completion")", "add it"},
       {R"({"messages": [{"role": "user"}]})", R"(message 1 lacks "content")", "add it"},
       {R"({"messages": [{"role": "robot", "content": "a"}]})", "robot", "assistant"},
+      {R"({"messages": [{"role": "assistant", "content": "a", "loss": false}]})", R"("loss" off)", "remove"},
+      {R"({"messages": [{"role": "user", "content": "a"}], "system": "b"})", R"("system")", "first message"},
+      {R"({"messages": [{"role": "user", "content": "a"}], "tools": [{}]})", "tools", "write them"},
+      {R"({"messages": [{"role": "user", "content": "a"}], "images": ["b"]})", "images", "remove"},
+      {R"({"prompt": "a", "completion": "b", "label": false})", R"("label")", "remove"},
+      {R"({"messages": [[]]})", "must be a list", "role"},
       {R"({"messages": "a"})", "must be a list", "role"}};
   for (const auto& [line, fault, remedy] : cases) {
     folder_.write("a.jsonl", fmt::format("{0}\n{1}\n{0}", records, line));
@@ -132,6 +162,12 @@ TEST_F(Text, FaultsNameTheFileTheLineAndTheRemedy) {
   write_gzip("a.gz", {records});
   std::filesystem::resize_file(folder_ / "a.gz", std::filesystem::file_size(folder_ / "a.gz") - 9);
   EXPECT_TRUE(refused("a.gz", {"a.gz", "truncated"}));
+  write_gzip("a.gz", {records});
+  const std::string member = read_file(folder_ / "a.gz");
+  folder_.write("a.gz", member + "?" + member.substr(1));
+  EXPECT_TRUE(refused("a.gz", {"a.gz", "damaged"}));
+  folder_.write("a.gz", member + std::string(100, '\0'));
+  EXPECT_EQ(open({"a.gz"}, 1).train->size(), 6 * 30'000 - 1);
   write_gzip("long.gz", {records, "{\"text\": \"" + std::string(most_line_bytes, 'a')});
   EXPECT_TRUE(refused("long.gz", {"long.gz:30001: the line is longer than 64"}));
 }

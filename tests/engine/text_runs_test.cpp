@@ -123,9 +123,7 @@ TEST_F(TextRuns, TextThatIsReadAsBytesForALargerVocabularyGetsAWarning) {
 }
 
 TEST_F(TextRuns, DataThatWouldQuietlyCountForNothingIsRefused) {
-  const std::string book = "data.validation=" + data_.string();
-  EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(tiny(records() + book)); }, {"truncate most of", "text.txt"}));
-  EXPECT_EQ(Engine::check(tiny(records() + book + " data.packing=documents")), 1);
+  EXPECT_TRUE(throws<DataError>([&] { Engine::check(tiny(records() + "data.seq_len=8")); }, {"data.overlong"}));
 
   const std::string bytes = "model.vocab=256 data.packing=stream data.train=";
   const auto check = [&](const std::string& line) {

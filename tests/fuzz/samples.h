@@ -10,7 +10,8 @@ inline void read_samples(const std::filesystem::path& file) {
   constexpr int64_t length = 5;
   for (const Packing packing : {Packing::stream, Packing::documents}) {
     try {
-      const Datasets data = open_datasets({.data = {.train = {file}, .seq_len = length, .packing = packing}}, 256);
+      const Datasets data = open_datasets(
+          {.data = {.train = {file}, .seq_len = length, .packing = packing, .overlong = Overlong::truncate}}, 256);
       std::vector<int32_t> inputs(length);
       std::vector<int32_t> targets(length);
       std::vector<int32_t> positions(length);

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "braid/cli/terminal.h"
+#include "braid/core/text.h"
 
 namespace braid::cli {
 namespace {
@@ -66,8 +67,9 @@ int show_data(const Config& config, const ShowOptions& options) {
 int tokenize(const Config& config, const std::string& prefix) {
   Progress progress;
   const TokenCount count = write_megatron(config, prefix, progress.data_callback());
-  progress.print(
-      fmt::format("wrote {0} tokens of {1} documents to {2}.bin and {2}.idx", count.tokens, count.documents, prefix));
+  for (const std::string& note : count.notes) progress.print(note);
+  progress.print(fmt::format("wrote {0} of {1} to {2}.bin and {2}.idx", counted(count.tokens, "token"),
+                             counted(count.documents, "document"), prefix));
   return 0;
 }
 

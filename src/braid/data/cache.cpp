@@ -24,6 +24,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto poll_interval = 50ms;
+constexpr size_t most_mapped_files = 256;  // a quarter of the usual limit on descriptors
 
 // A draft's name goes on with its machine, its process and a random part, each after a space.
 std::string draft_prefix() { return fmt::format("{}-draft ", cache_mark); }
@@ -39,7 +40,7 @@ std::string local_prefix() {
 bool is_abandoned(const fs::path& draft) {
   const std::string name = draft.filename();
   if (const std::string local = local_prefix(); name.starts_with(local)) {
-    if (kill(std::atoi(name.c_str() + local.size()), 0) != 0 && errno == ESRCH) return true;
+    return kill(std::atoi(name.c_str() + local.size()), 0) != 0 && errno == ESRCH;
   }
   std::error_code error;
   fs::file_time_type written = fs::last_write_time(draft, error);
@@ -98,16 +99,45 @@ fs::path temporary_parent() {
   return parent != nullptr && *parent != '\0' ? parent : "/tmp";
 }
 
+// An entry's seal has two checksums: one of its files' sizes and times, which is quick to compare, and one of their
+// content, which decides if the first differs.
+constexpr std::string_view seal_name = "seal";
+
+std::vector<WatchedFile> sealed_files(const fs::path& entry) {
+  std::vector<WatchedFile> files;
+  for (const std::string& name : list_folder(entry)) {
+    if (name != seal_name) files.emplace_back(entry / name);
+  }
+  return files;
+}
+
+std::string checksum_of_times(std::span<const WatchedFile> files) {
+  std::string times;
+  for (const WatchedFile& file : files) times += fmt::format("{} {}\n", file.size(), file.modified_ns());
+  return checksum_of(times);
+}
+
+std::string checksum_of_contents(std::span<const WatchedFile> files, const OnDataProgress& progress) {
+  std::string checksums;
+  for (const FileIdentity& file : identify_files(files, {}, progress)) checksums += file.checksum;
+  return checksum_of(checksums);
+}
+
 }  // namespace
 
-DraftFolder::DraftFolder() : DraftFolder(temporary_parent()) { fs::permissions(path_, fs::perms::owner_all); }
-
-DraftFolder::DraftFolder(const fs::path& parent) {
-  make_folders(parent);
+void remove_abandoned_drafts(const fs::path& parent) {
   for (const std::string& name : list_folder(parent)) {
     std::error_code not_ours;
     if (name.starts_with(draft_prefix()) && is_abandoned(parent / name)) fs::remove_all(parent / name, not_ours);
   }
+}
+
+DraftFolder::DraftFolder() : DraftFolder(temporary_parent()) {
+  fs::permissions(path_, fs::perms::owner_all);
+  remove_abandoned_drafts(path_.parent_path());
+}
+
+DraftFolder::DraftFolder(const fs::path& parent) {
   path_ = parent / fmt::format("{}{} {:08x}", local_prefix(), getpid(), std::random_device()());
   make_folders(path_);
 }
@@ -123,6 +153,31 @@ Cache::Cache(fs::path folder, std::chrono::duration<double> patience, OnDataProg
       progress_(progress ? std::move(progress) : [](const DataProgress&) {}) {}
 
 fs::path Cache::obtain(std::string_view task, const std::string& key, const Build& build) {
+  fs::path entry = build_once(task, key, [&](const fs::path& draft, const OnDataProgress& progress) {
+    build(draft, progress);
+    const std::vector<WatchedFile> files = sealed_files(draft);
+    write_new_file(draft / seal_name, checksum_of_times(files) + checksum_of_contents(files, progress));
+  });
+  if (!is_present(entry / seal_name)) fail_damaged_entry(entry);
+  const std::string seal = File::open(entry / seal_name).read_all();
+  const std::vector<WatchedFile> files = sealed_files(entry);
+  const std::string times = checksum_of_times(files);
+  if (seal.starts_with(times)) return entry;
+  // The verdict is an empty entry, so that a cache that was copied is read through once, and by one process.
+  build_once("hashing", fmt::format("sound at {}: {}", times, key),
+             [&](const fs::path&, const OnDataProgress& progress) {
+               if (!seal.ends_with(checksum_of_contents(files, progress))) fail_damaged_entry(entry);
+             });
+  return entry;
+}
+
+WatchedFile Cache::open(const fs::path& file) {
+  WatchedFile watched(file);
+  if (opened_.size() < most_mapped_files) watched.map();
+  return opened_.emplace_back(std::move(watched));
+}
+
+fs::path Cache::build_once(std::string_view task, const std::string& key, const Build& build) {
   if (folder_.empty()) folder_ = temporary_.emplace().path();
   fs::path entry = folder_ / (checksum_of(key) + std::string(cache_mark));
   if (is_folder(entry)) return entry;
@@ -132,6 +187,7 @@ fs::path Cache::obtain(std::string_view task, const std::string& key, const Buil
   lock.await(entry, task, patience_, progress_);
   if (is_folder(entry)) return entry;
 
+  if (!std::exchange(swept_, true)) remove_abandoned_drafts(folder_);
   const DraftFolder draft(folder_);
   build(draft.path(), [&](const DataProgress& progress) {
     lock.note(progress);

@@ -56,26 +56,54 @@ void Encoder::encode(const Record& record, Encoded& encoded) const {
   if (record.prompt.empty() && record.text.empty()) return;
   const int64_t begin = std::ssize(encoded.ids);
   if (!record.prompt.empty()) {
-    encode(record.prompt, /*starts=*/true, /*ends=*/false, encoded);
+    add_ids(record.prompt, /*starts=*/true, /*ends=*/false, encoded.ids);
     encoded.prompts.push_back({begin, std::ssize(encoded.ids)});
   }
-  encode(record.text, /*starts=*/record.prompt.empty(), /*ends=*/true, encoded);
+  add_ids(record.text, /*starts=*/record.prompt.empty(), /*ends=*/true, encoded.ids);
+  encoded.ends.push_back(std::ssize(encoded.ids));
+  ++(record.kind == Record::Kind::text ? encoded.documents.texts : encoded.documents.completions);
 }
 
 void Encoder::encode(std::string_view part, bool starts, bool ends, Encoded& encoded) const {
-  std::vector<int32_t>& ids = encoded.ids;
-  if (tokenizer_) {
-    if (!eos_) {
-      fail<ConfigError>("{} names no end-of-text token, which must follow each document; set data.eos_token",
-                        tokenizer_->path().string());
-    }
-    if (starts) ids.insert(ids.end(), prefix_.begin(), prefix_.end());
-    tokenizer_->encode(part, ids, /*continues=*/!starts);
-    if (ends) ids.push_back(*eos_);
-  } else {
+  add_ids(part, starts, ends, encoded.ids);
+  if (!ends) return;
+  encoded.ends.push_back(std::ssize(encoded.ids));
+  ++encoded.documents.texts;
+}
+
+// Text that a template has rendered spells its own BOS and EOS, often with a line break outside of them, which goes.
+// No cut falls within an added token or the blanks beside it, so a document's first and last parts show them.
+void Encoder::add_ids(std::string_view part, bool starts, bool ends, std::vector<int32_t>& ids) const {
+  if (!tokenizer_) {
     for (const char byte : part) ids.push_back(static_cast<unsigned char>(byte));
+    return;
   }
-  if (ends) encoded.ends.push_back(std::ssize(ids));
+  if (!eos_) {
+    fail<ConfigError>("{} names no end-of-text token, which must follow each document; set data.eos_token",
+                      tokenizer_->path().string());
+  }
+  std::vector<int32_t> own;
+  tokenizer_->encode(part, own, /*continues=*/!starts);
+  auto first = own.begin();
+  auto last = own.end();
+  if (starts && !prefix_.empty()) {
+    const auto visible = std::find_if(first, last, [&](int32_t id) { return !is_blank(id); });
+    const auto [after, unmatched] = std::mismatch(visible, last, prefix_.begin(), prefix_.end());
+    if (unmatched == prefix_.end()) first = after;
+    ids.insert(ids.end(), prefix_.begin(), prefix_.end());
+  }
+  if (ends) {
+    auto visible_end = last;
+    while (visible_end != first && visible_end[-1] != *eos_ && is_blank(visible_end[-1])) --visible_end;
+    if (visible_end != first && visible_end[-1] == *eos_) last = visible_end - 1;
+  }
+  ids.insert(ids.end(), first, last);
+  if (ends) ids.push_back(*eos_);
+}
+
+bool Encoder::is_blank(int32_t id) const {
+  const std::string text = decode({&id, 1});
+  return text.find_first_not_of(" \t\r\n") == text.npos;
 }
 
 const ChatTemplate& Encoder::chat() const {
@@ -93,6 +121,7 @@ void Encoder::encode_chat(std::span<const Message> messages, Encoded& encoded) c
     if (encoded.prompts.empty() || encoded.prompts.back().end < token) encoded.prompts.push_back({token, token});
     ++encoded.prompts.back().end;
   }
+  ++encoded.documents.chats;
   encoded.ends.push_back(std::ssize(encoded.ids));
 }
 

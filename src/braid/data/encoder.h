@@ -8,7 +8,8 @@
 
 namespace braid {
 
-/// Turns documents into ids, with the special tokens around them. Threads may share it.
+/// Turns documents into ids, with the special tokens around them that they do not spell themselves. Threads may share
+/// it.
 class Encoder {
  public:
   /// Each byte is its own id, and nothing is added.
@@ -36,6 +37,8 @@ class Encoder {
  private:
   Encoder(Tokenizer tokenizer, const Config& config);
 
+  void add_ids(std::string_view part, bool starts, bool ends, std::vector<int32_t>& ids) const;
+  bool is_blank(int32_t id) const;
   void encode_chat(std::span<const Message> messages, Encoded& encoded) const;
 
   std::optional<Tokenizer> tokenizer_;

@@ -1,13 +1,10 @@
 #include "braid/data/input_file.h"
 
-#include <set>
-
 #include <sys/stat.h>
 
 #include "braid/core/check.h"
 #include "braid/core/checksum.h"
 #include "braid/core/folders.h"
-#include "braid/data/find_files.h"
 #include "braid/data/megatron.h"
 #include "braid/data/plain_text.h"
 #include "braid/data/record.h"
@@ -35,36 +32,50 @@ bool starts_with_record(std::string_view head) {
   return end == head.npos || head[head.find_last_not_of(" \t\n", end)] == '}';
 }
 
+fs::path unpacked_extension(const fs::path& path) {
+  return (path.extension() == ".gz" ? path.stem() : path).extension();
+}
+
 // JSON Lines are often named .json, or nothing in particular.
 void inspect_text(InputFile& input) {
   TextReader reader(input.path);
   input.verbatim = !reader.compressed() && !reader.recoded();
-  const fs::path extension = (input.path.extension() == ".gz" ? input.path.stem() : input.path).extension();
+  const fs::path extension = unpacked_extension(input.path);
+  require<DataError>(extension != ".csv" && extension != ".tsv",
+                     "{} is a table, which Braid does not read; write its rows as JSON Lines, or rename it to .txt if "
+                     "it is meant as plain text",
+                     input.path.string());
   std::string text;
   reader.read(text, inspected_bytes);
   require_utf8(whole_characters(text), input.path, 1);
-  const bool named_so = extension == ".jsonl" || extension == ".ndjson";
-  if (!named_so && extension != ".json" && !starts_with_record(text)) return;
+  if (!is_named_as_records(input.path) && !starts_with_record(text)) return;
   input.format = InputFormat::records;
   const size_t start = text.find_first_not_of(" \t\n");
   if (start == text.npos) return;
-  require<DataError>(named_so ? text[start] != '[' : starts_with_record(text),
+  require<DataError>(extension == ".json" ? starts_with_record(text) : text[start] != '[',
                      "{} is JSON, but not one object a line; make JSON Lines of it, such as with jq -c '.[]'",
                      input.path.string());
   while (text.find('\n', start) == text.npos && std::ssize(text) <= most_line_bytes) {
     if (!reader.read(text, std::ssize(text))) break;
   }
   const std::string_view first_lines = std::string_view(text).substr(0, text.find('\n', start));
-  parse_records(first_lines, input.path, 1,
-                [&](const Record& record) { input.has_answers = record.kind != Record::Kind::text; });
+  parse_records(first_lines, input.path, 1, [](const Record&) {});  // refuses it before other files are tokenized
 }
 
-InputFile inspect(const fs::path& path) {
+}  // namespace
+
+bool is_named_as_records(const fs::path& path) {
+  const fs::path extension = unpacked_extension(path);
+  return extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
+}
+
+InputFile inspect_file(const fs::path& path) {
+  const WatchedFile watched(path);
   const File file = File::open(path);
-  InputFile input{.path = path, .bytes = file.size(), .stamp = stamp_of(path)};
+  InputFile input{.path = path, .bytes = watched.size(), .stamp = stamp_of(path), .parts = {watched}};
   if (path.extension() == ".bin" && is_present(MegatronIndex::path_for(path))) {
     input.format = InputFormat::megatron;
-    input.bytes += File::open(MegatronIndex::path_for(path)).size();
+    input.bytes += input.parts.emplace_back(MegatronIndex::path_for(path)).size();
     input.stamp += stamp_of(MegatronIndex::path_for(path));
   } else if (const std::string head = head_of(file); is_llmc(head)) {
     input.format = InputFormat::llmc;
@@ -73,25 +84,6 @@ InputFile inspect(const fs::path& path) {
     inspect_text(input);
   }
   return input;
-}
-
-}  // namespace
-
-std::vector<InputFile> inspect_source(const std::string& source, const fs::path& skipped) {
-  const bool is_prefix = !is_present(source) && is_present(source + ".idx");
-  std::vector<InputFile> files;
-  std::set<fs::path> listed;
-  for (fs::path& path : find_files(is_prefix ? source + ".idx" : source, skipped)) {
-    if (path.extension() == ".idx") path.replace_extension(".bin");
-    if (!listed.insert(path).second) continue;
-    InputFile file = inspect(path);
-    if (file.bytes == 0) continue;
-    files.push_back(std::move(file));
-    require<DataError>(files.back().has_tokens() == files.front().has_tokens(),
-                       "{} has both text and token files ({} and {}); choose one kind with a glob, such as *.bin",
-                       source, files.front().path.string(), files.back().path.string());
-  }
-  return files;
 }
 
 // The start is there for file systems whose clocks are too coarse to tell two writes apart.

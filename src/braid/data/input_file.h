@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "braid/core/range.h"
+#include "braid/data/watched_file.h"
 
 namespace braid {
 
@@ -15,16 +15,18 @@ struct InputFile {
   std::filesystem::path path;
   InputFormat format = InputFormat::text;
   int64_t bytes = 0;
-  bool verbatim = true;      ///< Neither compressed nor in another encoding than UTF-8.
-  bool has_answers = false;  ///< Its first record is a prompt or a chat.
-  std::string stamp;         ///< What stamp_of() gave before the file was read.
+  bool verbatim = true;            ///< Neither compressed nor in another encoding than UTF-8.
+  std::string stamp;               ///< What stamp_of() gave before the file was read.
+  std::vector<WatchedFile> parts;  ///< The file itself, and then its index if it has one.
 
   bool has_tokens() const { return format == InputFormat::llmc || format == InputFormat::megatron; }
 };
 
-/// The files of one source, as find_files() finds them, without the empty ones. A Megatron pair is listed as its .bin,
-/// and may be named by its prefix. Throws DataError for a format that Braid does not read.
-std::vector<InputFile> inspect_source(const std::string& source, const std::filesystem::path& skipped = {});
+/// A Megatron pair goes by its .bin. Throws DataError for a format that Braid does not read.
+InputFile inspect_file(const std::filesystem::path& path);
+
+/// Whether the name is that of JSON or JSON Lines, in gzip or not.
+bool is_named_as_records(const std::filesystem::path& path);
 
 /// Changes whenever the file does, also if its time of modification is set back.
 std::string stamp_of(const std::filesystem::path& file);

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "braid/core/file.h"
+#include "braid/data/watched_file.h"
 
 namespace braid {
 
@@ -27,6 +27,13 @@ template <class T>
 std::vector<T> read_array(const File& file, Range range, int64_t offset = 0) {
   std::vector<T> items(range.size());
   file.read(offset + range.begin * int64_t{sizeof(T)}, std::as_writable_bytes(std::span(items)));
+  return items;
+}
+
+template <class T>
+std::vector<T> read_array(const WatchedFile& watched, Range range) {
+  std::vector<T> items;
+  watched.read([&](const File& file) { items = read_array<T>(file, range); });
   return items;
 }
 

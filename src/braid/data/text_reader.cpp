@@ -8,7 +8,6 @@
 #include <zlib.h>
 
 #include "braid/core/check.h"
-#include "braid/core/file.h"
 #include "braid/data/plain_text.h"
 
 namespace braid {
@@ -17,6 +16,7 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr int64_t signature_bytes = 32;
+constexpr int64_t packed_block_bytes = 64 << 10;
 constexpr std::string_view utf8_mark = "\xEF\xBB\xBF";
 
 struct Encoding {
@@ -44,12 +44,23 @@ Encoding encoding_of(std::string_view head) {
   return {};
 }
 
+void end_inflater(z_stream* stream) {
+  inflateEnd(stream);
+  delete stream;
+}
+
 }  // namespace
 
 TextReader::TextReader(std::filesystem::path path, bool keeps_utf8)
-    : path_(std::move(path)), file_(nullptr, &gzclose), converter_(nullptr, &iconv_close) {
-  file_.reset(gzopen(File::open(path_).path().c_str(), "rbe"));  // File words the usual failures
-  require<DataError>(file_ != nullptr, "{}: cannot open", path_.string());
+    : path_(std::move(path)),
+      file_(File::open(path_)),
+      inflater_(nullptr, &end_inflater),
+      converter_(nullptr, &iconv_close) {
+  if (read_stored(2) == "\x1F\x8B") {
+    inflater_.reset(new z_stream{});
+    if (inflateInit2(inflater_.get(), 16 + MAX_WBITS) != Z_OK) throw std::bad_alloc();  // 16 asks for gzip's framing
+  }
+  offset_ = 0;
   unpack(signature_bytes);
   if (compressed()) require_no_other_format(path_, unread_);
 
@@ -62,10 +73,6 @@ TextReader::TextReader(std::filesystem::path path, bool keeps_utf8)
                      path_.string(), encoding.name);
   converter_.reset(converter);
 }
-
-bool TextReader::compressed() const { return gzdirect(file_.get()) == 0; }
-
-int64_t TextReader::offset() const { return gzoffset(file_.get()); }
 
 bool TextReader::read(std::string& text, int64_t bytes) {
   const bool more = unpack(bytes);
@@ -80,14 +87,47 @@ bool TextReader::read(std::string& text, int64_t bytes) {
 
 bool TextReader::unpack(int64_t bytes) {
   const size_t kept = unread_.size();
-  unread_.resize(kept + bytes);
-  const int count = gzread(file_.get(), unread_.data() + kept, static_cast<unsigned>(bytes));
-  int status = Z_OK;
-  const char* reason = gzerror(file_.get(), &status);  // which starts with the path
-  require<DataError>(status != Z_ERRNO, "{}", reason);
-  require<DataError>(status == Z_OK, "{}; the gzip data is truncated or damaged, so copy or write it again", reason);
-  unread_.resize(kept + count);
-  return count == bytes;
+  if (compressed()) {
+    unread_.resize(kept + bytes);
+    unread_.resize(kept + inflate_into(std::span(unread_).subspan(kept)));
+  } else {
+    unread_ += read_stored(bytes);
+  }
+  return unread_.size() == kept + bytes;
+}
+
+std::string TextReader::read_stored(int64_t bytes) {
+  std::string stored(std::clamp<int64_t>(file_.size() - offset_, 0, bytes), '\0');
+  file_.read(offset_, std::as_writable_bytes(std::span(stored)));
+  offset_ += std::ssize(stored);
+  return stored;
+}
+
+// gzread() would take a member whose header is damaged for the end of the file, and lose all after it in silence.
+size_t TextReader::inflate_into(std::span<char> room) {
+  constexpr std::string_view damaged = "the gzip data is truncated or damaged, so copy or write it again";
+  z_stream& stream = *inflater_;
+  stream.next_out = reinterpret_cast<Bytef*>(room.data());
+  stream.avail_out = static_cast<uInt>(room.size());
+  while (stream.avail_out > 0) {
+    if (stream.avail_in == 0) {
+      packed_ = read_stored(packed_block_bytes);
+      stream.next_in = reinterpret_cast<Bytef*>(packed_.data());
+      stream.avail_in = static_cast<uInt>(packed_.size());
+    }
+    if (!in_member_ && stream.avail_in == 0) break;
+    if (!in_member_ && *stream.next_in == 0) {  // padding, as tapes and tar leave it
+      ++stream.next_in;
+      --stream.avail_in;
+      continue;
+    }
+    const int status = inflate(&stream, Z_NO_FLUSH);
+    require<DataError>(status == Z_OK || status == Z_STREAM_END, "{}: {}; {}", path_.string(),
+                       stream.msg != nullptr ? stream.msg : "unexpected end of file", damaged);
+    in_member_ = status == Z_OK;
+    if (!in_member_) inflateReset(&stream);
+  }
+  return room.size() - stream.avail_out;
 }
 
 // Leaves a character that is cut for the next call.

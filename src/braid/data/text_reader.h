@@ -4,9 +4,9 @@
 #include <memory>
 #include <string>
 
-#include "braid/core/range.h"
+#include "braid/core/file.h"
 
-struct gzFile_s;
+struct z_stream_s;
 
 namespace braid {
 
@@ -17,21 +17,27 @@ class TextReader {
   /// With `keeps_utf8`, a file in UTF-8 is only unpacked.
   explicit TextReader(std::filesystem::path path, bool keeps_utf8 = false);
 
-  bool compressed() const;
+  bool compressed() const { return inflater_ != nullptr; }
   bool recoded() const { return converter_ != nullptr; }
   /// How much of the file, as it is stored, has been read.
-  int64_t offset() const;
+  int64_t offset() const { return offset_; }
 
   /// Appends what about `bytes` more of the unpacked file give. False once that was all.
   bool read(std::string& text, int64_t bytes);
 
  private:
   bool unpack(int64_t bytes);
+  std::string read_stored(int64_t bytes);
+  size_t inflate_into(std::span<char> room);
   std::string recode(bool last);
   void append_with_plain_line_ends(std::string& text, std::string_view more);
 
   std::filesystem::path path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  File file_;
+  int64_t offset_ = 0;
+  std::unique_ptr<z_stream_s, void (*)(z_stream_s*)> inflater_;
+  std::string packed_;      // what the inflater is reading
+  bool in_member_ = false;  // of a gzip file, which may have several
   std::unique_ptr<void, int (*)(void*)> converter_;
   bool cleans_ = true;
   bool after_return_ = false;  // the last character was \r

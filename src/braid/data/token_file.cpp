@@ -30,18 +30,17 @@ bool is_llmc(std::string_view head) {
 }
 
 TokenFile::TokenFile(const InputFile& input, int64_t vocab)
-    : path_(input.path), format_(input.format), vocab_(vocab), size_(input.bytes) {
-  if (format_ == InputFormat::llmc) read_llmc_header();
+    : file_(input.parts.front()), format_(input.format), vocab_(vocab), size_(input.bytes) {
+  if (format_ == InputFormat::llmc) file_.read([&](const File& file) { read_llmc_header(file); });
   if (format_ != InputFormat::megatron) return;
-  const MegatronIndex index(path_);
+  const MegatronIndex index(file_.path());
   type_ = index.id_type();
   size_ = index.tokens();
 }
 
-void TokenFile::read_llmc_header() {
-  const File file = File::open(path_);
+void TokenFile::read_llmc_header(const File& file) {
   const int64_t bytes = file.size();
-  const std::string name = path_.string();
+  const std::string name = file.path().string();
   require<DataError>(bytes >= llmc_header_bytes, "{} is truncated: it ends within its header; copy or write it again",
                      name);
   const auto [magic, version, count] = read_array<std::array<uint32_t, 3>>(file, {0, 1}).front();
@@ -62,8 +61,14 @@ void TokenFile::read_llmc_header() {
       bytes < promised ? "copy or write it again" : "write it again, and list files instead of joining them");
 }
 
+std::vector<uint32_t> TokenFile::stored_ids(Range tokens) const {
+  std::vector<uint32_t> ids;
+  file_.read([&](const File& file) { ids = read_ids(file, type_, tokens, header_bytes_); });
+  return ids;
+}
+
 void TokenFile::read(int64_t first, std::span<int32_t> ids) const {
-  const auto stored = read_ids(File::open(path_), type_, {first, first + std::ssize(ids)}, header_bytes_);
+  const auto stored = stored_ids({first, first + std::ssize(ids)});
   const auto bad = std::ranges::find_if(stored, [&](uint32_t id) { return id >= vocab_; });
   if (bad != stored.end()) refuse(first + (bad - stored.begin()), *bad, std::ranges::max(stored));
   std::ranges::copy(stored, ids.begin());
@@ -72,8 +77,8 @@ void TokenFile::read(int64_t first, std::span<int32_t> ids) const {
 void TokenFile::visit_documents(const DocumentVisitor& visit) const {
   require<DataError>(format_ != InputFormat::llmc,
                      "{} is an llm.c token file, which does not mark its documents; set data.packing: stream",
-                     path_.string());
-  if (format_ == InputFormat::megatron) return MegatronIndex(path_).visit_documents(visit);
+                     file_.path().string());
+  if (format_ == InputFormat::megatron) return MegatronIndex(file_.path()).visit_documents(visit);
   visit({0, size_});
 }
 
@@ -83,7 +88,7 @@ void TokenFile::scan(int64_t count) const {
   std::optional<std::pair<int64_t, uint32_t>> bad;
   uint32_t largest = 0;
   for (const Range run : runs_of({0, std::min(count, size_)}, scan_chunk)) {
-    const std::vector<uint32_t> ids = read_ids(File::open(path_), type_, run, header_bytes_);
+    const std::vector<uint32_t> ids = stored_ids(run);
     largest = std::max(largest, std::ranges::max(ids));
     if (bad || largest < vocab_) continue;
     const auto found = std::ranges::find_if(ids, [&](uint32_t id) { return id >= vocab_; });
@@ -100,8 +105,8 @@ void TokenFile::refuse(int64_t token, uint32_t id, uint32_t largest) const {
                 "set model.vocab to the tokenizer's size, at least {}, or use data that was tokenized for "
                 "this model",
                 int64_t{largest} + 1);
-  fail<DataError>("{}: id {} at token offset {} (byte {}) is past the vocabulary of {}; {}", path_.string(), id, token,
-                  header_bytes_ + token * size_of(type_), vocab_, remedy);
+  fail<DataError>("{}: id {} at token offset {} (byte {}) is past the vocabulary of {}; {}", file_.path().string(), id,
+                  token, header_bytes_ + token * size_of(type_), vocab_, remedy);
 }
 
 }  // namespace braid

@@ -22,10 +22,11 @@ class TokenFile final : public TokenStream {
   void scan(int64_t count) const;
 
  private:
-  void read_llmc_header();
+  void read_llmc_header(const File& file);
+  std::vector<uint32_t> stored_ids(Range tokens) const;
   [[noreturn]] void refuse(int64_t token, uint32_t id, uint32_t largest) const;
 
-  std::filesystem::path path_;
+  WatchedFile file_;
   InputFormat format_;
   int64_t vocab_;
   int64_t header_bytes_ = 0;

@@ -11,6 +11,7 @@ namespace braid {
 namespace {
 
 constexpr int64_t passage_bytes = 256 << 10;
+constexpr int64_t huge_passage_bytes = 16 << 20;  // only one of these is under way at a time
 
 // A part of a file that can be encoded by itself.
 struct Passage {
@@ -44,11 +45,13 @@ void cut_file(const InputFile& file, const Encoder& encoder, const std::function
   if (!passage.starts_file || !passage.text.empty()) use(std::move(passage), file.bytes);
 }
 
-Encoded encode(const Passage& passage, const InputFile& file, const Encoder& encoder) {
+Encoded encode(const Passage& passage, const InputFile& file, const Encoder& encoder, const TokenizeOptions& options) {
   Encoded encoded;
   if (file.format == InputFormat::records) {
-    parse_records(passage.text, file.path, passage.first_line,
-                  [&](const Record& record) { encoder.encode(record, encoded); });
+    parse_records(passage.text, file.path, passage.first_line, [&](const Record& record) {
+      if (options.check) options.check(record);
+      encoder.encode(record, encoded);
+    });
   } else {
     if (encoder.tokenizer()) require_utf8(passage.text, file.path, passage.first_line);
     encoder.encode(passage.text, passage.starts_file, passage.ends_file, encoded);
@@ -59,16 +62,20 @@ Encoded encode(const Passage& passage, const InputFile& file, const Encoder& enc
 }  // namespace
 
 TokenizedSummary tokenize(std::span<const InputFile> files, const Encoder& encoder, const std::filesystem::path& folder,
-                          const OnDataProgress& progress, std::optional<int> threads) {
+                          const OnDataProgress& progress, const TokenizeOptions& options) {
   int64_t total = 0;
   for (const InputFile& file : files) total += file.bytes;
   TokenizedWriter writer(folder, encoder.vocab());
-  OrderedWorkers<Encoded> workers(threads.value_or(usable_cores()), [&](const Encoded& ids) { writer.add(ids); });
+  OrderedWorkers<Encoded> workers(options.threads.value_or(usable_cores()),
+                                  [&](const Encoded& ids) { writer.add(ids); });
   int64_t before = 0;
   for (const InputFile& file : files) {
     cut_file(file, encoder, [&](Passage passage, int64_t offset) {
-      workers.add(std::packaged_task<Encoded()>(
-          [&file, &encoder, passage = std::move(passage)] { return encode(passage, file, encoder); }));
+      const bool huge = std::ssize(passage.text) > huge_passage_bytes;
+      workers.add(std::packaged_task<Encoded()>([&file, &encoder, &options, passage = std::move(passage)] {
+        return encode(passage, file, encoder, options);
+      }));
+      if (huge) workers.finish();
       progress({"tokenizing", std::min(before + offset, total - 1), total});
     });
     require<DataError>(stamp_of(file.path) == file.stamp,

@@ -1,7 +1,6 @@
 #include "braid/data/tokenized.h"
 
 #include "braid/core/check.h"
-#include "braid/data/cache.h"
 #include "braid/data/dataset.h"
 
 namespace braid {
@@ -40,7 +39,7 @@ void TokenizedWriter::add(const Encoded& encoded) {
   open_bits_ = bits.back();
   prompts_.add_bytes(std::as_bytes(std::span(bits).first(bits.size() - 1)));
   summary_.tokens += std::ssize(encoded.ids);
-  summary_.documents += std::ssize(encoded.ends);
+  summary_.documents += encoded.documents;
 }
 
 TokenizedSummary TokenizedWriter::finish() {
@@ -50,13 +49,13 @@ TokenizedSummary TokenizedWriter::finish() {
   return summary_;
 }
 
-TokenizedText::TokenizedText(const std::filesystem::path& folder, int64_t vocab)
-    : ids_(File::map(folder / "ids")),
-      ends_(File::map(folder / "ends")),
-      prompts_(File::map(folder / "prompts")),
-      summary_(read_array<TokenizedSummary>(File::open(folder / "summary"), {0, 1}).front()) {
+TokenizedText::TokenizedText(Cache& cache, const std::filesystem::path& entry, int64_t vocab)
+    : ids_(cache.open(entry / "ids")),
+      ends_(cache.open(entry / "ends")),
+      prompts_(cache.open(entry / "prompts")),
+      summary_(read_array<TokenizedSummary>(File::open(entry / "summary"), {0, 1}).front()) {
   require_sound(ids_.size() / size_of(summary_.id_type()) == summary_.tokens &&
-                ends_.size() / 8 == summary_.documents && prompts_.size() == summary_.tokens / 8 + 1);
+                ends_.size() / 8 == summary_.documents.total() && prompts_.size() == summary_.tokens / 8 + 1);
   require<DataError>(
       summary_.largest_id < vocab,
       "the text gives id {}, which is past the vocabulary of {}; use the model's own tokenizer, or for a "
@@ -65,7 +64,8 @@ TokenizedText::TokenizedText(const std::filesystem::path& folder, int64_t vocab)
 }
 
 void TokenizedText::read(int64_t first, std::span<int32_t> ids) const {
-  const std::vector<uint32_t> stored = read_ids(ids_, summary_.id_type(), {first, first + std::ssize(ids)});
+  std::vector<uint32_t> stored;
+  ids_.read([&](const File& file) { stored = read_ids(file, summary_.id_type(), {first, first + std::ssize(ids)}); });
   require_sound(std::ranges::all_of(stored, [&](uint32_t id) { return id <= summary_.largest_id; }));
   std::ranges::copy(stored, ids.begin());
 }
@@ -89,11 +89,14 @@ int64_t TokenizedText::count_targets(Range tokens) const {
 }
 
 void TokenizedText::visit_documents(const DocumentVisitor& visit) const {
-  ArrayCursor<int64_t> ends(ends_, summary_.documents);
-  for (int64_t i = 0, begin = 0; i < summary_.documents; begin = ends.at(i++)) {
-    require_sound(begin < ends.at(i) && ends.at(i) <= size());
-    visit({begin, ends.at(i)});
-  }
+  ends_.read([&](const File& file) {
+    const int64_t documents = summary_.documents.total();
+    ArrayCursor<int64_t> ends(file, documents);
+    for (int64_t i = 0, begin = 0; i < documents; begin = ends.at(i++)) {
+      require_sound(begin < ends.at(i) && ends.at(i) <= size());
+      visit({begin, ends.at(i)});
+    }
+  });
 }
 
 void TokenizedText::require_sound(bool sound) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "braid/data/cache.h"
 #include "braid/data/token_stream.h"
 
 namespace braid {
@@ -10,9 +11,25 @@ namespace braid {
 //   prompts  one bit for each token, lowest first, set where it belongs to a prompt
 //   summary  one TokenizedSummary
 
+/// Documents by kind.
+struct DocumentCounts {
+  int64_t texts = 0;
+  int64_t completions = 0;
+  int64_t chats = 0;
+
+  int64_t total() const { return texts + completions + chats; }
+  bool has_examples() const { return completions + chats > 0; }
+  DocumentCounts& operator+=(const DocumentCounts& more) {
+    texts += more.texts;
+    completions += more.completions;
+    chats += more.chats;
+    return *this;
+  }
+};
+
 struct TokenizedSummary {
   int64_t tokens = 0;
-  int64_t documents = 0;
+  DocumentCounts documents;
   int64_t prompt_tokens = 0;
   int64_t largest_id = 0;
   int64_t id_bytes = 2;
@@ -25,6 +42,7 @@ struct Encoded {
   std::vector<int32_t> ids;
   std::vector<Range> prompts;  ///< In order, as are the ends.
   std::vector<int64_t> ends;
+  DocumentCounts documents;  ///< Those that end here.
 };
 
 class TokenizedWriter {
@@ -47,8 +65,9 @@ class TokenizedWriter {
 class TokenizedText final : public TokenStream {
  public:
   /// Throws DataError if the files are damaged, or an id is not below `vocab`.
-  TokenizedText(const std::filesystem::path& folder, int64_t vocab);
+  TokenizedText(Cache& cache, const std::filesystem::path& entry, int64_t vocab);
 
+  const DocumentCounts& documents() const { return summary_.documents; }
   int64_t size() const override { return summary_.tokens; }
   void read(int64_t first, std::span<int32_t> ids) const override;
   void mask_prompts(int64_t first, std::span<int32_t> ids) const override;
@@ -58,9 +77,9 @@ class TokenizedText final : public TokenStream {
  private:
   void require_sound(bool sound) const;
 
-  File ids_;
-  File ends_;
-  File prompts_;
+  WatchedFile ids_;
+  WatchedFile ends_;
+  WatchedFile prompts_;
   TokenizedSummary summary_;
 };
 

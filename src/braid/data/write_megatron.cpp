@@ -5,6 +5,7 @@
 #include "braid/core/folders.h"
 #include "braid/data/cache.h"
 #include "braid/data/megatron.h"
+#include "braid/data/source_files.h"
 #include "braid/data/tokenize.h"
 
 namespace braid {
@@ -12,15 +13,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view no_masks =
-    "has prompts or chats, but Megatron's format cannot mask them; give it to braid train as it is";
+void require_no_mask(const Record& record) {
+  require<DataError>(record.kind != Record::Kind::chat && record.prompt.empty(),
+                     "this is a prompt or a chat, but Megatron's format cannot mask them; give the file to braid train "
+                     "as it is");
+}
 
-std::vector<InputFile> list_text(const std::vector<std::string>& sources) {
+std::vector<InputFile> list_text(const std::vector<std::string>& sources, std::vector<std::string>& notes) {
   std::vector<InputFile> files;
   for (const std::string& source : sources) {
-    for (InputFile& file : inspect_source(settings::resolve_path(source, {}))) {
+    SourceFiles listed = list_source(settings::resolve_path(source, {}));
+    if (!listed.left_out.empty()) notes.push_back(listed.left_out);
+    for (InputFile& file : listed.files) {
       require<DataError>(!file.has_tokens(), "{} holds tokens already; leave it out", file.path.string());
-      require<DataError>(!file.has_answers, "{} {}", file.path.string(), no_masks);
       files.push_back(std::move(file));
     }
   }
@@ -40,17 +45,19 @@ TokenCount write_megatron(const Config& config, const fs::path& prefix, const On
   }
   require_writable(tokens.parent_path(), prefix.string());
   const Encoder encoder = Encoder::of(config);
-  const std::vector<InputFile> files = list_text(config.data.train);
+  std::vector<std::string> notes;
+  const std::vector<InputFile> files = list_text(config.data.train, notes);
 
   const DraftFolder draft(tokens.parent_path());
+  remove_abandoned_drafts(tokens.parent_path());
   const TokenizedSummary summary =
-      tokenize(files, encoder, draft.path(), progress ? progress : [](const DataProgress&) {}, config.train.threads);
-  require<DataError>(summary.prompt_tokens == 0, "the input {}", no_masks);
+      tokenize(files, encoder, draft.path(), progress ? progress : [](const DataProgress&) {},
+               {config.train.threads, require_no_mask});
   require<DataError>(summary.tokens > 0, "the input holds no text; give files that do");
   MegatronIndex::write(draft.path() / "index", summary.id_type(), File::open(draft.path() / "ends"));
   move_to_new(draft.path() / "ids", tokens);
   move_to_new(draft.path() / "index", index);
-  return {summary.documents, summary.tokens};
+  return {summary.documents.total(), summary.tokens, notes};
 }
 
 }  // namespace braid

@@ -8,6 +8,7 @@ namespace braid {
 struct TokenCount {
   int64_t documents = 0;
   int64_t tokens = 0;
+  std::vector<std::string> notes;  ///< For the user: the files that were left out.
 };
 
 /// Tokenizes the text of data.train with data.tokenizer and data.eos_token, on train.threads, as training would. Writes
