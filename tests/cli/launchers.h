@@ -5,10 +5,11 @@
 
 #include "braid/comm/store/socket.h"
 #include "cli/programs.h"
+#include "comm/home.h"
 
 namespace braid::test {
 
-/// For tests of braidrun, whose ranks are mostly shell scripts.
+/// For tests of braidrun, whose ranks are mostly shell scripts. All nodes share a home, which starts empty.
 class Launchers : public Cli {
  protected:
   /// The words that run a script in the test's folder.
@@ -18,9 +19,11 @@ class Launchers : public Cli {
   bool appears(const std::string& name) const {
     return eventually([&] { return std::filesystem::exists(folder_ / name); });
   }
+
+  TemporaryHome home_;
 };
 
-inline std::string free_port() { return std::to_string(Listener::on_loopback().address.port); }
+inline std::string free_port() { return std::to_string(Listener::at({"127.0.0.1"}).address.port); }
 
 /// A command that may begin with variables, and whose program is looked up in PATH.
 inline Words with_environment(const Words& words) { return Words{"/usr/bin/env"} + words; }

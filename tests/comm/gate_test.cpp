@@ -4,6 +4,7 @@
 
 #include <sys/socket.h>
 
+#include "comm/home.h"
 #include "comm/processes.h"
 #include "support/errors.h"
 
@@ -37,23 +38,69 @@ StoreMessage next_message(Connection& connection) {
 
 constexpr Seconds patience{20};
 
-TEST(Gate, AdmitsOnlyThoseWithTheIdAndTheSecret) {
-  setenv(secret_variable, "open sesame", 1);
-  const Porter porter(Listener::on_loopback());
+class Gates : public testing::Test {
+ protected:
+  static Listener on_loopback() { return Listener::at({"127.0.0.1", 0, random_id()}); }
+
+  TemporaryHome home_;
+};
+
+TEST_F(Gates, APortIsNeverWithoutASecret) {
+  const Porter porter(on_loopback());
+  enter(porter.address(), patience);
+  const TemporaryHome another;
+  EXPECT_TRUE(throws<Refusal>([&] { enter(porter.address(), patience); },
+                              {"another secret", (another / secret_file).string(), "scp -p"}));
+  unsetenv("HOME");
+  EXPECT_TRUE(throws<ConfigError>([&] { enter(porter.address(), patience); }, {"needs a secret"}));
+  EXPECT_TRUE(throws<ConfigError>([&] { Gate{on_loopback()}; }, {"needs a secret"}));
+}
+
+TEST_F(Gates, AUnixSocketNeedsNoSecretButTheId) {
+  unsetenv("HOME");
+  const Porter porter(Listener::local());
+  StoreAddress address = StoreAddress::parse(porter.address().text());
+  enter(address, patience);
+  address.job += "x";
+  EXPECT_TRUE(throws<Refusal>([&] { enter(address, patience); }, {"another job"}));
+  EXPECT_EQ(porter.admitted(), 1);
+}
+
+TEST_F(Gates, LaterMessagesCanBeNeitherReadNorRepeated) {
+  Gate gate(on_loopback());
+  std::optional<Connection> peer;
+  std::jthread visit([&] { peer = enter(gate.address(), patience); });
+  std::vector<Connection> admitted;
+  ASSERT_TRUE(eventually([&] { return !(admitted = gate.admit()).empty(); }));
+  visit.join();
+
+  peer->send({StoreMessage::Type::gather, {}, {"the plans"}});
+  std::string wire(1000, '\0');
+  ssize_t count = 0;
+  ASSERT_TRUE(eventually([&] { return (count = recv(admitted[0].socket().get(), wire.data(), 1000, MSG_PEEK)) > 0; }));
+  EXPECT_EQ(wire.find("plans"), wire.npos);
+  EXPECT_EQ(next_message(admitted[0]).texts.at(0), "the plans");
+  ASSERT_EQ(send(peer->socket().get(), wire.data(), count, 0), count);
+  EXPECT_TRUE(throws<CommError>([&] { next_message(admitted[0]); }, {"forged"}));
+}
+
+TEST_F(Gates, AdmitsOnlyThoseWithTheIdAndTheSecret) {
+  setenv(secret_variable, "open sesame, if you please", 1);
+  const Porter porter(on_loopback());
   enter(porter.address(), patience);
   StoreAddress other = porter.address();
   other.job += "x";
   EXPECT_TRUE(throws<Refusal>([&] { enter(other, patience); }, {"another job"}));
-  setenv(secret_variable, "open barley", 1);
+  setenv(secret_variable, "open barley, if you please", 1);
   EXPECT_TRUE(throws<Refusal>([&] { enter(porter.address(), patience); }, {secret_variable}));
   unsetenv(secret_variable);
   EXPECT_TRUE(throws<Refusal>([&] { enter(porter.address(), patience); }, {secret_variable}));
   EXPECT_EQ(porter.admitted(), 1);
 }
 
-TEST(Gate, AResponseShowsNoSecretAndWorksOnNoOtherConnection) {
-  setenv(secret_variable, "open sesame", 1);
-  const Porter porter(Listener::on_loopback());
+TEST_F(Gates, AResponseShowsNoSecretAndWorksOnNoOtherConnection) {
+  setenv(secret_variable, "open sesame, if you please", 1);
+  const Porter porter(on_loopback());
   Connection first(connect_to(porter.address(), patience));
   Connection second(connect_to(porter.address(), patience));
 
@@ -77,11 +124,10 @@ TEST(Gate, AResponseShowsNoSecretAndWorksOnNoOtherConnection) {
   EXPECT_EQ(next_message(second).texts.at(0), "");
   first.send(response);
   EXPECT_NE(next_message(first).texts.at(0), "");
-  unsetenv(secret_variable);
 }
 
-TEST(Gate, DropsALongMessageAndIsNotBlockedBySilentVisitors) {
-  const Porter porter(Listener::on_loopback());
+TEST_F(Gates, DropsALongMessageAndIsNotBlockedBySilentVisitors) {
+  const Porter porter(on_loopback());
   Connection talker(connect_to(porter.address(), patience));
   talker.send({StoreMessage::Type::response, {}, {std::string(1000, 'x'), ""}});
   EXPECT_TRUE(eventually([&] { return talker.transfer(), !talker.open(); }));
@@ -94,8 +140,8 @@ TEST(Gate, DropsALongMessageAndIsNotBlockedBySilentVisitors) {
   EXPECT_TRUE(eventually([&] { return porter.admitted() == 1; }));
 }
 
-TEST(Gate, APeerWaitsForALateServerButNotForEver) {
-  const StoreAddress address = Listener::on_loopback().address;
+TEST_F(Gates, APeerWaitsForALateServerButNotForEver) {
+  const StoreAddress address = on_loopback().address;
   EXPECT_TRUE(throws<CommError>([&] { enter(address, Seconds(0.3)); }, {address.endpoint(), "refused"}));
   std::jthread peer([&] { EXPECT_NO_THROW(enter(address, patience)); });
   std::this_thread::sleep_for(Seconds(0.2));
@@ -103,7 +149,7 @@ TEST(Gate, APeerWaitsForALateServerButNotForEver) {
   peer.join();
 }
 
-TEST(Listener, TakesNamesAndBothFamilies) {
+TEST_F(Gates, AListenerTakesNamesAndBothFamilies) {
   for (const char* host : {"127.0.0.2", "localhost", "::1"}) {
     std::optional<Listener> listener = Listener::try_at({host, 0, "a/job:1"});
     if (!listener) GTEST_SKIP() << "this machine has no " << host;

@@ -64,7 +64,7 @@ class Child {
 /// Runs ranks without a launcher, which would end them as soon as one died. All but `victim` must end by themselves,
 /// with no failed assertion.
 inline void on_unsupervised_ranks(int ranks, int victim, const std::function<void(World&)>& body) {
-  Listener listener = Listener::on_loopback();
+  Listener listener = Listener::local();
   std::list<Child> children;
   for (int rank = 0; rank < ranks; ++rank) {
     children.emplace_back([&] {

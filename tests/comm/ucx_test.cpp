@@ -1,12 +1,14 @@
 // What the UCX transport promises beyond the communicator suite.
 
 #include <set>
+#include <sstream>
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "braid/comm/ucx/worker.h"
 #include "comm/processes.h"
 #include "comm/rig.h"
 #include "support/errors.h"
@@ -64,6 +66,45 @@ TEST(Ucx, OnOneMachineListensOnLoopbackOnly) {
   }
 }
 
+// The modes of the System V segments that this process has created.
+std::multiset<int> own_segments() {
+  std::multiset<int> modes;
+  std::istringstream table(read_file("/proc/sysvipc/shm"));
+  for (std::string line; std::getline(table, line);) {
+    std::string skipped;
+    int mode = 0;
+    pid_t creator = 0;
+    std::istringstream(line) >> skipped >> skipped >> std::oct >> mode >> skipped >> std::dec >> creator;
+    if (creator == getpid()) modes.insert(mode & 0777);
+  }
+  return modes;
+}
+
+TEST(Ucx, OnlyTheOwnerCanAttachItsSegmentsEvenThoseAddedLater) {
+  on_ranks(2, [](World& world) {
+    unsetenv("UCX_TLS");
+    braid::ucx::Worker worker(braid::ucx::choose_settings(world));
+    worker.set_peers(world.all_gather(worker.address()));
+    const size_t at_first = own_segments().size();
+
+    // Messages that nobody expects stay in the segments, until UCX needs more.
+    const std::vector<std::byte> bytes(4096);
+    const auto finish = [&](braid::ucx::Worker::Request request) {
+      while (!worker.test(request)) worker.progress();
+    };
+    for (int message = 0; message < 2000; ++message) finish(worker.send(1 - world.rank(), 0, bytes));
+    finish(worker.send(1 - world.rank(), 1, bytes));
+    std::vector<std::byte> received(bytes.size());
+    finish(worker.receive(1, received));
+
+    const std::multiset<int> modes = own_segments();
+    EXPECT_GT(modes.size(), at_first);
+    EXPECT_EQ(modes.count(0600), modes.size());
+    for (int message = 0; message < 2000; ++message) finish(worker.receive(0, received));
+    world.barrier();
+  });
+}
+
 TEST(Ucx, HandledSignalsDisturbNoThread) {
   for (const BackEnd& back_end : back_ends()) {
     on_ranks(2, [&](World& world) {
@@ -98,13 +139,13 @@ TEST(Ucx, NeedsNeitherCrossMemoryAttachNorFilesInSharedMemory) {
   });
 }
 
-TEST(Ucx, AllFallBackToTcpIfOneRankHasNoSharedMemory) {
+TEST(Ucx, AllFallBackToPosixIfOneRankHasNoSystemVMemory) {
   on_ranks(2, [](World& world) {
     unsetenv("UCX_TLS");
     if (world.rank() == 1) deny(SYS_shmget);
     Rig rig(ucx(), world);
     expect_large_transfers_work(world, rig);
-    EXPECT_TRUE(contains(rig.transport().description(), {"(tcp, self)"}));
+    EXPECT_TRUE(contains(rig.transport().description(), {"(posix, self)"}));
   });
 }
 

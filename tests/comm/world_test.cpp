@@ -54,14 +54,14 @@ TEST(World, AFrozenRankIsNamedAtStart) {
 }
 
 TEST(World, ARankThatNeverComesIsNamed) {
-  const StoreServer server(Listener::on_loopback(), 2);
+  const StoreServer server(Listener::local(), 2);
   World world(std::make_shared<Store>(server.address(), 0, 2));
   world.set_timeout(Seconds(0.1));
   EXPECT_TRUE(throws<CommError>([&] { world.barrier(); }, {"waited 0.1 s in World::barrier for rank 1"}));
 }
 
 TEST(World, OnlyTheFirstFailureIsToBePrintedAndItEndsAllWaits) {
-  const StoreServer server(Listener::on_loopback(), 2);
+  const StoreServer server(Listener::local(), 2);
   const World first(std::make_shared<Store>(server.address(), 0, 2));
   const World second(std::make_shared<Store>(server.address(), 1, 2));
   EXPECT_TRUE(second.report_failure(ConfigError("no such key")));
@@ -94,8 +94,7 @@ TEST(World, ARankThatCannotEndHasTheLauncherEndTheJob) {
 }
 
 TEST(Store, OutlivesStrayClientsAndAdmitsOnlyItsJob) {
-  const StoreServer server(Listener::on_loopback(), 2);
-  EXPECT_EQ(server.address().host, "127.0.0.1");
+  const StoreServer server(Listener::local(), 2);
   std::mt19937 random(1);
   Texts garbage{"", "GET / HTTP/1.1\r\n\r\n", std::string(64, '\0'), std::string(64, '\xff')};
   for (char length = 1; length < 60; ++length) {  // a plausible length, and then noise
@@ -121,7 +120,7 @@ TEST(Store, OutlivesStrayClientsAndAdmitsOnlyItsJob) {
 }
 
 TEST(Store, ItsLossEndsAWait) {
-  std::optional<StoreServer> server(std::in_place, Listener::on_loopback(), 2);
+  std::optional<StoreServer> server(std::in_place, Listener::local(), 2);
   const World world(std::make_shared<Store>(server->address(), 0, 2));
   server.reset();
   EXPECT_TRUE(throws<CommError>([&] { world.barrier(); }, {"lost the job's store"}));

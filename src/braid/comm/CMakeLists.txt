@@ -1,7 +1,8 @@
 # The CUDA module has a copy of this part, which needs no transport's library.
 braid_layer(world
   SOURCES arguments.cpp descriptor.cpp world.cpp
-    store/account.cpp store/gate.cpp store/network.cpp store/protocol.cpp store/socket.cpp store/store.cpp
+    store/account.cpp store/gate.cpp store/network.cpp store/protocol.cpp store/secret.cpp store/socket.cpp
+    store/store.cpp
   USES core
   LIBRARIES PkgConfig::sodium Threads::Threads)
 
@@ -10,8 +11,8 @@ braid_layer(comm
     launch/binding.cpp launch/follower.cpp launch/keeper.cpp launch/launch.cpp launch/leader.cpp launch/line.cpp
     launch/node.cpp launch/rank_output.cpp launch/roster.cpp launch/round.cpp launch/signals.cpp launch/supervisor.cpp
     launch/tee.cpp launch/topology.cpp
-    ucx/agreement.cpp ucx/call_queue.cpp ucx/collectives.cpp ucx/communicator.cpp ucx/link.cpp ucx/progress.cpp
-    ucx/settings.cpp ucx/signals.cpp ucx/sum.cpp ucx/transport.cpp ucx/worker.cpp
+    ucx/agreement.cpp ucx/call_queue.cpp ucx/collectives.cpp ucx/communicator.cpp ucx/link.cpp ucx/private_memory.cpp
+    ucx/progress.cpp ucx/settings.cpp ucx/signals.cpp ucx/sum.cpp ucx/transport.cpp ucx/worker.cpp
   USES world
   LIBRARIES PkgConfig::ucx Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(braid_comm INTERFACE LINKER:--undefined=braid_restore_signals)

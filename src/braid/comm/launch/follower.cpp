@@ -42,7 +42,7 @@ class Follower {
       try {
         line_.emplace(enter(address_, attempt_timeout), cluster_.node_timeout);
       } catch (const Refusal& refusal) {
-        return job_failure(fmt::format("{}: give all nodes the same --rdzv-id", refusal.what()), 2);
+        return job_failure(fmt::format("{}. All nodes need the same --rdzv-id too", refusal.what()), 2);
       } catch (const CommError& error) {
         if (std::chrono::steady_clock::now() - start > cluster_.join_timeout) {
           return job_failure(

@@ -52,10 +52,11 @@ class Leader {
 
   Supervisor::Outcome run_round() {
     // The id is new, so that a rank of an earlier round cannot join.
-    Listener listener = Listener::at({roster_.own_address(), 0, random_id()});
+    Listener listener =
+        cluster_.max_nodes == 1 ? Listener::local() : Listener::at({roster_.own_address(), 0, random_id()});
     round_.store = listener.address;
     round_.master_port = node_.options().master_port;
-    if (round_.master_port == 0) round_.master_port = Listener::at({round_.store.host, 0}).address.port;
+    if (round_.master_port == 0) round_.master_port = Listener::at({round_.master_address(), 0}).address.port;
     roster_.choose_members(round_);
     if (cluster_.min_nodes < cluster_.max_nodes) {
       say(job_failure(fmt::format("starting the ranks: {} on {} of at most {} nodes", round_.size, round_.nodes,

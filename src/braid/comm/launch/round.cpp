@@ -15,7 +15,7 @@ void set_variables(const LaunchOptions& options, const Round& round, int local_r
   set("GROUP_RANK", round.node);
   set("GROUP_WORLD_SIZE", round.nodes);
   set("ROLE_NAME", options.role);
-  set("MASTER_ADDR", round.store.host);
+  set("MASTER_ADDR", round.master_address());
   set("MASTER_PORT", round.master_port);
   set("TORCHELASTIC_RESTART_COUNT", round.restarts);
   set("TORCHELASTIC_MAX_RESTARTS", round.max_restarts);

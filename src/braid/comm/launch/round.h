@@ -16,6 +16,8 @@ struct Round {
   int size = 1;
   int master_port = 0;
   StoreAddress store;
+
+  std::string master_address() const { return store.is_local() ? "127.0.0.1" : store.host; }
 };
 
 /// Gives the calling process torchrun's variables, and the store's address.

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <thread>
 
 #include <sodium.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
+#include "braid/comm/store/secret.h"
 #include "braid/core/check.h"
 
 namespace braid {
@@ -15,17 +16,16 @@ namespace {
 
 using Type = StoreMessage::Type;
 
-constexpr int64_t protocol_version = 1;
+constexpr int64_t protocol_version = 2;
 // What a visitor may send, how long it may take, and how many may wait. A peer that is pushed out comes again.
 constexpr uint64_t handshake_bytes = 256;
 constexpr Seconds handshake_timeout{10};
 constexpr size_t most_visitors = 256;
 constexpr Seconds retry_period{0.1};
 
-std::string job_secret() {
+Secret secret_for(const StoreAddress& address) {
   require<CommError>(sodium_init() >= 0, "cannot start libsodium");
-  const char* secret = std::getenv(secret_variable);
-  return secret == nullptr ? "" : secret;
+  return address.is_local() ? Secret{} : job_secret();
 }
 
 std::string random_number() {
@@ -56,11 +56,17 @@ struct Exchange {
     const std::string expected = proof(side);
     return offered.size() == expected.size() && sodium_memcmp(offered.data(), expected.data(), expected.size()) == 0;
   }
+
+  std::string key(std::string_view sender) const { return proof(fmt::format("key of the {}", sender)); }
 };
 
-Connection enter_once(const StoreAddress& address, Seconds timeout) {
+Connection enter_once(const StoreAddress& address, const Secret& secret, Seconds timeout) {
   Stopwatch wait;
   Connection connection(connect_to(address, timeout));
+  if (address.is_local()) {
+    const uid_t user = peer_credentials(connection.socket()).uid;
+    require<Refusal>(user == geteuid(), "{} belongs to another user (uid {})", address.endpoint(), user);
+  }
   const auto next = [&](Type type) {
     std::optional<StoreMessage> message;
     while (!(message = connection.receive(handshake_bytes))) {
@@ -75,19 +81,19 @@ Connection enter_once(const StoreAddress& address, Seconds timeout) {
     return message->texts[0];
   };
 
-  const std::string secret = job_secret();
   const std::string challenge = next(Type::challenge);
   const std::string response = random_number();
-  const Exchange exchange{secret, address.job, challenge, response};
+  const Exchange exchange{secret.value, address.job, challenge, response};
   connection.send({Type::response, {}, {response, exchange.proof("peer")}});
-  require<Refusal>(exchange.proves("server", next(Type::verdict)), "{} serves another job, or has another {}",
-                   address.endpoint(), secret_variable);
+  require<Refusal>(exchange.proves("server", next(Type::verdict)), "{} serves another job{}", address.endpoint(),
+                   address.is_local() ? "" : ", or has another secret. " + secret.advice);
+  connection.encrypt(exchange.key("peer"), exchange.key("server"));
   return connection;
 }
 
 }  // namespace
 
-Gate::Gate(Listener listener) : listener_(std::move(listener)), secret_(job_secret()) {}
+Gate::Gate(Listener listener) : listener_(std::move(listener)), secret_(secret_for(address()).value) {}
 
 std::vector<pollfd> Gate::events() const {
   std::vector<pollfd> events{{accepting_ ? listener_.socket.get() : -1, POLLIN, 0}};
@@ -112,8 +118,10 @@ void Gate::accept_visitors() {
     const int socket = accept4(listener_.socket.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
     accepting_ = socket >= 0 || errno == EAGAIN;
     if (socket < 0) return;
+    Connection connection(Descriptor(socket, "accept a connection"));
+    if (address().is_local() && peer_credentials(connection.socket()).uid != geteuid()) continue;
     if (visitors_.size() == most_visitors) visitors_.pop_front();
-    visitors_.push_back({Connection(Descriptor(socket, "accept a connection")), random_number()});
+    visitors_.push_back({std::move(connection), random_number()});
     visitors_.back().connection.send({Type::challenge, {protocol_version}, {visitors_.back().challenge}});
   }
 }
@@ -129,7 +137,10 @@ bool Gate::examine(Visitor& visitor) const {
     const Exchange exchange{secret_, address().job, visitor.challenge, message->texts[0]};
     const bool proved = exchange.proves("peer", message->texts[1]);
     connection.send({Type::verdict, {protocol_version}, {proved ? exchange.proof("server") : ""}});
-    if (proved) return true;
+    if (proved) {
+      connection.encrypt(exchange.key("server"), exchange.key("peer"));
+      return true;
+    }
   } catch (const CommError&) {  // NOLINT(bugprone-empty-catch): a stranger is dropped, and the job goes on
   }
   connection.close();
@@ -137,12 +148,13 @@ bool Gate::examine(Visitor& visitor) const {
 }
 
 Connection enter(const StoreAddress& address, Seconds timeout) {
+  const Secret secret = secret_for(address);
   // An attempt is charged at most its own limit, so that the time for which this process is suspended hardly counts.
   for (Seconds left = timeout;; left -= retry_period) {
     const auto start = std::chrono::steady_clock::now();
     const Seconds limit = std::clamp(left, retry_period, handshake_timeout);
     try {
-      return enter_once(address, limit);
+      return enter_once(address, secret, limit);
     } catch (const Refusal&) {
       throw;
     } catch (const CommError&) {

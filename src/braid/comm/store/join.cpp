@@ -29,8 +29,9 @@ class Host {
   static Listener listen(const StoreAddress& address) try {
     return Listener::at(address);
   } catch (const CommError& error) {
-    fail<CommError>("rank 0 on {} is to host the job's store, but {}. MASTER_ADDR names its host, and {} its port",
-                    host_name(), error.what(), port_variable);
+    fail<CommError>("rank 0 on {} is to host the job's store, but {}. {}", host_name(), error.what(),
+                    address.is_local() ? "Another job with this id may be running, or another user has taken the name"
+                                       : fmt::format("MASTER_ADDR names its host, and {} its port", port_variable));
   }
 
   StoreServer server_;

@@ -5,6 +5,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sodium.h>
 #include <sys/socket.h>
 
 #include "braid/core/check.h"
@@ -12,7 +13,8 @@
 namespace braid {
 namespace {
 
-// A frame is its length, the type, and the counted lists of numbers and texts, in little-endian 64-bit words.
+// A frame is the length of its body, and the body: the type and the counted lists of numbers and texts, in
+// little-endian 64-bit words.
 constexpr size_t word_bytes = 8;
 
 void put_word(std::string& bytes, uint64_t word) {
@@ -35,7 +37,32 @@ uint64_t take_word(std::string_view& bytes) {
 
 bool would_block() { return errno == EAGAIN || errno == EINTR; }
 
+unsigned char* raw(std::string& bytes) { return reinterpret_cast<unsigned char*>(bytes.data()); }
+
+std::string nonce_of(uint64_t message) {
+  std::string nonce;
+  put_word(nonce, message);
+  nonce.resize(crypto_aead_chacha20poly1305_ietf_NPUBBYTES);
+  return nonce;
+}
+
 }  // namespace
+
+void Connection::Cipher::seal(std::string& body) {
+  std::string nonce = nonce_of(messages++);
+  const size_t length = body.size();
+  body.resize(length + crypto_aead_chacha20poly1305_ietf_ABYTES);
+  crypto_aead_chacha20poly1305_ietf_encrypt(raw(body), nullptr, raw(body), length, nullptr, 0, nullptr, raw(nonce),
+                                            raw(key));
+}
+
+void Connection::Cipher::open(std::string& body) {
+  std::string nonce = nonce_of(messages++);
+  const int result = crypto_aead_chacha20poly1305_ietf_decrypt(raw(body), nullptr, nullptr, raw(body), body.size(),
+                                                               nullptr, 0, raw(nonce), raw(key));
+  require<CommError>(result == 0, "a message was forged, or changed on its way");
+  body.resize(body.size() - crypto_aead_chacha20poly1305_ietf_ABYTES);
+}
 
 Connection::Connection(Descriptor socket) : socket_(std::move(socket)) {
   const int on = 1;
@@ -66,18 +93,24 @@ void Connection::write() {
   written_ = 0;
 }
 
+void Connection::encrypt(std::string sending_key, std::string receiving_key) {
+  sending_ = Cipher{std::move(sending_key)};
+  receiving_ = Cipher{std::move(receiving_key)};
+}
+
 void Connection::send(const StoreMessage& message) {
-  uint64_t length = word_bytes * (3 + message.numbers.size() + message.texts.size());
-  for (const std::string& text : message.texts) length += text.size();
-  put_word(outgoing_, length);
-  put_word(outgoing_, static_cast<uint64_t>(message.type));
-  put_word(outgoing_, message.numbers.size());
-  for (const int64_t number : message.numbers) put_word(outgoing_, number);
-  put_word(outgoing_, message.texts.size());
+  std::string body;
+  put_word(body, static_cast<uint64_t>(message.type));
+  put_word(body, message.numbers.size());
+  for (const int64_t number : message.numbers) put_word(body, number);
+  put_word(body, message.texts.size());
   for (const std::string& text : message.texts) {
-    put_word(outgoing_, text.size());
-    outgoing_ += text;
+    put_word(body, text.size());
+    body += text;
   }
+  if (sending_) sending_->seal(body);
+  put_word(outgoing_, body.size());
+  outgoing_ += body;
   write();
 }
 
@@ -88,7 +121,9 @@ std::optional<StoreMessage> Connection::receive(uint64_t limit) {
   require<CommError>(length <= limit, "a message of {} bytes is too long", length);
   if (rest.size() < length) return std::nullopt;
 
-  std::string_view frame = rest.substr(0, length);
+  std::string body(rest.substr(0, length));
+  if (receiving_) receiving_->open(body);
+  std::string_view frame = body;
   StoreMessage message{static_cast<StoreMessage::Type>(take_word(frame))};
   for (uint64_t count = take_word(frame); count > 0; --count) message.numbers.push_back(int64_t(take_word(frame)));
   for (uint64_t count = take_word(frame); count > 0; --count) {

@@ -70,15 +70,29 @@ class Connection {
   bool open() const { return open_; }
   void close() { open_ = false; }
 
+  /// From now on, messages are encrypted and authenticated with these keys of 32 bytes, which no other connection has.
+  void encrypt(std::string sending_key, std::string receiving_key);
+
   void send(const StoreMessage& message);
-  /// The next whole message. Throws a CommError if it is malformed or longer than `limit` bytes.
+  /// The next whole message. Throws a CommError if it is malformed, forged or longer than `limit` bytes.
   std::optional<StoreMessage> receive(uint64_t limit = longest_message);
 
  private:
+  /// ChaCha20-Poly1305 for one direction. Its nonce counts the messages, so none can be repeated or left out.
+  struct Cipher {
+    std::string key;
+    uint64_t messages = 0;
+
+    void seal(std::string& body);
+    void open(std::string& body);
+  };
+
   void write();
 
   Descriptor socket_;
   bool open_ = true;
+  std::optional<Cipher> sending_;
+  std::optional<Cipher> receiving_;
   std::string incoming_;
   std::string outgoing_;
   size_t written_ = 0;  // of outgoing_

@@ -33,6 +33,7 @@ struct SocketAddress {
   }
 
   std::string host() {
+    if (storage.ss_family == AF_UNIX) return "127.0.0.1";
     std::array<char, NI_MAXHOST> buffer{};
     getnameinfo(get(), length, buffer.data(), buffer.size(), nullptr, 0, NI_NUMERICHOST);
     std::string_view text = buffer.data();
@@ -126,7 +127,7 @@ int connect_within(SocketAddress address, Seconds timeout, Descriptor& socket) {
 }  // namespace
 
 std::string StoreAddress::endpoint() const {
-  if (host.starts_with('@')) return host;
+  if (is_local()) return host;
   return host.find(':') == host.npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
 }
 
@@ -134,6 +135,9 @@ std::string StoreAddress::text() const { return fmt::format("{}/{}", endpoint(),
 
 StoreAddress StoreAddress::parse(std::string_view text) {
   const size_t slash = text.find('/');
+  if (slash != text.npos && text.starts_with('@')) {
+    return {std::string(text.substr(0, slash)), 0, std::string(text.substr(slash + 1))};
+  }
   const size_t colon = text.rfind(':', slash);
   if (slash != text.npos && colon != text.npos && colon > 0) {
     std::string_view host = text.substr(0, colon);
@@ -144,7 +148,7 @@ StoreAddress StoreAddress::parse(std::string_view text) {
       return {std::string(host), port, std::string(text.substr(slash + 1))};
     }
   }
-  fail<ConfigError>("{} is '{}', not host:port/job: leave it to braidrun to set", store_variable, text);
+  fail<ConfigError>("{} is '{}', not ADDRESS/JOB: leave it to braidrun to set", store_variable, text);
 }
 
 std::string random_id() {
@@ -152,7 +156,7 @@ std::string random_id() {
   return fmt::format("{:08x}{:08x}", random(), random());
 }
 
-Listener Listener::on_loopback() { return at({"127.0.0.1", 0, random_id()}); }
+Listener Listener::local() { return at({"@braid-" + random_id(), 0, random_id()}); }
 
 Listener Listener::at(const StoreAddress& address) {
   Listener listener{.address = address};
@@ -177,6 +181,13 @@ Descriptor connect_to(const StoreAddress& address, Seconds timeout) {
     if (error == 0) return socket;
   }
   fail<CommError>("cannot reach {}: {}", address.endpoint(), std::generic_category().message(error));
+}
+
+ucred peer_credentials(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  check_system(getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length), "identify a socket's peer");
+  return peer;
 }
 
 std::string local_address(const Descriptor& socket) {

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include <sys/socket.h>
+
 #include "braid/comm/descriptor.h"
 #include "braid/core/host.h"
 
@@ -18,7 +20,9 @@ struct StoreAddress {
   int port = 0;
   std::string job;  ///< Keeps a process from joining another job that has come to use the same port.
 
-  /// "host:port", or "[host]:port" for IPv6.
+  /// Whether it is a Unix socket, which only this machine reaches.
+  bool is_local() const { return host.starts_with('@'); }
+  /// "host:port", "@name", or "[host]:port" for IPv6.
   std::string endpoint() const;
   /// "endpoint/job".
   std::string text() const;
@@ -32,8 +36,8 @@ struct Listener {
   Descriptor socket;
   StoreAddress address;
 
-  /// On a free port, for a job with a random id.
-  static Listener on_loopback();
+  /// A Unix socket with a random name, for a job with a random id.
+  static Listener local();
   /// Listens on the host's address, and on a free port if that is 0. A name other than `localhost` gets all
   /// interfaces, since other machines may resolve it differently: Debian gives its own name a loopback address.
   static Listener at(const StoreAddress& address);
@@ -44,7 +48,10 @@ struct Listener {
 /// Tries each of the host's addresses once. Returns a socket that never blocks.
 Descriptor connect_to(const StoreAddress& address, Seconds timeout);
 
-/// The numeric address of this end of a socket, and of the other.
+/// The process at the other end of a Unix socket and its user, on the kernel's word.
+ucred peer_credentials(const Descriptor& socket);
+
+/// The numeric address of this end of a socket, and of the other. A Unix socket counts as loopback.
 std::string local_address(const Descriptor& socket);
 std::string peer_address(const Descriptor& socket);
 

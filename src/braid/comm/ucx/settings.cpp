@@ -20,13 +20,14 @@ bool has_system_v_memory() {
   return segment >= 0;
 }
 
-// Never cross-memory attach, which containers deny and which aborts the survivors when a peer dies. Never POSIX shared
-// memory, which needs a large /dev/shm and leaks files there.
+// Never cross-memory attach, which containers deny and which aborts the survivors when a peer dies. POSIX shared
+// memory needs a large /dev/shm and leaks files there, so it is only the last resort of a job on one machine. TCP would
+// open ports there that any user can reach.
 std::string default_transports(const World& world) {
   const auto answers = world.all_gather("ucx::make_transport", has_system_v_memory() ? "yes" : "no");
   const bool shared_memory = std::ranges::count(answers, "no") == 0;
   if (world.local_size() < world.size()) return shared_memory ? "^cma,posix" : "^cma,posix,sysv";
-  return shared_memory ? "sysv,self" : "tcp,self";
+  return shared_memory ? "sysv,self" : "posix,self";
 }
 
 bool allows_tcp(const std::string& transports) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 #include <list>
+#include <random>
 
 #include "braid/comm/store/store.h"
 #include "braid/comm/ucx/collectives.h"
@@ -39,8 +40,9 @@ class UcxTransport final : public Transport {
 
   std::unique_ptr<Communicator> connect(const Group& group) override {
     const std::string purpose = fmt::format("Transport::connect for group '{}'", group.name);
+    const uint32_t context = first_context_ + static_cast<uint32_t>(queues_.size());
     std::vector<uint32_t> contexts;
-    for (const std::string& text : world_.all_gather(purpose, group.members, std::to_string(queues_.size()))) {
+    for (const std::string& text : world_.all_gather(purpose, group.members, std::to_string(context))) {
       contexts.push_back(std::stoul(text));
     }
     const auto rank = static_cast<int>(std::ranges::find(group.members, world_.rank()) - group.members.begin());
@@ -96,6 +98,8 @@ class UcxTransport final : public Transport {
   Settings settings_;
   Worker worker_;
   std::atomic<int64_t> bytes_sent_ = 0;
+  // UCX takes messages from whoever reaches its port. With random tags, another job's match no receive of this one.
+  uint32_t first_context_ = std::random_device()();
   std::list<CallQueue> queues_;
   std::shared_ptr<Progress> progress_;
   int exceptions_at_start_ = std::uncaught_exceptions();

@@ -6,6 +6,7 @@
 #include <ucp/api/ucp.h>
 #include <ucs/debug/log_def.h>
 
+#include "braid/comm/ucx/private_memory.h"
 #include "braid/core/check.h"
 
 namespace braid::ucx {
@@ -38,6 +39,7 @@ Worker::Worker(const Settings& settings) : context_(nullptr, ucp_cleanup), worke
     fail<CommError>("UCX cannot start with the transports '{}' ({}): check the UCX_ variables, or set UCX_TLS=tcp,self",
                     settings.at("TLS"), ucs_status_string(status));
   };
+  make_shared_memory_private();
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config));
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> config_owner(config, ucp_config_release);
