@@ -4,6 +4,7 @@
 
 #include <sstream>
 
+#include <fcntl.h>
 #include <fmt/core.h>
 
 #include "braid/core/host.h"
@@ -45,6 +46,7 @@ class Environment : public testing::Test {
   const std::string mpirun_ =
       " OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=6 OMPI_COMM_WORLD_LOCAL_RANK=0 OMPI_COMM_WORLD_LOCAL_SIZE=2"
       " PMIX_NAMESPACE=77 ";
+  const std::string hydra_ = " PMI_RANK=4 PMI_SIZE=5 PMI_FD=999 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 ";
   const std::string sbatch_ = " SLURM_JOB_ID=41 SLURM_NTASKS=9 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NODEID=0 ";
   const std::string srun_ = sbatch_ +
                             "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=9 SLURM_STEP_TASKS_PER_NODE=3,2(x2),1(x2)"
@@ -55,8 +57,10 @@ class Environment : public testing::Test {
 };
 
 TEST_F(Environment, ABatchScriptOrASingleProcessIsNoRank) {
-  for (const std::string& variables : {std::string(), sbatch_, srun_ + "SLURM_STEP_NUM_TASKS=1",
-                                       srun_ + "SLURM_PTY_PORT=1", srun_ + "RANK=0 WORLD_SIZE=1 LOCAL_WORLD_SIZE=1"}) {
+  for (const std::string& variables :
+       {std::string(), sbatch_, srun_ + "SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0",
+        srun_ + "RANK=0 WORLD_SIZE=1 LOCAL_WORLD_SIZE=1", hydra_ + "PMI_SIZE=1", sbatch_ + "WORLD_SIZE=8",
+        sbatch_ + "RANK=16", sbatch_ + "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=1"}) {
     EXPECT_FALSE(post_in(variables)) << variables;
   }
 }
@@ -64,6 +68,8 @@ TEST_F(Environment, ABatchScriptOrASingleProcessIsNoRank) {
 TEST_F(Environment, TheInnermostLauncherCounts) {
   EXPECT_EQ(post_in(srun_ + "RANK=0 WORLD_SIZE=2")->size, 9);
   EXPECT_EQ(post_in(srun_ + mpirun_ + "MASTER_ADDR=head")->size, 6);
+  EXPECT_EQ(post_in(srun_ + "PMI_RANK=0 PMI_SIZE=9")->size, 9);
+  EXPECT_EQ(post_in(srun_ + hydra_ + "MASTER_ADDR=head MASTER_PORT=7")->size, 5);
   EXPECT_EQ(post_in(srun_ + mpirun_ + torchrun_)->size, 4);
   EXPECT_TRUE(post_in(srun_ + torchrun_ + "BRAID_STORE=[::1]:5/job")->supervised);
 }
@@ -89,8 +95,14 @@ TEST_F(Environment, ThePortOfTorchrunsAgentIsLeftAlone) {
 
 TEST_F(Environment, BadVariablesAreNamed) {
   const std::map<std::string, std::string> cases{
-      {"RANK=0 WORLD_SIZE=4", "LOCAL_RANK is not"},
-      {"BRAID_STORE=nonsense", "RANK is not"},
+      {"RANK=0 WORLD_SIZE=4", "LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_PORT, MASTER_ADDR must be set"},
+      {"RANK=0 WORLD_SIZE=4 LOCAL_WORLD_SIZE=4", "LOCAL_RANK, MASTER_PORT must be set"},
+      {"NODE_RANK=1 WORLD_SIZE=2 MASTER_ADDR=a MASTER_PORT=1", "so RANK, LOCAL_RANK, LOCAL_WORLD_SIZE must be set"},
+      {"RANK=1 LOCAL_RANK=1", "WORLD_SIZE"},
+      {"BRAID_STORE=nonsense", "RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE must be set"},
+      {hydra_, "MASTER_ADDR, MASTER_PORT must be set"},
+      {hydra_ + "PMI_SIZE=2 PMI_RANK=1", "PMI_FD should be a socket"},
+      {"MPI_LOCALNRANKS=1 MPI_LOCALRANKID=0 PMI_ID=3", "-pmi-port"},
       {torchrun_ + "BRAID_STORE=nonsense", "BRAID_STORE is 'nonsense'"},
       {torchrun_ + "RANK=3x", "RANK is '3x'"},
       {torchrun_ + "RANK=4", "no rank 4"},
@@ -102,6 +114,35 @@ TEST_F(Environment, BadVariablesAreNamed) {
     set_environment(variables);
     EXPECT_TRUE(throws<ConfigError>(find_post, {part}));
   }
+}
+
+TEST_F(Environment, ALauncherWhoseCopiesCannotMeetIsRefusedByName) {
+  const std::map<std::string, std::string> cases{{"FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2 PMI_RANK=0 PMI_SIZE=2", "Flux"},
+                                                 {"MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2", "MVAPICH"},
+                                                 {"HOROVOD_RANK=1 HOROVOD_SIZE=2", "horovodrun"},
+                                                 {"PALS_RANKID=0", "PALS"},
+                                                 {"PMI_RANK=0 PMI_SIZE=2", "PMI_RANK"},
+                                                 {"PMIX_RANK=0", "PMIX_RANK"}};
+  for (const auto& [variables, name] : cases) {
+    set_environment(variables);
+    EXPECT_TRUE(throws<ConfigError>(find_post, {name, "braidrun"}));
+    EXPECT_EQ(post_in(variables + torchrun_)->size, 4);
+  }
+}
+
+TEST_F(Environment, OfSrunsInteractiveStepOnlyWhatTheShellStartsIsNoRank) {
+  const Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY), "open a terminal");
+  ASSERT_EQ(unlockpt(terminal.get()), 0);
+  Child task([&] {
+    const std::string interactive = srun_ + "SLURM_PTY_PORT=1 SLURM_TASK_PID=";
+    setsid();
+    EXPECT_TRUE(post_in(interactive + std::to_string(getppid())));
+    const Descriptor controlling(open(ptsname(terminal.get()), O_RDWR), "take the terminal");
+    EXPECT_FALSE(post_in(interactive + std::to_string(getppid())));
+    EXPECT_TRUE(post_in(interactive + std::to_string(getpid())));
+    return HasFailure() ? 1 : 0;
+  });
+  EXPECT_EQ(task.wait(), 0);
 }
 
 TEST_F(Environment, TheJobsIdIsTorchrunsOrElseSlurms) {

@@ -1,8 +1,13 @@
 #include "braid/comm/store/environment.h"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdlib>
+#include <vector>
 
+#include <fcntl.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "braid/core/check.h"
@@ -21,16 +26,14 @@ std::string variable(const char* name) {
 
 bool is_set(const char* name) { return !variable(name).empty(); }
 
-std::string required(const char* name) {
-  require<ConfigError>(is_set(name),
-                       "a launcher's variables are set, but {} is not: start the program with braidrun, torchrun, "
-                       "mpirun or srun, or unset RANK and {}",
-                       name, store_variable);
-  return variable(name);
+// Names all that are missing at once. `reason` says why they are expected.
+void require_variables(std::string_view reason, std::vector<const char*> names) {
+  std::erase_if(names, is_set);
+  require<ConfigError>(names.empty(), "{}, so {} must be set too", reason, fmt::join(names, ", "));
 }
 
 int integer(const char* name) {
-  const std::string text = required(name);
+  const std::string text = variable(name);
   int number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   require<ConfigError>(error == std::errc() && end == text.data() + text.size(),
@@ -62,7 +65,7 @@ std::string first_host(std::string_view list) {
 
 // Slurm writes "4(x3),2" for three nodes of four tasks and one of two.
 int tasks_on_this_node() {
-  const std::string list = required("SLURM_STEP_TASKS_PER_NODE");
+  const std::string list = variable("SLURM_STEP_TASKS_PER_NODE");
   const char* const end = list.data() + list.size();
   int64_t node = integer("SLURM_NODEID");
   for (const char* next = list.data(); next < end && node >= 0; ++next) {
@@ -117,6 +120,8 @@ Post torchrun_ranks() {
 }
 
 Post under_braidrun() {
+  require_variables(fmt::format("{} makes this process a rank of braidrun's job", store_variable),
+                    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"});
   Post post = torchrun_ranks();
   post.store = StoreAddress::parse(variable(store_variable));
   post.supervised = true;
@@ -126,6 +131,9 @@ Post under_braidrun() {
 // The port tells two jobs apart whose id is "none". The count of restarts is no part of the name, since each node
 // keeps its own, and nor is the host, which each may spell differently.
 Post under_torchrun() {
+  std::vector names{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_PORT"};
+  if (variable("LOCAL_WORLD_SIZE") != variable("WORLD_SIZE")) names.push_back("MASTER_ADDR");
+  require_variables("some of torchrun's variables are set, which makes this process one rank of a job", names);
   const Post post = torchrun_ranks();
   const int port = port_in("MASTER_PORT");
   const bool port_is_taken = variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
@@ -133,37 +141,110 @@ Post under_torchrun() {
                              port_is_taken ? 0 : port);
 }
 
-Post under_mpirun() {
+Post under_open_mpi() {
+  require_variables(
+      "OMPI_COMM_WORLD_RANK makes this process a rank of Open MPI's job",
+      {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE"});
   return hosted_by_rank_zero(
       {integer("OMPI_COMM_WORLD_RANK"), integer("OMPI_COMM_WORLD_SIZE"), integer("OMPI_COMM_WORLD_LOCAL_RANK"),
        integer("OMPI_COMM_WORLD_LOCAL_SIZE")},
-      fmt::format("mpirun {} {}", required("PMIX_NAMESPACE"), variable("OMPI_MCA_orte_precondition_transports")),
+      fmt::format("mpirun {} {}", variable("PMIX_NAMESPACE"), variable("OMPI_MCA_orte_precondition_transports")),
       first_host_of_mpirun());
 }
 
+// Hydra starts a node's ranks from one process, and leaves each a socket to it.
+pid_t hydra_proxy() try {
+  return peer_credentials(Descriptor(fcntl(integer("PMI_FD"), F_DUPFD_CLOEXEC, 0), "use it")).pid;
+} catch (const CommError& error) {
+  fail<ConfigError>("PMI_FD should be a socket to mpiexec, which a wrapper must pass on: {}", error.what());
+}
+
+// Hydra is the mpiexec of MPICH and Intel MPI. It tells neither the job's name nor rank 0's host except over PMI, and
+// that conversation can be had only once, so it is left to a program that also uses MPI.
+Post under_hydra() {
+  require_variables("MPI_LOCALNRANKS makes this process a rank of MPICH's or Intel's mpiexec (without -pmi-port)",
+                    {"PMI_RANK", "PMI_SIZE", "PMI_FD", "MPI_LOCALRANKID"});
+  const Post post{integer("PMI_RANK"), integer("PMI_SIZE"), integer("MPI_LOCALRANKID"), integer("MPI_LOCALNRANKS")};
+  if (post.local_size == post.size) return hosted_by_rank_zero(post, fmt::format("mpiexec {}", hydra_proxy()), "");
+  require_variables("MPICH's or Intel's mpiexec has started several nodes, and does not say where rank 0 can listen",
+                    {"MASTER_ADDR", "MASTER_PORT"});
+  const int port = port_in("MASTER_PORT");
+  return hosted_by_rank_zero(post, fmt::format("mpiexec port {}", port), "", port);
+}
+
 Post under_srun() {
+  require_variables(
+      "SLURM_STEP_NUM_TASKS makes this process a rank of srun's job",
+      {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_STEP_TASKS_PER_NODE"});
   return hosted_by_rank_zero(
       {integer("SLURM_PROCID"), integer("SLURM_STEP_NUM_TASKS"), integer("SLURM_LOCALID"), tasks_on_this_node()},
-      fmt::format("srun {}.{} {}", required("SLURM_JOB_ID"), required("SLURM_STEP_ID"),
+      fmt::format("srun {}.{} {}", variable("SLURM_JOB_ID"), variable("SLURM_STEP_ID"),
                   variable("SLURM_RESTART_COUNT")),
       first_host(variable("SLURM_STEP_NODELIST")));
+}
+
+// Whether a shell from `srun --pty` or salloc has started this process. The variable alone does not tell: the step's
+// other tasks have it too, and so do those of an srun that is typed into that shell. None of them has the terminal.
+bool below_slurms_shell() {
+  if (!is_set("SLURM_PTY_PORT") || variable("SLURM_TASK_PID") == std::to_string(getpid())) return false;
+  const int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (terminal >= 0) close(terminal);
+  return terminal >= 0;
+}
+
+// Scripts set WORLD_SIZE or RANK alone for purposes of their own, so it takes two variables to tell.
+bool has_part_of_torchrun() {
+  if (!is_set("WORLD_SIZE")) return is_set("RANK") && (is_set("LOCAL_RANK") || is_set("LOCAL_WORLD_SIZE"));
+  return (is_set("RANK") || is_set("LOCAL_RANK") || is_set("NODE_RANK")) && counts_several("WORLD_SIZE");
+}
+
+/// A launcher whose variables do not tell its processes how to meet.
+struct ForeignLauncher {
+  const char* name;
+  const char* rank;
+  const char* size = nullptr;  ///< If it has such a variable.
+};
+
+// Most of them set the last two's variables as well, and the first that matches counts.
+constexpr std::array foreign_launchers{
+    ForeignLauncher{"Flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
+    ForeignLauncher{"MVAPICH's mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
+    ForeignLauncher{"jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"},
+    ForeignLauncher{"horovodrun", "HOROVOD_RANK", "HOROVOD_SIZE"},
+    ForeignLauncher{"Cray's PALS", "PALS_RANKID", "PMI_SIZE"},
+    ForeignLauncher{"Cray's aprun", "ALPS_APP_PE"},
+    ForeignLauncher{"a PMI launcher", "PMI_RANK", "PMI_SIZE"},
+    ForeignLauncher{"a PMIx launcher", "PMIX_RANK"},
+};
+
+void refuse_foreign_launcher() {
+  const auto launcher = std::ranges::find_if(foreign_launchers, is_set, &ForeignLauncher::rank);
+  if (launcher == foreign_launchers.end()) return;
+  require<ConfigError>(launcher->size != nullptr && variable(launcher->size) == "1",
+                       "{} has started this process ({} is set), and its copies would each run alone: have it start "
+                       "one braidrun on each node, or set RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR "
+                       "and MASTER_PORT for each copy",
+                       launcher->name, launcher->rank);
 }
 
 }  // namespace
 
 // A launcher passes on the variables of those around it, as when srun starts one torchrun on each node.
 std::optional<Post> find_post() {
-  const auto if_several = [](const char* size, Post (*read)()) {
-    return counts_several(size) ? std::optional(read()) : std::nullopt;
+  const auto unless_alone = [](const char* size, Post (*read)()) {
+    return is_set(size) && !counts_several(size) ? std::nullopt : std::optional(read());
   };
   if (is_set(store_variable)) return under_braidrun();
-  if (is_set("RANK") && is_set("LOCAL_WORLD_SIZE")) return if_several("WORLD_SIZE", under_torchrun);
-  if (is_set("OMPI_COMM_WORLD_RANK")) return if_several("OMPI_COMM_WORLD_SIZE", under_mpirun);
-  // A batch script has a task's number but is in no step, and `srun --pty` starts only its first task.
-  if (is_set("SLURM_STEP_NUM_TASKS") && !is_set("SLURM_PTY_PORT"))
-    return if_several("SLURM_STEP_NUM_TASKS", under_srun);
-  // Half of torchrun's variables are an error, or each process would train alone and write to the same folder.
-  return is_set("RANK") ? if_several("WORLD_SIZE", under_torchrun) : std::nullopt;
+  if (is_set("RANK") && is_set("LOCAL_WORLD_SIZE")) return unless_alone("WORLD_SIZE", under_torchrun);
+  if (is_set("OMPI_COMM_WORLD_RANK")) return unless_alone("OMPI_COMM_WORLD_SIZE", under_open_mpi);
+  if (is_set("MPI_LOCALNRANKS")) return unless_alone("PMI_SIZE", under_hydra);
+  // A batch script has a task's number, but is in no step.
+  const bool in_step = is_set("SLURM_STEP_NUM_TASKS");
+  if (in_step && counts_several("SLURM_STEP_NUM_TASKS") && !below_slurms_shell()) return under_srun();
+  // The rest are errors, or each process would train alone. Slurm's MPI plug-ins set other launchers' variables.
+  if (has_part_of_torchrun()) return under_torchrun();
+  if (!in_step) refuse_foreign_launcher();
+  return std::nullopt;
 }
 
 }  // namespace braid

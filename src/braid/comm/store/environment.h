@@ -19,8 +19,9 @@ struct Post {
   bool supervised = false;  ///< Whether the launcher hosts the store. Otherwise rank 0 must.
 };
 
-/// Asks the innermost launcher: braidrun, torchrun, mpirun or srun. Nothing if there is none, or if another than
-/// braidrun has started only this process. Throws a ConfigError if variables are missing or malformed.
+/// Asks the innermost launcher: braidrun, torchrun, an MPI's mpirun or srun. Nothing if there is none, or if another
+/// than braidrun has started only this process. Throws a ConfigError if variables are missing or malformed, or if a
+/// launcher that Braid cannot join has started several processes.
 std::optional<Post> find_post();
 
 }  // namespace braid
