@@ -129,6 +129,44 @@ TEST_F(Braidrun, NeitherAStopNorASignalCausesARestart) {
   EXPECT_EQ(job.errors(), "braidrun: the job was ended by SIGUSR2\n");
 }
 
+TEST_F(Braidrun, OutlivesItsTerminalUntilTheRanksHaveSaved) {
+  Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal");
+  ASSERT_EQ(unlockpt(terminal.get()), 0);
+  const Words at_terminal{"--default-signal=HUP",
+                          "sh",
+                          "-c",
+                          "exec setsid --ctty \"$@\" <>\"$0\" >&0 2>&0",
+                          ptsname(terminal.get()),
+                          Process::program("braidrun"),
+                          "--nproc-per-node=2",
+                          "--tee=3",
+                          "--log-dir",
+                          folder_ / "logs"};
+  Process job(with_environment(at_terminal) +
+              script("trap 'echo saving; sleep 0.3; touch saved.$RANK; exit 75' HUP; touch ready.$RANK; "
+                     "while :; do sleep 0.02; done"));
+  ASSERT_TRUE(appears("ready.0") && appears("ready.1"));
+  terminal.close();
+  EXPECT_EQ(job.wait(), 75);
+  EXPECT_TRUE(fs::exists(folder_ / "saved.0") && fs::exists(folder_ / "saved.1"));
+}
+
+TEST_F(Braidrun, UnderNohupAHangUpStopsNothing) {
+  Process job(with_environment({"--ignore-signal=HUP", Process::program("braidrun"), "--shutdown-timeout=0"}) +
+              script("kill -HUP $$; touch ready; until [ -e sent ]; do sleep 0.02; done; sleep 0.3"));
+  ASSERT_TRUE(appears("ready"));
+  kill(job.id(), SIGHUP);
+  folder_.write("sent", "");
+  EXPECT_EQ(job.wait(), 0) << job.errors();
+}
+
+TEST_F(Braidrun, OneMachineNeedsNoHome) {
+  Process job(with_environment(
+                  {"--unset=HOME", Process::program("braidrun"), "--nproc-per-node=2", Process::program("braid")}) +
+              train());
+  EXPECT_EQ(job.wait(), 0) << job.errors();
+}
+
 TEST_F(Braidrun, BindsRanksToCoresOfTheirOwn) {
   Process job(with_environment({"CUDA_VISIBLE_DEVICES=", Process::program("braidrun"), "--nproc-per-node=2",
                                 "--numa-binding=exclusive"}) +

@@ -27,7 +27,8 @@ class Nodes : public Launchers {
   /// Leaves its process id in RANK-of-SIZE, and runs until it is asked to stop or the file `done` exists.
   Words worker() const {
     return script(
-        "name=$RANK-of-$WORLD_SIZE; trap 'touch saved-$name; exit 75' TERM; echo $name $TORCHELASTIC_RESTART_COUNT; "
+        "name=$RANK-of-$WORLD_SIZE; trap 'touch saved-$name; exit 75' TERM HUP; echo $name "
+        "$TORCHELASTIC_RESTART_COUNT; "
         "echo $$ > new-$name; mv new-$name $name; until [ -e done ]; do sleep 0.02; done");
   }
 
@@ -92,6 +93,30 @@ TEST_F(Nodes, ASignalToEitherLauncherStopsAllRanks) {
     for (const char* name : {"0-of-2", "1-of-2", "saved-0-of-2", "saved-1-of-2"})
       EXPECT_TRUE(fs::remove(folder_ / name));
   }
+}
+
+TEST_F(Nodes, AHangUpAlsoStopsTheRanksOfANodeUnderNohup) {
+  const auto start = [&](const std::string& disposition, Words launcher) {
+    launcher.front() = Process::program(launcher.front());
+    return with_environment({disposition}) + launcher + worker();
+  };
+  Process leader(start("--ignore-signal=HUP", fixed(0)));
+  Process follower(start("--default-signal=HUP", fixed(1)));
+  ASSERT_TRUE(appears("0-of-2") && appears("1-of-2"));
+  kill(follower.id(), SIGHUP);
+  for (Process* node : {&leader, &follower}) EXPECT_EQ(node->wait(), 75) << node->errors();
+  EXPECT_TRUE(fs::exists(folder_ / "saved-0-of-2") && fs::exists(folder_ / "saved-1-of-2"));
+}
+
+TEST_F(Nodes, ANodeWithAHomeOfItsOwnIsToldWhatToCopy) {
+  Process leader(fixed(0) + script("true"));
+  const TemporaryHome another;
+  Process refused(fixed(1) + script("true"));
+  EXPECT_EQ(refused.wait(), 2);
+  EXPECT_TRUE(contains(refused.errors(), {(another / secret_file).string(), "scp -p ~/.braid-job-secret"}));
+  fs::copy_file(home_ / secret_file, another / secret_file, fs::copy_options::overwrite_existing);
+  Process follower(fixed(1) + script("true"));
+  for (Process* node : {&leader, &follower}) EXPECT_EQ(node->wait(), 0) << node->errors();
 }
 
 TEST_F(Nodes, LosingEitherLauncherEndsAFixedJob) {

@@ -125,7 +125,7 @@ TEST_F(Launch, RanksHearOfASignalBeforeTheyAreKilled) {
 
 TEST_F(Launch, RanksThatAreAskedToStopCanStillTalkAndGiveTheirStatus) {
   static volatile std::sig_atomic_t asked = 0;
-  for (const int signal : {SIGTERM, SIGUSR1, SIGINT}) {
+  for (const int signal : {SIGTERM, SIGUSR1, SIGINT, SIGHUP}) {
     const auto body = [&](World& world) {
       std::signal(signal, [](int) { asked = 1; });
       folder_.write(fmt::format("ready.{}", world.rank()), "");
@@ -137,6 +137,7 @@ TEST_F(Launch, RanksThatAreAskedToStopCanStillTalkAndGiveTheirStatus) {
       return stopped_status;
     };
     Child launcher([&] {
+      std::signal(SIGHUP, SIG_DFL);
       const int status = run_local_ranks(2, body, log());
       return lines_.empty() ? status : 1;
     });

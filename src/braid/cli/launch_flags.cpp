@@ -32,7 +32,7 @@ constexpr std::array flags{
     Flag{"local-addr", "HOST", "The leader's address for the ranks [where the launchers reached it]"},
     Flag{"max-restarts", "N", "How often all ranks are started again after a failure [0]"},
     Flag{"signals-to-handle", "LIST", "Signals that stop the job [SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1]"},
-    Flag{"shutdown-timeout", "SECONDS", "How long the ranks then have to exit [30]"},
+    Flag{"shutdown-timeout", "SECONDS", "How long the ranks then have to exit [30, but Braid's may finish their save]"},
     Flag{"monitor-interval", "SECONDS", "Has no effect: a rank's end is noticed at once"},
     Flag{"start-method", "METHOD", "Has no effect on a program, as under torchrun"},
     Flag{"role", "NAME", "ROLE_NAME [default]"},

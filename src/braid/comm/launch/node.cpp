@@ -11,13 +11,17 @@
 namespace braid {
 namespace {
 
+bool under_nohup() {
+  struct sigaction action{};
+  sigaction(SIGHUP, nullptr, &action);
+  return action.sa_handler == SIG_IGN;
+}
+
 sigset_t stopping_signals(const std::vector<int>& numbers) {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int number : numbers) sigaddset(&signals, number);
-  struct sigaction hang_up{};
-  sigaction(SIGHUP, nullptr, &hang_up);
-  if (hang_up.sa_handler == SIG_IGN) sigdelset(&signals, SIGHUP);  // nohup is respected
+  if (under_nohup()) sigdelset(&signals, SIGHUP);
   return signals;
 }
 
@@ -59,6 +63,8 @@ std::optional<Keeper::Ending> Node::next_ending() const {
 }
 
 void Node::signal_ranks(Signal signal) const {
+  // Another node's hang-up stops the whole job, but these ranks have inherited nohup and would not hear it.
+  if (signal.number == SIGHUP && under_nohup()) signal.number = SIGTERM;
   if (keeper_) keeper_->signal_ranks(signal);
 }
 

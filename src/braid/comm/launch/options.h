@@ -64,9 +64,11 @@ struct LaunchOptions {
   std::vector<std::string> command;  ///< The program, which is looked up in PATH, and its arguments.
   Log log;  ///< Gets a line if the job fails and no rank has shown why, and when it restarts or waits for nodes.
 
-  /// These ask the job to stop. They are passed on to the ranks, which then have `shutdown_timeout` to exit.
+  /// These ask the job to stop, and are passed on to the ranks. SIGHUP does not count if it was ignored at the start.
   std::vector<int> signals{SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1};
-  std::chrono::duration<double> shutdown_timeout{30};
+  /// How long the ranks then have to exit. By default that is 30 s, which begin only once no rank is connected to the
+  /// store: such ranks take a step and save, which may take any time, and the store notices if one of them freezes.
+  std::optional<std::chrono::duration<double>> shutdown_timeout;
 
   int max_restarts = 0;
   std::string run_id;  ///< The same on all nodes. If it is empty, a job on one node draws one.

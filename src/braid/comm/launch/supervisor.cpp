@@ -13,6 +13,8 @@ using EndingKind = Keeper::Ending::Kind;
 
 // How long a rank has to print its failure and exit.
 constexpr Seconds report_grace{10};
+// As under torchrun.
+constexpr Seconds default_shutdown_timeout{30};
 
 }  // namespace
 
@@ -113,7 +115,9 @@ bool Supervisor::finished() {
     return !failure->printed_by_rank || !running_.contains(failure->rank) || since_failure_->elapsed() > report_grace;
   }
   // Ranks may be saving, so even a failure leaves them their time.
-  const Seconds timeout = node_.options().shutdown_timeout;
+  const std::optional<Seconds> chosen = node_.options().shutdown_timeout;
+  const Seconds timeout = chosen.value_or(default_shutdown_timeout);
+  if (!chosen && store_.in_use() && !store_.failure()) since_signal_ = {};
   if (node_.impatient()) {
     store_.claim(ended_by(SIGINT));
   } else if (since_signal_.elapsed() > timeout) {

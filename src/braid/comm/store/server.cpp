@@ -68,6 +68,11 @@ std::optional<Failure> StoreServer::frozen() const {
   return frozen_;
 }
 
+bool StoreServer::in_use() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(ranks_, [](const Rank& rank) { return rank.connections > 0; });
+}
+
 void StoreServer::see_off(Seconds timeout) {
   const auto gone = [](const Rank& rank) { return rank.sighting.lost(); };
   std::unique_lock lock(mutex_);

@@ -34,6 +34,8 @@ class StoreServer {
   std::optional<Failure> failure() const;
   /// Set once a rank's heartbeats have stopped for too long. That rank will never end by itself.
   std::optional<Failure> frozen() const;
+  /// Whether any rank is connected.
+  bool in_use() const;
   /// Returns when all ranks have come and gone, after `timeout`, or some seconds after a fault.
   void see_off(Seconds timeout);
 
