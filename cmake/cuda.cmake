@@ -18,6 +18,15 @@ if(CMAKE_CUDA_COMPILER)
   find_library(BRAID_NCCL_LIBRARY nccl ${beside_cuda})
 endif()
 
+# The module checks the library that it loads against the same floors: see comm/nccl/version.h.
+set(BRAID_NCCL_FLOOR 2.26)
+set(BRAID_NCCL_FLOOR_AARCH64_CLUSTERS 2.29.3)
+if(BRAID_NCCL_INCLUDE)
+  file(STRINGS ${BRAID_NCCL_INCLUDE}/nccl.h nccl_version REGEX "^#define NCCL_(MAJOR|MINOR|PATCH) ")
+  list(TRANSFORM nccl_version REPLACE "[^0-9]" "")
+  list(JOIN nccl_version . nccl_version)
+endif()
+
 set(obstacle "")
 if(NOT CMAKE_CUDA_COMPILER)
   set(obstacle "nvcc was not found")
@@ -25,6 +34,8 @@ elseif(NOT CUDAToolkit_FOUND)
   set(obstacle "${CMAKE_CUDA_COMPILER} is not part of a CUDA Toolkit 12.5 or later")
 elseif(NOT BRAID_NCCL_INCLUDE OR NOT BRAID_NCCL_LIBRARY)
   set(obstacle "NCCL was not found (NVIDIA's package is libnccl-dev)")
+elseif(nccl_version VERSION_LESS BRAID_NCCL_FLOOR)
+  set(obstacle "${BRAID_NCCL_INCLUDE} has NCCL ${nccl_version}, but ${BRAID_NCCL_FLOOR} or later is needed")
 endif()
 if(obstacle AND BRAID_CUDA STREQUAL "AUTO")
   message(NOTICE "Building without the CUDA back end: ${obstacle}.")
@@ -35,7 +46,11 @@ endif()
 
 set(BRAID_HAS_CUDA ON)
 if(NOT CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 90-virtual)  # later chips compile the PTX
+  # Other chips compile the PTX, which takes a driver that is at least as new as the Toolkit.
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90-real 90-virtual)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)  # the first that knows Blackwell
+    list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
+  endif()
 endif()
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")

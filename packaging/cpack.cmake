@@ -30,8 +30,12 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/depends.cmake)
 if(BRAID_HAS_CUDA)  # by NVIDIA's names
   set(cuda ${CUDAToolkit_VERSION_MAJOR}-${CUDAToolkit_VERSION_MINOR})
-  set(CPACK_DEBIAN_PACKAGE_SUGGESTS
-    "cuda-cudart-${cuda}, cuda-nvrtc-${cuda}, libcublas-${cuda}, libcudnn9-cuda-${CUDAToolkit_VERSION_MAJOR}, libnccl2")
+  set(nccl ${BRAID_NCCL_FLOOR})
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+    set(nccl ${BRAID_NCCL_FLOOR_AARCH64_CLUSTERS})
+  endif()
+  string(JOIN ", " CPACK_DEBIAN_PACKAGE_SUGGESTS cuda-cudart-${cuda} cuda-nvrtc-${cuda} libcublas-${cuda}
+    libcudnn9-cuda-${CUDAToolkit_VERSION_MAJOR} "libnccl2 (>= ${nccl})")
 endif()
 
 include(CPack)

@@ -27,5 +27,9 @@ efficiency:
   overlap: 0.85
 allowance:
   context_mib: 1024
-  communicator_mib: 400
+  communicator_mib: 830
+  peer_mib: 450
+  narrow_communicator_mib: 140
+  narrow_peer_mib: 60
   process_mib: 2048
+  margin: 0.05

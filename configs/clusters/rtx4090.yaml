@@ -26,4 +26,8 @@ efficiency:
 allowance:
   context_mib: 1024
   communicator_mib: 100
+  peer_mib: 30
+  narrow_communicator_mib: 100
+  narrow_peer_mib: 30
   process_mib: 2048
+  margin: 0.05

@@ -2,11 +2,14 @@
 
 #include <cstdlib>
 #include <future>
+#include <set>
 
 #include "braid/comm/gpu/gpu.h"
+#include "braid/kernels/operators.h"
 #include "comm/processes.h"
 #include "comm/rig.h"
 #include "support/errors.h"
+#include "support/files.h"
 #include "support/ranks.h"
 
 namespace braid::test {
@@ -28,7 +31,7 @@ std::unique_ptr<Device> own_gpu(const World& world) {
   return gpu::make_device({.index = world.rank() % gpu::count()});
 }
 
-BackEnd on_gpus(std::string name, decltype(&own_gpu) make_device, decltype(&gpu::make_transport) make_transport,
+BackEnd on_gpus(std::string name, decltype(&own_gpu) make_device, decltype(&gpu::make_staged_transport) make_transport,
                 std::vector<int> sizes = {}) {
   return {.name = std::move(name),
           .make_device = make_device,
@@ -39,7 +42,13 @@ BackEnd on_gpus(std::string name, decltype(&own_gpu) make_device, decltype(&gpu:
           .starts_slowly = true};
 }
 
-BackEnd nccl() { return on_gpus("nccl", own_gpu, gpu::make_nccl_transport, {1, 2, 3}); }
+template <SumOrder order = SumOrder::fixed>
+BackEnd nccl() {
+  const auto make = [](Device& device, const World& world) { return gpu::make_nccl_transport(device, world, order); };
+  return on_gpus("nccl", own_gpu, make, {1, 2, 3});
+}
+
+bool emulated() { return gpu::properties(0).name == "Emulated GPU"; }
 
 class Gpus : public testing::Test {
  protected:
@@ -55,6 +64,63 @@ TEST_F(Gpus, NcclKeepsToLoopbackOnOneMachine) {
       EXPECT_STREQ(std::getenv("NCCL_SOCKET_IFNAME"), "=lo");
     }
     EXPECT_EQ(std::getenv("NCCL_SOCKET_IFNAME"), nullptr);
+  });
+}
+
+TEST_F(Gpus, NcclIsLeftToTheInterfaceOfItsConfigurationFile) {
+  const TemporaryFolder folder;
+  const std::filesystem::path file = folder.write("nccl.conf", "NCCL_SOCKET_IFNAME=lo\n");
+  on_ranks(2, [&](World& world) {
+    setenv("NCCL_CONF_FILE", file.c_str(), 1);
+    const Rig rig(nccl(), world);
+    EXPECT_STRNE(std::getenv("NCCL_SOCKET_IFNAME"), "=lo");
+  });
+}
+
+TEST_F(Gpus, GetAllHardwareQueuesUnlessTheUserHasChosen) {
+  constexpr const char* queues = "CUDA_DEVICE_MAX_CONNECTIONS";
+  on_ranks(2, [&](World& world) {
+    world.rank() == 0 ? unsetenv(queues) : setenv(queues, "4", 1);
+    gpu::count();
+    EXPECT_STREQ(std::getenv(queues), world.rank() == 0 ? "32" : "4");
+  });
+}
+
+/// The different results of one sum, in which the order of the terms decides the rounding.
+size_t count_results(const BackEnd& back_end, World& world) {
+  Rig rig(back_end, world);
+  std::set<std::vector<float>> results;
+  for (int call = 0; call < 6; ++call) {
+    const Tensor data = rig.upload(DType::f32, std::vector{world.rank() == 0 ? 0x1p24F : 1.0F});
+    rig.everyone().all_reduce(rig.stream(), data);
+    results.insert(rig.download<float>(data));
+  }
+  return results.size();
+}
+
+TEST_F(Gpus, SumsRepeatThoughTheSiteAsksForNvlsAndNcclHasStartedWithIt) {
+  on_ranks(3, [](World& world) {
+    setenv("NCCL_NVLS_ENABLE", "2", 1);
+    const size_t in_any_order = count_results(nccl<SumOrder::any>(), world);
+    EXPECT_TRUE(in_any_order > 1 || !emulated());
+    EXPECT_EQ(count_results(nccl(), world), 1);
+    EXPECT_STREQ(std::getenv("NCCL_NVLS_ENABLE"), "2");
+  });
+}
+
+TEST_F(Gpus, AnOldNcclAndAnOldDriverAreRefusedWithARemedy) {
+  on_ranks(1, [](World& world) {
+    if (!emulated()) return;  // only the emulator can be given another version
+    const std::unique_ptr<Device> device = first_gpu(world);
+    setenv("BRAID_EMULATED_NCCL", "22501", 1);
+    EXPECT_TRUE(
+        throws<DeviceError>([&] { gpu::make_nccl_transport(*device, world); }, {"NCCL 2.25.1", "2.26 or later"}));
+
+    setenv("BRAID_EMULATED_DRIVER", "12040", 1);
+    const Memory memory = device->allocate(sizeof(float));
+    const Tensor value = Tensor::vector(memory.get(), DType::f32, 1);
+    EXPECT_TRUE(throws<DeviceError>([&] { device->operators().gelu(value, value); },
+                                    {"a driver for CUDA 12.4", "Update the driver", "CMAKE_CUDA_ARCHITECTURES"}));
   });
 }
 

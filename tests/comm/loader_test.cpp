@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include "braid/comm/gpu/presence.h"
+#include "braid/comm/nccl/version.h"
 #include "comm/processes.h"
 #include "support/errors.h"
 #include "support/files.h"
@@ -56,6 +57,36 @@ TEST(Presence, FollowsTheMachine) {
       EXPECT_TRUE(contains(reason(), {"CUDA_VISIBLE_DEVICES", "Unset it"}));
     }
   });
+}
+
+TEST(Variables, LeaveOutWhatTheEnvironmentOrAnNcclFileSets) {
+  if (std::filesystem::exists("/etc/nccl.conf")) GTEST_SKIP() << "this machine has settings of its own for NCCL";
+  in_own_process([] {
+    const gpu::Variables all{{"CUDA_DEVICE_MAX_CONNECTIONS", "32"},
+                             {"NCCL_LAUNCH_ORDER_IMPLICIT", "1"},
+                             {"NCCL_RUNTIME_CONNECT", "0"},
+                             {"NCCL_SOCKET_IFNAME", "=eth1"}};
+    for (const auto& [name, value] : all) unsetenv(name.c_str());
+    const TemporaryFolder folder;
+    setenv("NCCL_CONF_FILE", (folder / "nccl.conf").c_str(), 1);
+    EXPECT_EQ(gpu::rank_variables("eth1"), all);
+    EXPECT_FALSE(gpu::rank_variables().contains("NCCL_SOCKET_IFNAME"));
+
+    // NCCL reads its file too late for CUDA.
+    folder.write("nccl.conf", "#NCCL_RUNTIME_CONNECT=1\nCUDA_DEVICE_MAX_CONNECTIONS=8\nNCCL_SOCKET_IFNAME==ib0");
+    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "0", 1);
+    EXPECT_EQ(gpu::rank_variables("eth1"),
+              (gpu::Variables{{"CUDA_DEVICE_MAX_CONNECTIONS", "32"}, {"NCCL_RUNTIME_CONNECT", "0"}}));
+  });
+}
+
+TEST(NcclVersion, MustBeLaterBetweenAarch64Machines) {
+  constexpr nccl::Platform cluster{.aarch64 = true, .several_machines = true};
+  EXPECT_TRUE(
+      throws<DeviceError>([&] { nccl::require_version(22902, cluster); }, {"NCCL 2.29.2", "2.29.3", "aarch64"}));
+  EXPECT_NO_THROW(nccl::require_version(22903, cluster));
+  EXPECT_NO_THROW(nccl::require_version(22602, {.aarch64 = true}));
+  EXPECT_NO_THROW(nccl::require_version(22602, {.several_machines = true}));
 }
 
 TEST(Loader, LoadsNothingWithoutAGpu) {

@@ -96,26 +96,57 @@ TEST(SelfCheck, NamesAnOperatorThatFailsToRun) {
   EXPECT_TRUE(throws<DeviceError>([&] { check_device(device, DType::f32, heads); }, {"rotate in fp32", "off the bus"}));
 }
 
-TEST(SelfCheck, PassesOnSoundTransports) {
+TEST(SelfCheck, TriesPackedDocumentsIfTheRunHasThem) {
+  FaultyDevice device("packed attention", Fault::scaled);
+  EXPECT_NO_THROW(check_device(device, DType::f32, heads));
+  EXPECT_TRUE(throws<DeviceError>([&] { check_device(device, DType::f32, heads, /*documents=*/true); },
+                                  {"computes attention wrongly"}));
+}
+
+TEST(SelfCheck, PassesOnSoundTransportsAndLeavesTheGroupsToTheRun) {
   on_ranks(3, [](World& world) {
     const auto device = cpu::make_device({.late_seed = world.rank()});
-    const auto transport = ucx::make_transport(world);
-    check_transport(*device, *transport, world);
-    EXPECT_GT(transport->bytes_sent(), 0);
+    const Group line{"line", {0, 1, 2}};
+    std::deque<GroupUse> uses{{line, world.rank() == 1 ? std::set{0, 2} : std::set{1}}};
+    if (world.rank() != 1) uses.push_back({{"ends", {0, 2}}});
+    PreconnectedTransport transport(ucx::make_transport(world), uses);
+    check_transport(*device, transport, world);
+    EXPECT_GT(transport.bytes_sent(), 0);
+    EXPECT_EQ(transport.connect(line)->rank(), world.rank());
+    EXPECT_TRUE(throws<Bug>([&] { transport.connect(line); }, {"'line'", "rehearsal"}));
   });
-  EXPECT_NO_THROW(check_transport(*cpu::make_device(), *make_solo_transport(), World()));
 }
 
 TEST(SelfCheck, AllRanksNameACollectiveThatIsWrongOnOne) {
-  for (const char* culprit : {"all_reduce", "all_gather", "reduce_scatter"}) {
+  for (const char* culprit : {"all_reduce", "all_gather", "reduce_scatter", "exchange"}) {
     on_ranks(2, [&](World& world) {
       const auto device = cpu::make_device();
       const auto sound = ucx::make_transport(world);
-      FaultyTransport transport(*sound, world.rank() == 1 ? culprit : "", Fault::scaled);
+      const PreconnectedTransport transport(
+          std::make_unique<FaultyTransport>(*sound, world.rank() == 1 ? culprit : "", Fault::scaled),
+          {{{"pair", {0, 1}}, {1 - world.rank()}}});
       EXPECT_TRUE(throws<DeviceError>([&] { check_transport(*device, transport, world); },
                                       {culprit, "a faulty link", "rank 1", "limit 0", "braid doctor"}));
     });
   }
+}
+
+TEST(Doctor, FindsFaultsOfPackedDocumentsAndOfLargeTransfers) {
+  on_ranks(2, [](World& world) {
+    const auto sound = ucx::make_transport(world);
+    const DoctorOptions options{
+        .speeds = false,
+        .make_device = [] { return std::make_unique<FaultyDevice>("packed attention", Fault::scaled); },
+        .make_transport =
+            [&](Device&, const World&) {
+              return std::make_unique<FaultyTransport>(*sound, "all_gather", Fault::one_nan, /*least_bytes=*/4 << 20);
+            }};
+    const Names failures = run_doctor(world, options);
+    for (const char* name :
+         {"attention in fp32 on rank 0", "all_gather in fp32 on rank 0", "all_gather in bf16 on rank 0"}) {
+      EXPECT_EQ(std::ranges::count(failures, name), 1) << name;
+    }
+  });
 }
 
 TEST(Doctor, NamesEachRanksWrongOperatorAndCollective) {

@@ -93,7 +93,12 @@ class FaultyDevice final : public Device, Operators {
                 (const NormGradients& all, T dy, T residual, T x, T statistics, const NormWeights& weights), all.gain,
                 all, dy, residual, x, statistics, weights)
   BRAID_FORWARD(rotate, (T x, T positions, T table, bool inverse), x, x, positions, table, inverse)
-  BRAID_FORWARD(attention, (const AttentionTensors& all, const AttentionShape& shape), all.output, all, shape)
+  void attention(const AttentionTensors& all, const AttentionShape& shape) override {
+    inner_->operators().attention(all, shape);
+    const bool packed = !all.positions.empty();
+    if (culprit_ == "attention" || (packed && culprit_ == "packed attention"))
+      spoil(inner_->compute(), all.output, fault_);
+  }
   BRAID_FORWARD(attention_gradient, (T dqkv, T given, const AttentionTensors& all, const AttentionShape& shape), dqkv,
                 dqkv, given, all, shape)
   BRAID_FORWARD(cached_attention, (T y, T cache, T qkv, const AttentionShape& shape), y, y, cache, qkv, shape)
@@ -118,11 +123,11 @@ class FaultyDevice final : public Device, Operators {
   int64_t largest_block_;
 };
 
-/// Wraps a transport for host memory, and spoils what one collective leaves on this rank.
+/// Wraps a transport for host memory, and spoils what one collective leaves on this rank, if that is large enough.
 class FaultyTransport final : public Transport {
  public:
-  FaultyTransport(Transport& inner, std::string culprit, Fault fault)
-      : inner_(inner), culprit_(std::move(culprit)), fault_(fault) {}
+  FaultyTransport(Transport& inner, std::string culprit, Fault fault, int64_t least_bytes = 0)
+      : inner_(inner), culprit_(std::move(culprit)), fault_(fault), least_bytes_(least_bytes) {}
 
   std::unique_ptr<Communicator> connect(const Group& group) override {
     return std::make_unique<FaultyCommunicator>(*this, inner_.connect(group));
@@ -162,7 +167,7 @@ class FaultyTransport final : public Transport {
 
    private:
     void after(std::string_view name, Stream& stream, Tensor result) const {
-      if (name == owner_.culprit_) spoil(stream, result, owner_.fault_);
+      if (name == owner_.culprit_ && result.bytes() >= owner_.least_bytes_) spoil(stream, result, owner_.fault_);
     }
 
     const FaultyTransport& owner_;
@@ -172,6 +177,7 @@ class FaultyTransport final : public Transport {
   Transport& inner_;
   std::string culprit_;
   Fault fault_;
+  int64_t least_bytes_;
 };
 
 }  // namespace braid::test

@@ -159,6 +159,12 @@ TEST_F(Training, ReproducibleModeGivesTheSameBitsInEveryLayout) {
   }
 }
 
+// With two terms, a sum has only one order.
+TEST_F(Training, ARunWithoutCudnnRepeatsBitForBitOnThreeRanks) {
+  const Config config = tiny(one_gpu + "train.precision=fp32 train.global_batch=3 parallel.data=3");
+  EXPECT_TRUE(matches(run(config), run(config), exactly));
+}
+
 // NCCL refuses two ranks on one card unless it takes them for two machines.
 TEST_F(Training, TwoRanksMatchTheCpuOverNcclEvenOnOneCard) {
   const auto nccl = [](Device& device, const World& world) {

@@ -30,9 +30,13 @@ void write_cluster(const World& world, const std::string& file) {
   const Cluster cluster = measure_cluster(world);
   if (world.rank() != 0) return;
   std::ofstream stream(file);
-  stream << "# Written by braid doctor. The disk's rate, the overlap and the allowances are not measured.\n"
-         << to_yaml(cluster) << std::flush;
-  if (!stream) throw Error(fmt::format("cannot write {}: {}", file, std::strerror(errno)));
+  stream << "# Written by braid doctor. Its manual says which of these figures it has measured.\n" << to_yaml(cluster);
+  stream.close();
+  if (!stream) {  // a part of the file might load, with defaults for the rest
+    const std::string reason = std::strerror(errno);
+    unlink(file.c_str());
+    throw Error(fmt::format("cannot write {}: {}", file, reason));
+  }
   print_line(fmt::format("\nwrote {}", file));
 }
 

@@ -15,6 +15,11 @@ struct Group {
   std::string name;               ///< The purpose, such as "data". A rank is in at most one group of a name.
   std::vector<int> members;       ///< World ranks.
   bool collectives_only = false;  ///< Promises few or no exchanges, which spares a GPU the buffers for them.
+  /// Says that it carries only scalars or a pipeline's hops. A GPU then gives it at most `narrow_blocks` thread blocks
+  /// (NCCL's maxCTAs), which saves most of its buffers, since each block has its own.
+  bool narrow = false;
+
+  static constexpr int narrow_blocks = 4;
 };
 
 struct Transfer {
@@ -24,12 +29,17 @@ struct Transfer {
   Tensor tensor;
 };
 
+/// Whether a transport must add the members' terms in the same order in every run. Where it need not, NCCL may leave
+/// sums to the NVLink switch (NVLS), which is faster.
+enum class SumOrder : std::uint8_t { fixed, any };
+
 /// Collectives over one group, under NCCL's rules on every back end.
 ///
-/// A call queues work on a stream and returns. Use one stream for a communicator. All members make the same calls in
-/// the same order, with contiguous tensors of one size and type, and ranks order their calls on different
-/// communicators alike. A failure, a missed deadline included, is thrown by the stream's synchronize().
-/// Sums have the same bits on all members and in every run.
+/// A call queues work on a stream and returns. Keep a communicator to one stream, until that has been synchronised.
+/// All members make the same calls in the same order, with contiguous tensors of one size and type, and ranks order
+/// their calls on different communicators alike. A failure, a missed deadline included, is thrown by the stream's
+/// synchronize(). Sums have the same bits on all members, and in every run unless the transport was made with
+/// SumOrder::any.
 class Communicator {
  public:
   virtual ~Communicator() = default;

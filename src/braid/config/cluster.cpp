@@ -68,7 +68,11 @@ std::vector<settings::Key> cluster_keys(Cluster& cluster) {
 
       {"allowance.context_mib", real(allowance.context_mib, any_figure)},
       {"allowance.communicator_mib", real(allowance.communicator_mib, any_figure)},
+      {"allowance.peer_mib", real(allowance.peer_mib, any_figure)},
+      {"allowance.narrow_communicator_mib", real(allowance.narrow_communicator_mib, any_figure)},
+      {"allowance.narrow_peer_mib", real(allowance.narrow_peer_mib, any_figure)},
       {"allowance.process_mib", real(allowance.process_mib, any_figure)},
+      {"allowance.margin", share(allowance.margin, /*with_zero=*/true)},
   };
 }
 

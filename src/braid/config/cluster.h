@@ -47,11 +47,15 @@ struct Cluster {
     double threads = 0.9;   ///< Of a core's speed, for each thread of a rank after the first.
   };
 
-  /// What a rank takes beside its tensors.
+  /// What a rank takes beside its tensors. The defaults are for an H100 with NVLink.
   struct Allowance {
-    double context_mib = 1024;      ///< On a GPU: the CUDA context, the libraries and the kernels' scratch.
-    double communicator_mib = 400;  ///< On a GPU: NCCL's buffers, for each group that the rank is in.
-    double process_mib = 2048;      ///< On the host.
+    double context_mib = 1024;             ///< On a GPU: the CUDA context, the libraries and the kernels' scratch.
+    double communicator_mib = 830;         ///< On a GPU: NCCL's buffers, for each group that the rank is in.
+    double peer_mib = 450;                 ///< More of those, for each member of its node that it exchanges with.
+    double narrow_communicator_mib = 140;  ///< The same two for a narrow Group.
+    double narrow_peer_mib = 60;           ///< This one is also for a member on another node.
+    double process_mib = 2048;             ///< On the host.
+    double margin = 0.05;                  ///< The share of a GPU's memory that a search leaves free.
   };
 
   std::optional<std::string> name;

@@ -67,7 +67,8 @@ LinkFigures time_group(Device& device, Transport& transport, const World& world,
                        int stride) {
   Group group{.name = name, .collectives_only = true};
   for (int64_t i = 0; i < places.size(); ++i) group.members.push_back(static_cast<int>(places.begin + i * stride));
-  Collectives collectives(device, transport, group);
+  const std::unique_ptr<Communicator> communicator = transport.connect(group);
+  Collectives collectives(device, *communicator);
   const auto size = static_cast<double>(places.size());
   const double sums = settled_rate(world, [&] { return collectives.time(Collective::all_reduce, DType::f32); });
   const double barriers = settled_rate(world, [&] { return collectives.time_barrier(); });

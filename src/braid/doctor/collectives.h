@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <set>
 #include <string_view>
 
 #include "braid/comm/communicator.h"
@@ -18,15 +19,24 @@ inline constexpr std::array all_collectives{Collective::all_reduce, Collective::
 
 std::string_view name_of(Collective collective);
 
-/// Tries a transport, in a group of all ranks that is named "check". Every method is collective.
+/// A group of all ranks.
+Group everybody(const World& world, std::string name);
+
+/// Tries a communicator, on the device's compute stream. Every method is collective over its group.
+///
+/// The values are whole numbers whose sums the type holds, so a deviation's limit is zero. It is this rank's own.
 class Collectives {
  public:
-  Collectives(Device& device, Transport& transport, const World& world);
-  /// In that group instead.
-  Collectives(Device& device, Transport& transport, const Group& group);
+  /// Both must outlive it.
+  Collectives(Device& device, Communicator& communicator) : device_(device), communicator_(communicator) {}
 
-  /// This rank's deviation. The values are whole numbers whose sums the type holds, so the limit is zero.
+  /// On a small tensor of an odd size.
   Deviation check(Collective collective, DType dtype);
+  /// The same, and on larger ones up to the size that is timed, since libraries choose their protocols by size.
+  Deviation check_all_sizes(Collective collective, DType dtype);
+  /// Sends to each of these members and receives from it. Each of them must name this one in turn.
+  Deviation check_peers(const std::set<int>& peers);
+
   /// The bytes of the whole tensor, over the time of a call.
   Speed time(Collective collective, DType dtype);
   Speed time_barrier();
@@ -39,11 +49,14 @@ class Collectives {
     Values expected;
   };
 
+  int64_t timed_bytes() const;
+  int64_t aligned_part(int64_t bytes, DType dtype) const;
   Trial prepare(Workbench& bench, Collective collective, DType dtype, int64_t part);
+  Deviation check_part(Collective collective, DType dtype, int64_t part);
   Speed rate(int64_t count, double amount, Speed::Unit unit, const std::function<void()>& call);
 
   Device& device_;
-  std::unique_ptr<Communicator> communicator_;
+  Communicator& communicator_;
 };
 
 }  // namespace braid::doctor

@@ -6,6 +6,7 @@
 #include "braid/comm/ucx/transport.h"
 #include "braid/core/check.h"
 #include "braid/core/host.h"
+#include "braid/doctor/allowances.h"
 #include "braid/doctor/calibration.h"
 #include "braid/doctor/collectives.h"
 #include "braid/doctor/machine.h"
@@ -62,9 +63,10 @@ class Examination {
     return cpu::make_device({.threads = first_on_device_ ? cpu_threads() : 1});
   }
 
+  // Any order of summing lets NCCL take all the algorithms that it may take in a run.
   std::unique_ptr<Transport> open_transport() const {
     if (options_.make_transport) return options_.make_transport(*device_, world_);
-    return machine_.gpus > 0 ? gpu::make_transport(*device_, world_) : ucx::make_transport(world_);
+    return machine_.gpus > 0 ? gpu::make_transport(*device_, world_, SumOrder::any) : ucx::make_transport(world_);
   }
 
   void describe_devices() {
@@ -106,14 +108,15 @@ class Examination {
     report_.print("");
     if (world_.size() == 1) return report_.print("transport: not checked, since there is one rank");
     const std::unique_ptr<Transport> transport = open_transport();
-    Collectives collectives(*device_, *transport, world_);
+    const std::unique_ptr<Communicator> communicator = transport->connect(everybody(world_, "check"));
+    Collectives collectives(*device_, *communicator);
     report_.print("transport: " + transport->description());
     report_.start_table(fmt::format("Collectives over {} ranks, compared with exact results", world_.size()),
                         options_.speeds);
     for (const Collective collective : all_collectives) {
       for (const DType dtype : dtypes) {
         report_.add_row(
-            name_of(collective), dtype, [&] { return collectives.check(collective, dtype); },
+            name_of(collective), dtype, [&] { return collectives.check_all_sizes(collective, dtype); },
             [&] { return collectives.time(collective, dtype); });
       }
     }
@@ -140,14 +143,20 @@ Cluster measure_cluster(const World& world) {
   const int gpus = survey().gpus;
   Cluster cluster = describe_machines(gpus > 0 ? DeviceKind::cuda : DeviceKind::cpu, world);
   cluster.name = fmt::format("{}, as measured", host_name());
-  const auto device =
-      gpus > 0 ? gpu::make_device({.index = world.local_rank() % gpus}) : cpu::make_device({.threads = 1});
+  const int index = world.local_rank() % std::max(1, gpus);
+  auto device = gpus > 0 ? gpu::make_device({.index = index}) : cpu::make_device({.threads = 1});
+  // A rank that sees one GPU may have been given its own, or the same as the others.
+  if (const int sharers = gpus > 0 ? gpu::most_sharers(*device, world) : 1; sharers > 1) {
+    cluster.node.devices = static_cast<int>(ceil_div(world.local_size(), sharers));
+  }
   time_devices(cluster, *device, /*take_part=*/world.local_rank() < cluster.node.devices, world);
   if (gpus == 0) time_threads(cluster, world);
   if (world.size() > 1) {
-    const auto transport = gpus > 0 ? gpu::make_transport(*device, world) : ucx::make_transport(world);
+    const auto transport = gpus > 0 ? gpu::make_transport(*device, world, SumOrder::any) : ucx::make_transport(world);
     time_links(cluster, *device, *transport, world);
   }
+  device.reset();  // and with it the workspace that the timings grew
+  if (gpus > 0) measure_allowances(cluster.allowance, index, world);
   return cluster;
 }
 

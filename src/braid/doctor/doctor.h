@@ -29,7 +29,8 @@ int doctor_ranks();
 /// Throws if a device or a link does not work at all.
 [[nodiscard]] std::vector<std::string> run_doctor(const World& world, const DoctorOptions& options = {});
 
-/// Collective. Times the ranks' devices and the links between them, for the planner. Rank 0's result counts.
+/// Collective. Times the ranks' devices and the links between them, and on GPUs measures the memory that CUDA and NCCL
+/// take, for the planner. Rank 0's result counts.
 Cluster measure_cluster(const World& world);
 
 }  // namespace braid

@@ -86,13 +86,24 @@ Call rotate(Operands& make, const Problem& size) {
                                    make.given(DType::f32, shape.sequence, 2 * half, table), size.options});
 }
 
-AttentionTensors attention_tensors(Operands& make, const AttentionShape& shape) {
+// A document starts at each square number of tokens, counted over the whole batch. So there are documents of one token
+// and documents across a tile's edge, and no two sequences are cut alike.
+Tensor document_positions(Operands& make, const AttentionShape& shape) {
+  return make.given(DType::i32, 1, shape.tokens(), [&](int64_t token) {
+    const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(token)));
+    return std::min(token - root * root, token % shape.sequence);
+  });
+}
+
+AttentionTensors attention_tensors(Operands& make, const Problem& size) {
+  const AttentionShape& shape = size.attention;
   return {make.random(shape.tokens(), shape.values().end), make.blank(shape.tokens(), shape.queries().end),
-          make.blank(DType::f32, shape.batch * shape.heads, shape.sequence)};
+          make.blank(DType::f32, shape.batch * shape.heads, shape.sequence),
+          size.documents ? document_positions(make, shape) : Tensor{}};
 }
 
 Call attention(Operands& make, const Problem& size) {
-  const AttentionTensors tensors = attention_tensors(make, size.attention);
+  const AttentionTensors tensors = attention_tensors(make, size);
   make.result(tensors.output);
   make.result(tensors.log_sum_exp);
   return call(&Operators::attention, {tensors, size.attention});
@@ -100,7 +111,7 @@ Call attention(Operands& make, const Problem& size) {
 
 Call attention_gradient(Operands& make, const Problem& size) {
   const AttentionShape& shape = size.attention;
-  const AttentionTensors tensors = attention_tensors(make, shape);
+  const AttentionTensors tensors = attention_tensors(make, size);
   make.operators().attention(tensors, shape);
   return call(&Operators::attention_gradient, {make.output(shape.tokens(), shape.values().end),
                                                make.random(shape.tokens(), shape.queries().end), tensors, shape});

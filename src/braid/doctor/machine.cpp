@@ -14,6 +14,9 @@ namespace braid {
 namespace {
 
 constexpr Datasheet typical_gpu{"", 150, 40, 900, 31.5};
+/// Over PCI Express, NCCL uses so few thread blocks that a narrow group saves nothing.
+constexpr Cluster::Allowance pcie_allowance{
+    .communicator_mib = 100, .peer_mib = 30, .narrow_communicator_mib = 100, .narrow_peer_mib = 30};
 constexpr double typical_network_gb_per_s = 3;
 
 /// Rounded down, to keep a file readable.
@@ -33,19 +36,21 @@ Cluster describe_cpu() {
                    .host_gb_per_s = 5,
                    .disk_gb_per_s = 1},
           .efficiency = {.products = 0.7, .attention = 0.5, .memory = 1, .links = 1, .overlap = 0},
-          .allowance = {.context_mib = 0, .communicator_mib = 0, .process_mib = 40}};
+          .allowance = {.process_mib = 40}};
 }
 
 Cluster describe_gpus() {
   const int count = gpu::count();
   const gpu::Properties card = gpu::properties(0);
   const Datasheet sheet = find_datasheet(card.name).value_or(typical_gpu);
+  const bool has_nvlink = sheet.link_gb_per_s > 100;
   return {.name = fmt::format("this machine's {}", card.name),
           .device = {.memory_gib = to_gib(card.memory_bytes),
                      .bf16_tflops = sheet.bf16_tflops,
                      .fp32_tflops = sheet.fp32_tflops,
                      .memory_gb_per_s = sheet.memory_gb_per_s},
-          .node = {.devices = count, .link_gb_per_s = sheet.link_gb_per_s}};
+          .node = {.devices = count, .link_gb_per_s = sheet.link_gb_per_s},
+          .allowance = has_nvlink ? Cluster::Allowance{} : pcie_allowance};
 }
 
 }  // namespace

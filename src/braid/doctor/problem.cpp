@@ -10,13 +10,14 @@ Problem Problem::shrunk(int factor) const {
   return less;
 }
 
-Problem short_problem(const AttentionShape& attention) {
+Problem short_problem(const AttentionShape& attention, bool documents) {
   Problem problem{.tokens = 8, .hidden = 64, .ffn = 32, .vocab = 24, .logit_rows = 8, .parameters = 512};
   problem.attention = attention;
   // Enough to show a wrong stride between sequences, or a wrong mask between tiles.
   problem.attention.batch = std::clamp<int64_t>(attention.batch, 1, 2);
   problem.attention.sequence = std::min<int64_t>(attention.sequence, 136);
   problem.options = true;
+  problem.documents = documents;
   return problem;
 }
 
@@ -46,6 +47,7 @@ std::vector<Problem> thorough_problems() {
        .parameters = 101,
        .attention = {.batch = 3, .sequence = 7, .heads = 2, .kv_heads = 2, .head_size = 6}},
       short_problem({.sequence = 64, .heads = 2, .kv_heads = 1, .head_size = 128}),
+      short_problem({.batch = 2, .sequence = 136, .heads = 2, .kv_heads = 1, .head_size = 64}, /*documents=*/true),
   };
 }
 

@@ -19,6 +19,7 @@ struct Problem {
   /// Uses what operators leave optional: adding to outputs, biases, residuals, layer norm, a split vocabulary, masked
   /// targets and clipping.
   bool options = false;
+  bool documents = false;  ///< Attention's sequences are packed from several documents, which takes other kernels.
 
   Write write() const { return options ? Write::add : Write::assign; }
   /// With that many times fewer rows.
@@ -26,9 +27,9 @@ struct Problem {
 };
 
 /// The least that exercises each operator, with these heads.
-Problem short_problem(const AttentionShape& attention);
+Problem short_problem(const AttentionShape& attention, bool documents = false);
 
-/// Sizes that suit wide accesses and odd ones, each with and without options.
+/// Sizes that suit wide accesses and odd ones, each with and without options, and packed documents.
 std::vector<Problem> thorough_problems();
 
 /// A 1.5B model's widths on a GPU, and a small model's on the CPU.

@@ -71,9 +71,9 @@ std::optional<double> peak_flops(const Config& config, const Device& device, con
   return sum;
 }
 
-std::unique_ptr<Transport> open_transport(Device& device, const World& world) {
+std::unique_ptr<Transport> open_transport(Device& device, const World& world, SumOrder order) {
   if (world.size() == 1) return make_solo_transport();
-  return device.traits().host_addressable ? ucx::make_transport(world) : gpu::make_transport(device, world);
+  return device.traits().host_addressable ? ucx::make_transport(world) : gpu::make_transport(device, world, order);
 }
 
 }  // namespace braid

@@ -26,6 +26,6 @@ std::unique_ptr<Device> open_device(const Config& config, const World& world);
 std::optional<double> peak_flops(const Config& config, const Device& device, const World& world);
 
 /// Collective. A transport for the device's memory.
-std::unique_ptr<Transport> open_transport(Device& device, const World& world);
+std::unique_ptr<Transport> open_transport(Device& device, const World& world, SumOrder order = SumOrder::fixed);
 
 }  // namespace braid

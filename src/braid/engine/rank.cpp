@@ -1,5 +1,7 @@
 #include "braid/engine/rank.h"
 
+#include <algorithm>
+
 #include "braid/core/check.h"
 #include "braid/core/host.h"
 #include "braid/core/text.h"
@@ -18,24 +20,30 @@ bool needs_checks(const Device& device) { return !device.traits().host_addressab
 
 std::unique_ptr<Device> checked_device(const Job& job, const World& world, const EngineOptions& options) {
   auto device = options.make_device ? options.make_device() : open_device(job.config, world);
-  if (needs_checks(*device)) check_device(*device, job.precision(), job.attention().value_or(any_attention));
+  if (needs_checks(*device)) {
+    check_device(*device, job.precision(), job.attention().value_or(any_attention), job.packs_documents());
+  }
   return device;
 }
 
-std::unique_ptr<Transport> checked_transport(Device& device, const World& world, const EngineOptions& options) {
-  auto transport = options.make_transport ? options.make_transport(device, world) : open_transport(device, world);
-  if (needs_checks(device)) check_transport(device, *transport, world);
-  return transport;
+// A run repeats bit for bit unless it uses cuDNN's attention, so only then may its collectives sum in any order.
+SumOrder agree_on_sum_order(const Job& job, Device& device, const World& world) {
+  const std::optional<AttentionShape> shape = job.attention();
+  const bool fused = shape && !job.packs_documents() &&
+                     device.operators().attention_method(*shape, job.precision()).starts_with("cuDNN");
+  const std::vector<std::string> methods = world.all_gather("comparing attention methods", fused ? "fused" : "tiled");
+  return std::ranges::count(methods, "fused") > 0 ? SumOrder::any : SumOrder::fixed;
 }
 
 // Linux grants any allocation, and kills the process once it uses too much of it.
-Arena reserve(Device& device, const MemoryUsage& planned, const Config& config, const World& world) {
+void reserve(std::optional<Arena>& arena, Device& device, const MemoryUsage& planned, const Config& config,
+             const World& world) {
   const std::string shortage =
       host_memory_shortage(world, (device.traits().host_addressable ? planned.extent_bytes : 0) +
                                       (config.parallel.offload == Offload::host ? planned.offloaded_bytes : 0));
   try {
     require<DeviceError>(shortage.empty(), "{}", shortage);
-    return {device, planned.extent_bytes};
+    arena.emplace(device, planned.extent_bytes);
   } catch (const DeviceError& error) {
     fail<DeviceError>(
         "rank {} needs {} ({}): {}. Activations shrink with train.recompute, parallel.sequence or a smaller "
@@ -60,15 +68,23 @@ std::unique_ptr<Storage> open_storage(const Job& job, Device& device, int64_t by
 
 }  // namespace
 
+Rank::Resources::Resources(const Job& job, const World& world, const EngineOptions& options, Device& device) {
+  Rehearsal rehearsal(job, world.rank(), device.traits());
+  planned = rehearsal.plan_memory();
+  transport.emplace(options.make_transport ? options.make_transport(device, world)
+                                           : open_transport(device, world, agree_on_sum_order(job, device, world)),
+                    rehearsal.groups());
+  if (needs_checks(device)) check_transport(device, *transport, world);
+  reserve(arena, device, planned, job.config, world);
+  storage = open_storage(job, device, planned.offloaded_bytes, world.rank());
+}
+
 Rank::Rank(const Job& job, const World& world, const EngineOptions& options)
     : device_(checked_device(job, world, options)),
-      planned_(Rehearsal(job, world.rank(), device_->traits()).plan_memory()),
-      arena_(reserve(*device_, planned_, job.config, world)),
-      storage_(open_storage(job, *device_, planned_.offloaded_bytes, world.rank())),
-      transport_(checked_transport(*device_, world, options)),
-      trainer_(job, world.rank(), timed_device_, arena_, timed_transport_, storage_.get()),
+      resources_(job, world, options, *device_),
+      trainer_(job, world.rank(), timed_device_, *resources_.arena, timed_transport_, resources_.storage.get()),
       io_(timed_device_, trainer_.units(), trainer_.depot(), trainer_.rule(), trainer_.updater().replica_states()),
-      access_(job, world.rank(), trainer_, io_, scratch_) {}
+      access_(job, world.rank(), trainer_, io_, resources_.scratch) {}
 
 RankFacts Rank::facts(const Job& job, int rank) {
   const Mesh mesh = job.mesh(rank);
@@ -77,7 +93,7 @@ RankFacts Rank::facts(const Job& job, int rank) {
                   .data = mesh.index(axis::data),
                   .tensor = mesh.index(axis::tensor),
                   .pipeline = mesh.index(axis::pipeline),
-                  .bytes = planned_.at_peak};
+                  .bytes = planned_memory().at_peak};
   const Stage stage = trainer_.stage();
   for (const int module : stage.partition.own_modules) facts.cost += stage.model.module(module).cost();
   for (const Unit& unit : stage.units) facts.parameters += unit.layout().size;
@@ -85,8 +101,9 @@ RankFacts Rank::facts(const Job& job, int rank) {
 }
 
 int64_t Rank::untouched_host_bytes() const {
-  const auto written = planned_.at_peak[size_t(Category::parameters)] + planned_.at_peak[size_t(Category::optimizer)];
-  return device_->traits().host_addressable ? planned_.extent_bytes - written : 0;
+  const MemoryUsage& planned = planned_memory();
+  const auto written = planned.at_peak[size_t(Category::parameters)] + planned.at_peak[size_t(Category::optimizer)];
+  return device_->traits().host_addressable ? planned.extent_bytes - written : 0;
 }
 
 }  // namespace braid

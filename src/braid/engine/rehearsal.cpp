@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "braid/comm/local/transport.h"
 #include "braid/engine/decoder.h"
 #include "braid/optim/noise_scale.h"
 
@@ -26,7 +25,7 @@ Rehearsal::Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace*
     : job_(job),
       device_(meta::make_device(traits, trace)),
       arena_(*device_, capacity),
-      transport_(make_meta_transport(rank)),
+      transport_(make_meta_transport(rank, &groups_)),
       storage_(job.config.parallel.offload == Offload::none ? nullptr : make_meta_storage()),
       trainer_(job, rank, *device_, arena_, *transport_, storage_.get()) {}
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "braid/comm/local/transport.h"
 #include "braid/engine/state_io.h"
 #include "braid/engine/trainer.h"
 #include "braid/kernels/meta/device.h"
@@ -22,6 +23,8 @@ class Rehearsal {
 
   /// So far.
   MemoryUsage memory_usage() const { return trainer_.memory_usage(); }
+  /// The groups that the rank connects, in that order, with the peers that it has had so far.
+  const std::deque<GroupUse>& groups() const { return groups_; }
   /// The rank's part of a checkpoint, and what each parameter of the model adds to a whole one.
   int64_t saved_bytes() { return io().owned_bytes(); }
   int64_t saved_bytes_each() { return io().saved_bytes_each(); }
@@ -33,6 +36,7 @@ class Rehearsal {
   const Job& job_;
   std::unique_ptr<Device> device_;
   Arena arena_;
+  std::deque<GroupUse> groups_;
   std::unique_ptr<Transport> transport_;
   std::unique_ptr<Storage> storage_;
   Trainer trainer_;

@@ -12,9 +12,9 @@ struct ProcessGroups {
   ProcessGroups(const Mesh& mesh, std::span<const int> tied_stages, int shard_size, bool apart, Device& device,
                 Transport& transport)
       : apart(apart),
-        world(device, transport, mesh.everyone()),
+        world(device, transport, narrow(mesh.everyone())),
         replica(device, transport,
-                apart ? mesh.keep_to_run({"replica", mesh.everyone().members, true}, axis::data, shard_size)
+                apart ? narrow(mesh.keep_to_run({"replica", mesh.everyone().members, true}, axis::data, shard_size))
                       : Group{"replica", {mesh.rank()}}),
         data(device, transport, mesh.within_run("data", axis::data, shard_size)),
         shard_groups(device, transport, mesh.across_runs("shard_groups", axis::data, shard_size)),
@@ -23,8 +23,8 @@ struct ProcessGroups {
               mesh.size(axis::tensor) > 1 ? mesh.keep_to_run(mesh.slice("stage", axis::pipeline), axis::data,
                                                              apart ? shard_size : mesh.size(axis::data))
                                           : Group{"stage", {mesh.rank()}}),
-        activations(device, transport, {"activations", mesh.group(axis::pipeline).members}),
-        gradients(device, transport, {"gradients", mesh.group(axis::pipeline).members}),
+        activations(device, transport, narrow({"activations", mesh.group(axis::pipeline).members})),
+        gradients(device, transport, narrow({"gradients", mesh.group(axis::pipeline).members})),
         tied(device, transport, mesh.subgroup("tied", axis::pipeline, tied_stages)) {}
 
   bool apart;
@@ -39,6 +39,12 @@ struct ProcessGroups {
   Channel activations;
   Channel gradients;
   Channel tied;
+
+ private:
+  static Group narrow(Group group) {
+    group.narrow = true;
+    return group;
+  }
 };
 
 }  // namespace braid

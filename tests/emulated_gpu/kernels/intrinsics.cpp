@@ -46,6 +46,9 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* function, std::
   return runtime_call([&](Driver& driver) {
     const auto& queue = driver.current_queue_of(config.stream);
     check_limits(config);
+    // The emulated chip stands for one that the build has only PTX for.
+    demand(whole_setting("BRAID_EMULATED_DRIVER", CUDART_VERSION) >= CUDART_VERSION, cudaErrorUnsupportedPtxVersion,
+           "the provided PTX was compiled with an unsupported toolchain");
     for (const void* pointer : pointers) {
       if (pointer) driver.memory.check_reachable(queue->device, pointer, 0, "a kernel's argument");
     }

@@ -28,15 +28,32 @@ std::string_view setting(const char* name) {
   return text ? text : "";
 }
 
+/// NCCL reads a numeric variable once in a process, when it first needs it.
+std::string_view first_setting(const char* name) {
+  static auto& known = *new std::map<std::string, std::string>;
+  return known.try_emplace(name, setting(name)).first->second;
+}
+
+bool allows_nvls() {
+  const std::string_view algorithms = setting("NCCL_ALGO");  // which is read for each communicator
+  const bool listed = algorithms.find("NVLS") != algorithms.npos;
+  return first_setting("NCCL_NVLS_ENABLE") != "0" && (algorithms.empty() || listed != algorithms.starts_with('^'));
+}
+
 /// Without implicit ordering nothing promises that two communicators' kernels overlap, so here they never do.
 bool may_start(uint64_t number) {
-  return setting("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" ? *order.unstarted.begin() == number : order.running == 0;
+  return first_setting("NCCL_LAUNCH_ORDER_IMPLICIT") == "1" ? *order.unstarted.begin() == number : order.running == 0;
 }
 
 }  // namespace
 
-Communicator::Communicator(const ncclUniqueId& id, int rank, int size, bool blocking)
-    : rank_(rank), blocking_(blocking) {
+Communicator::Communicator(const ncclUniqueId& id, int rank, int size, const ncclConfig_t& config)
+    : rank_(rank),
+      blocking_(config.blocking != 0),
+      most_blocks_(config.maxCTAs == NCCL_CONFIG_UNDEF_INT ? 32 : std::min(config.maxCTAs, 32)),
+      sums_in_switch_(allows_nvls()) {
+  demand(config.maxCTAs == NCCL_CONFIG_UNDEF_INT || config.maxCTAs > 0, ncclInvalidArgument, "maxCTAs is {}",
+         config.maxCTAs);
   demand(rank >= 0 && rank < size, ncclInvalidArgument, "there is no rank {} among {}", rank, size);
   demand(size <= most_ranks, ncclInvalidArgument, "at most {} ranks are emulated", most_ranks);
   segment_ = attach_segment(id);
@@ -49,6 +66,17 @@ Communicator::Communicator(const ncclUniqueId& id, int rank, int size, bool bloc
   member.host = std::hash<std::string_view>()(setting("NCCL_HOSTID"));
   member.device = device_;
   member.joined = true;
+}
+
+void Communicator::take_buffers(Driver& driver) {
+  charge(driver, (uint64_t{830} << 20) / 24 * std::min<uint64_t>(most_blocks_, 24));
+}
+
+void Communicator::free_buffers(Driver& driver) { driver.memory.refund(device_, std::exchange(charged_, 0)); }
+
+void Communicator::charge(Driver& driver, uint64_t bytes) {
+  driver.memory.charge(device_, bytes);
+  charged_ += bytes;
 }
 
 void Communicator::check_ready() const {
@@ -84,8 +112,16 @@ void Communicator::check(const Driver& driver, const Call& call, cudaStream_t st
   demand(in_place, ncclInvalidArgument, "the buffers overlap, but not as a call in place must");
 }
 
-void Communicator::begin_launch(std::vector<Call> calls, std::shared_ptr<Queue> queue) {
+void Communicator::begin_launch(Driver& driver, std::vector<Call> calls, std::shared_ptr<Queue> queue) {
   check_ready();
+  for (Call& call : calls) {
+    if (call.peer < 0) {
+      // The token differs between runs, and all members count collectives alike.
+      if (sums_in_switch_) call.first_term = static_cast<int>((segment_->token + collectives_++) % size());
+    } else if (call.peer != rank_ && peers_.insert(call.peer).second) {
+      charge(driver, (uint64_t{14} << 20) * most_blocks_);
+    }
+  }
   launching_ = std::make_shared<Operation>(segment_, rank_, std::move(calls));
   launch_queue_ = std::move(queue);
   for (int peer = 0; peer < size(); ++peer) {
@@ -129,7 +165,7 @@ bool Communicator::join() {
 
 // A connection opens on first use, and holds the host until the peer makes its call. The GPU goes on meanwhile.
 bool Communicator::launch(Driver& driver) {
-  unconnected_ = launching_->connect(/*collectives_too=*/setting("NCCL_RUNTIME_CONNECT") != "0");
+  unconnected_ = launching_->connect(/*collectives_too=*/first_setting("NCCL_RUNTIME_CONNECT") != "0");
   if (!unconnected_.empty()) {
     driver.advance([] { return false; });
     return false;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "emulated_gpu/nccl/operation.h"
 #include "emulated_gpu/runtime/driver.h"
@@ -14,7 +15,7 @@ namespace braid::emulated {
 /// their streams until abort().
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
-  Communicator(const ncclUniqueId& id, int rank, int size, bool blocking);
+  Communicator(const ncclUniqueId& id, int rank, int size, const ncclConfig_t& config);
 
   int rank() const { return rank_; }
   int size() const { return segment_->size; }
@@ -24,10 +25,15 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   /// Refuses a call that may not be made now, or whose arguments are wrong.
   void check(const Driver& driver, const Call& call, cudaStream_t stream) const;
-  void begin_launch(std::vector<Call> calls, std::shared_ptr<Queue> queue);
+  void begin_launch(Driver& driver, std::vector<Call> calls, std::shared_ptr<Queue> queue);
   void begin_finalize();
   /// True once the step is complete. Refuses after a failure on any rank.
   bool poll(Driver& driver);
+
+  /// NCCL's buffers take a GPU's memory in proportion to its thread blocks: at once for collectives, and for a peer at
+  /// the first transfer. The sizes are those that were reported for H100s with NVLink.
+  void take_buffers(Driver& driver);
+  void free_buffers(Driver& driver);
 
   void leave() { segment_->members[rank_].left = true; }
   void abort();
@@ -42,6 +48,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   enum class Step : std::uint8_t { joining, none, launching, finalizing, finalized };
 
   void check_ready() const;
+  void charge(Driver& driver, uint64_t bytes);
   bool join();
   bool launch(Driver& driver);
   bool finalize(Driver& driver);
@@ -52,6 +59,11 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   int device_ = Driver::current_device();
   bool blocking_;
   bool aborted_ = false;
+  uint64_t most_blocks_;
+  uint64_t charged_ = 0;
+  std::set<int> peers_;  // that it has buffers for
+  bool sums_in_switch_;  // with NVLS, whose order of summing changes from call to call
+  uint64_t collectives_ = 0;
 
   Step step_ = Step::joining;
   bool polled_ = false;

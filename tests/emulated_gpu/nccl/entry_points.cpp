@@ -67,7 +67,7 @@ ncclResult_t submit(const Call& call, ncclComm_t handle, cudaStream_t stream) {
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
+  *version = whole_setting("BRAID_EMULATED_NCCL", NCCL_VERSION_CODE);
   return ncclSuccess;
 }
 
@@ -93,7 +93,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
     const ncclConfig_t& given = config ? *config : initial;
     demand(given.size == initial.size && given.magic == initial.magic, ncclInvalidArgument,
            "the configuration does not come from NCCL_CONFIG_INITIALIZER");
-    const auto communicator = std::make_shared<Communicator>(id, rank, size, given.blocking != 0);
+    const auto communicator = std::make_shared<Communicator>(id, rank, size, given);
+    communicator->take_buffers(driver);
     communicators.push_back(communicator);
     driver.observer = [](bool stalled) { watch_for_deadlock(communicators, stalled); };
     *handle = reinterpret_cast<ncclComm_t>(communicator.get());
@@ -128,6 +129,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
     const std::shared_ptr<Communicator> communicator = find(handle);
     driver.wait_until_idle();
     communicator->leave();
+    communicator->free_buffers(driver);
     std::erase(communicators, communicator);
     return ncclSuccess;
   });
@@ -137,6 +139,7 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
   return nccl_call([&](Driver& driver) {
     const std::shared_ptr<Communicator> communicator = find(handle);
     communicator->abort();
+    communicator->free_buffers(driver);
     std::erase(communicators, communicator);
     driver.wait_until_idle();
     return ncclSuccess;
@@ -159,7 +162,7 @@ ncclResult_t ncclGroupEnd() {
     if (ended.status != ncclSuccess || ended.calls.empty()) return ended.status;
     driver.check_context();
     const std::shared_ptr<Communicator> communicator = find(ended.handle);
-    communicator->begin_launch(std::move(ended.calls), driver.queue_of(ended.stream));
+    communicator->begin_launch(driver, std::move(ended.calls), driver.queue_of(ended.stream));
     return conclude(driver, *communicator);
   });
 }

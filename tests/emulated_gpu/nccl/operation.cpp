@@ -151,6 +151,7 @@ void Operation::write_result(size_t index) {
   } else if (signature.kind == Kind::all_gather) {
     for (int rank = 0; rank < size_; ++rank) std::memmove(output + rank * bytes, parts[rank], bytes);
   } else {
+    std::ranges::rotate(parts, parts.begin() + call.first_term);
     std::vector<std::byte> totals(parts[0], parts[0] + bytes);
     for (int rank = 1; rank < size_; ++rank) {
       reduce(totals.data(), parts[rank], signature.count, signature.type, signature.reduction);

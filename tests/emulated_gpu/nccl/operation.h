@@ -13,6 +13,7 @@ struct Call {
   void* output;       ///< Null in a send.
   int peer = -1;      ///< Of a transfer.
   bool receives = false;
+  int first_term = 0;  ///< The rank whose term a sum starts with.
 
   uint64_t input_bytes(int size) const;
   uint64_t output_bytes(int size) const;

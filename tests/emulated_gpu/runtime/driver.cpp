@@ -20,7 +20,9 @@ constexpr auto patience = 60s;
 thread_local int thread_device = 0;
 thread_local bool in_host_function = false;
 
-int setting(const char* name, int otherwise) {
+}  // namespace
+
+int whole_setting(const char* name, int otherwise) {
   const char* text = std::getenv(name);
   if (!text) return otherwise;
   char* end = nullptr;
@@ -29,8 +31,6 @@ int setting(const char* name, int otherwise) {
          "{} is '{}', but must be a whole number", name, text);
   return static_cast<int>(value);
 }
-
-}  // namespace
 
 Driver::Call::Call() : driver_(instance()), lock_(driver_.mutex_) {}
 
@@ -44,9 +44,9 @@ Driver& Driver::instance() {
 }
 
 Driver::Driver()
-    : scheduler(setting("BRAID_EMULATED_SEED", 1)),
+    : scheduler(whole_setting("BRAID_EMULATED_SEED", 1)),
       process_(getpid()),
-      device_count_(setting("BRAID_EMULATED_GPUS", 8)) {
+      device_count_(whole_setting("BRAID_EMULATED_GPUS", 8)) {
   sigset_t all;
   sigset_t previous;
   sigfillset(&all);

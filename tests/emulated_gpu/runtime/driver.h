@@ -15,6 +15,9 @@
 
 namespace braid::emulated {
 
+/// The whole number that a variable of the emulator's holds.
+int whole_setting(const char* name, int otherwise);
+
 /// The state of a process's GPUs, which the stand-ins for all three libraries share under one lock.
 ///
 /// Device work runs on a host thread that waits for it. If the host neither queues nor waits for a while, as when it

@@ -14,6 +14,7 @@ namespace {
 
 constexpr uint64_t pattern_bytes = 1 << 20;
 constexpr uint64_t block_alignment = 256;
+constexpr uint64_t largest_closed_bytes = 32 << 20;  // without keys, closing takes time for each page
 constexpr int read_and_write = PROT_READ | PROT_WRITE;
 
 uint64_t page_size() { return static_cast<uint64_t>(getpagesize()); }
@@ -59,8 +60,13 @@ void Memory::free(int owner, void* data) {
   blocks_.erase(entry);
 }
 
+void Memory::charge(int device, uint64_t bytes) {
+  demand(bytes <= capacity - used(device), cudaErrorMemoryAllocation, "out of memory");
+  charged_[device] += bytes;
+}
+
 uint64_t Memory::used(int owner) const {
-  uint64_t total = 0;
+  uint64_t total = charged_.contains(owner) ? charged_.at(owner) : 0;
   for (const auto& [address, block] : blocks_) total += block.owner == owner ? block.bytes : 0;
   return total;
 }
@@ -96,7 +102,8 @@ void Memory::set_open(bool open) const {
     return;
   }
   for (const auto& [address, block] : blocks_) {
-    if (block.owner != pinned) mprotect(block.pages, block.page_bytes, open ? read_and_write : PROT_NONE);
+    if (block.owner == pinned || (!open && block.bytes > largest_closed_bytes)) continue;
+    mprotect(block.pages, block.page_bytes, open ? read_and_write : PROT_NONE);
   }
 }
 

@@ -111,10 +111,31 @@ TEST(Nccl, CollectivesWorkAcrossProcesses) {
 
 TEST(Nccl, Bf16SumsRoundAtEachAddition) {
   on_ranks(3, [](Rank& self) {
+    setenv("NCCL_NVLS_ENABLE", "0", 1);
     const ncclComm_t handle = self.connect();
     auto* data = upload(self.stream, std::vector{__nv_bfloat16(self.rank == 0 ? 256.0F : 1.0F)});
     finish(handle, ncclAllReduce(data, data, 1, ncclBfloat16, ncclSum, handle, self.stream));
     EXPECT_EQ(static_cast<float>(download(self.stream, data, 1)[0]), 256);  // 258 could be stored
+  });
+}
+
+TEST(Nccl, BuffersTakeMemoryUntilTheCommunicatorGoes) {
+  on_ranks(2, [](Rank& self) {
+    float* pair = upload(self.stream, Values{0, 0});
+    const auto free_mib = [] {
+      size_t free = 0;
+      size_t total = 0;
+      must(cudaMemGetInfo(&free, &total));
+      return static_cast<double>(free) / 0x1p20;
+    };
+    const double before = free_mib();
+    const ncclComm_t handle = self.connect();
+    EXPECT_NEAR(before - free_mib(), 830, 1);
+    self.pass(handle, pair, pair + 1, /*grouped=*/true);
+    EXPECT_NEAR(before - free_mib(), 830 + 448, 1);
+    finish(handle, ncclCommFinalize(handle));
+    EXPECT_EQ(ncclCommDestroy(handle), ncclSuccess);
+    EXPECT_EQ(free_mib(), before);
   });
 }
 

@@ -10,9 +10,11 @@ endforeach()
 braid_layer(fingerprint SOURCES fingerprint.cpp)
 target_compile_definitions(braid_fingerprint PRIVATE BRAID_FINGERPRINT="${fingerprint}")
 
+braid_layer(gpu_variables SOURCES variables.cpp)  # the CUDA module has a copy
+
 braid_layer(gpu
   SOURCES gpu.cpp loader.cpp presence.cpp staged.cpp staged_communicator.cpp
-  USES comm fingerprint
+  USES comm fingerprint gpu_variables
   LIBRARIES ${CMAKE_DL_LIBS})
 
 set(libraries ../lib)

@@ -1,5 +1,6 @@
 #include "braid/comm/gpu/gpu.h"
 
+#include <algorithm>
 #include <csignal>
 #include <map>
 
@@ -52,7 +53,18 @@ std::unique_ptr<Device> make_device(const DeviceOptions& options) {
 
 void* compute_stream(Device& device) { return load_module().compute_stream(device); }
 
-std::unique_ptr<Transport> make_transport(Device& device, const World& world) {
+int64_t free_bytes(Device& device) { return load_module().free_bytes(device); }
+
+int most_sharers(Device& device, const World& world) {
+  std::map<std::string, int> users;
+  int most = 0;
+  for (const std::string& uuid : world.all_gather("gpu::most_sharers", load_module().uuid(device))) {
+    most = std::max(most, ++users[uuid]);
+  }
+  return most;
+}
+
+std::unique_ptr<Transport> make_transport(Device& device, const World& world, SumOrder order) {
   std::map<std::string, int> users;
   for (int rank = 0; const std::string& uuid : world.all_gather("gpu::make_transport", load_module().uuid(device))) {
     if (const auto [user, first] = users.emplace(uuid, rank); !first) {
@@ -60,11 +72,11 @@ std::unique_ptr<Transport> make_transport(Device& device, const World& world) {
     }
     ++rank;
   }
-  return make_nccl_transport(device, world);
+  return make_nccl_transport(device, world, order);
 }
 
-std::unique_ptr<Transport> make_nccl_transport(Device& device, const World& world) {
-  return load_module().make_transport(device, world);
+std::unique_ptr<Transport> make_nccl_transport(Device& device, const World& world, SumOrder order) {
+  return load_module().make_transport(device, world, order);
 }
 
 std::unique_ptr<Transport> make_staged_transport(Device& device, const World& world) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "braid/comm/communicator.h"
+#include "braid/comm/gpu/variables.h"
 #include "braid/comm/world.h"
 
 /// NVIDIA GPUs. The CUDA back end is a module, which count() and make_device() load when it is first needed.
@@ -34,15 +35,19 @@ struct DeviceOptions {
 std::unique_ptr<Device> make_device(const DeviceOptions& options);
 /// The cudaStream_t of such a device's compute stream.
 void* compute_stream(Device& device);
+/// The memory of such a device's GPU that no process has taken.
+int64_t free_bytes(Device& device);
+/// Collective. The most ranks that any one GPU has.
+int most_sharers(Device& device, const World& world);
 
 // Making a transport is collective, and so is destroying it, except after a failure or while an exception unwinds the
 // stack. Then it ends the unfinished calls and waits for no peer.
 
 /// NCCL if every rank has a GPU of its own, and otherwise the staged transport.
-std::unique_ptr<Transport> make_transport(Device& device, const World& world);
+std::unique_ptr<Transport> make_transport(Device& device, const World& world, SumOrder order = SumOrder::fixed);
 
 /// NCCL, which refuses a group in which two ranks share a GPU.
-std::unique_ptr<Transport> make_nccl_transport(Device& device, const World& world);
+std::unique_ptr<Transport> make_nccl_transport(Device& device, const World& world, SumOrder order = SumOrder::fixed);
 
 /// UCX, through pinned memory. It works for any device.
 std::unique_ptr<Transport> make_staged_transport(Device& device, const World& world);

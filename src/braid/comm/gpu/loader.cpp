@@ -6,6 +6,7 @@
 #include <link.h>
 
 #include "braid/comm/gpu/presence.h"
+#include "braid/comm/gpu/variables.h"
 #include "braid/core/check.h"
 
 namespace braid::gpu {
@@ -62,6 +63,7 @@ fs::path find_module(const fs::path& binary) {
 const Module& load_module() {
   if (const std::optional<std::string> reason = why_absent()) throw DeviceError(*reason);
   const fs::path path = find_module(this_binary());
+  for (const auto& [name, value] : cuda_variables()) setenv(name.c_str(), value.c_str(), /*replace=*/0);
   void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     const std::string error = dlerror();

@@ -17,7 +17,8 @@ std::filesystem::path this_binary();
 std::filesystem::path find_module(const std::filesystem::path& binary);
 
 /// Loads the CUDA module unless it is loaded, for good: the driver's threads and the module's objects run its code.
-/// Throws a DeviceError if there is no GPU to load it for, or it cannot be loaded.
+/// CUDA's variables are set first, and stay. Throws a DeviceError if there is no GPU to load it for, or it cannot be
+/// loaded.
 const Module& load_module();
 
 }  // namespace braid::gpu

@@ -13,9 +13,10 @@ class Module {
   virtual Properties properties(int index) const = 0;
   virtual std::unique_ptr<Device> make_device(const DeviceOptions& options) const = 0;
   virtual void* compute_stream(Device& device) const = 0;
+  virtual int64_t free_bytes(Device& device) const = 0;
   /// Equal in two processes exactly if they use the same GPU.
   virtual std::string uuid(Device& device) const = 0;
-  virtual std::unique_ptr<Transport> make_transport(Device& device, const World& world) const = 0;
+  virtual std::unique_ptr<Transport> make_transport(Device& device, const World& world, SumOrder order) const = 0;
 
  protected:
   ~Module() = default;

@@ -1,1 +1,1 @@
-braid_layer(channel SOURCES ../channel.cpp meta.cpp solo.cpp USES core)
+braid_layer(channel SOURCES ../channel.cpp meta.cpp preconnected.cpp solo.cpp USES core)

@@ -11,10 +11,11 @@ namespace {
 
 class MetaCommunicator final : public Communicator {
  public:
-  MetaCommunicator(Group group, int world_rank, int64_t& bytes_sent)
+  MetaCommunicator(Group group, int world_rank, int64_t& bytes_sent, GroupUse* use)
       : group_(std::move(group)),
         rank_(static_cast<int>(std::ranges::find(group_.members, world_rank) - group_.members.begin())),
-        bytes_sent_(bytes_sent) {}
+        bytes_sent_(bytes_sent),
+        use_(use) {}
 
   int rank() const override { return rank_; }
   int size() const override { return static_cast<int>(group_.members.size()); }
@@ -37,6 +38,7 @@ class MetaCommunicator final : public Communicator {
     for (const auto& [kind, peer, tensor] : transfers) {
       note(stream, {.name = name_of(kind), .peer = group_.members.at(peer), .joined = std::exchange(joined, true)},
            tensor, kind == Transfer::Kind::send ? tensor.bytes() : 0);
+      if (use_ && peer != rank_) use_->peers.insert(peer);
     }
   }
 
@@ -59,26 +61,31 @@ class MetaCommunicator final : public Communicator {
   Group group_;
   int rank_;
   int64_t& bytes_sent_;
+  GroupUse* use_;
   std::optional<size_t> traced_group_;  // Only a stream leads to the trace, so the first call sets it.
 };
 
 class MetaTransport final : public Transport {
  public:
-  explicit MetaTransport(int rank) : rank_(rank) {}
+  MetaTransport(int rank, std::deque<GroupUse>* uses) : rank_(rank), uses_(uses) {}
 
   std::unique_ptr<Communicator> connect(const Group& group) override {
-    return std::make_unique<MetaCommunicator>(group, rank_, bytes_sent_);
+    GroupUse* const use = uses_ ? &uses_->emplace_back(GroupUse{group}) : nullptr;
+    return std::make_unique<MetaCommunicator>(group, rank_, bytes_sent_, use);
   }
   std::string description() const override { return "meta"; }
   int64_t bytes_sent() const override { return bytes_sent_; }
 
  private:
   int rank_;
+  std::deque<GroupUse>* uses_;
   int64_t bytes_sent_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_meta_transport(int rank) { return std::make_unique<MetaTransport>(rank); }
+std::unique_ptr<Transport> make_meta_transport(int rank, std::deque<GroupUse>* uses) {
+  return std::make_unique<MetaTransport>(rank, uses);
+}
 
 }  // namespace braid

@@ -2,7 +2,7 @@
 add_library(braid_nccl OBJECT
   communicator.cpp connection.cpp diagnosis.cpp ledger.cpp module.cpp session.cpp transport.cpp)
 target_include_directories(braid_nccl SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${BRAID_NCCL_INCLUDE})
-target_link_libraries(braid_nccl PUBLIC braid_world braid_fingerprint fmt::fmt Threads::Threads)
+target_link_libraries(braid_nccl PUBLIC braid_world braid_fingerprint braid_gpu_variables fmt::fmt Threads::Threads)
 
 add_library(braid_cuda MODULE)
 target_link_libraries(braid_cuda PRIVATE

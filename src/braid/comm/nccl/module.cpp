@@ -30,10 +30,12 @@ class CudaModule final : public gpu::Module {
 
   void* compute_stream(Device& device) const override { return cuda::handle_of(as_gpu(device).compute()); }
 
+  int64_t free_bytes(Device& device) const override { return as_gpu(device).free_bytes(); }
+
   std::string uuid(Device& device) const override { return as_gpu(device).uuid(); }
 
-  std::unique_ptr<Transport> make_transport(Device& device, const World& world) const override {
-    return nccl::make_transport(as_gpu(device), world);
+  std::unique_ptr<Transport> make_transport(Device& device, const World& world, SumOrder order) const override {
+    return nccl::make_transport(as_gpu(device), world, order);
   }
 };
 

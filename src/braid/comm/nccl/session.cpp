@@ -84,6 +84,7 @@ Connection& Session::open(const Group& group) {
   }
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;  // only such a communicator can be aborted at any time
+  if (group.narrow) config.maxCTAs = Group::narrow_blocks;
   const auto initialise = [&](ncclComm_t& handle) {
     return ncclCommInitRankConfig(&handle, static_cast<int>(group.members.size()), id, rank, &config);
   };

@@ -1,49 +1,54 @@
 #include "braid/comm/nccl/transport.h"
 
 #include <cstdlib>
+#include <optional>
 #include <set>
 
+#include "braid/comm/gpu/variables.h"
 #include "braid/comm/nccl/communicator.h"
+#include "braid/comm/nccl/version.h"
 #include "braid/comm/store/network.h"
-#include "braid/core/check.h"
 
 namespace braid::nccl {
 namespace {
 
-/// NCCL takes these settings only from the environment, and reads each once, when it first needs it. Those that the
-/// user has not set are there for as long as this object, since changing them under NCCL's threads would be a race.
-class Variables {
+#ifdef __aarch64__
+constexpr bool on_aarch64 = true;
+#else
+constexpr bool on_aarch64 = false;
+#endif
+
+int loaded_version() {
+  int version = 0;
+  ncclGetVersion(&version);
+  return version;
+}
+
+/// Sets variables for as long as it lives. NCCL reads each when it first needs it, and changing one under NCCL's
+/// threads would be a race.
+class ScopedVariables {
  public:
-  explicit Variables(const World& world) {
-    // Kernels of different communicators start in the order of the calls, which all ranks share, and still overlap.
-    offer("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
-    // Otherwise each algorithm connects when some size first selects it, and holds up the host in the middle of a step.
-    offer("NCCL_RUNTIME_CONNECT", "0");
-    // Without the sign, NCCL takes the name for a prefix.
-    if (const std::string interface = job_interface(world); !interface.empty()) {
-      offer("NCCL_SOCKET_IFNAME", "=" + interface);
+  explicit ScopedVariables(const gpu::Variables& variables) {
+    for (const auto& [name, value] : variables) {
+      const char* const earlier = std::getenv(name.c_str());
+      earlier_[name] = earlier != nullptr ? std::optional<std::string>(earlier) : std::nullopt;
+      setenv(name.c_str(), value.c_str(), /*replace=*/1);
     }
   }
-  Variables(const Variables&) = delete;
-  Variables& operator=(const Variables&) = delete;
-  ~Variables() {
-    for (const char* name : added_) unsetenv(name);
+  ScopedVariables(const ScopedVariables&) = delete;
+  ScopedVariables& operator=(const ScopedVariables&) = delete;
+  ~ScopedVariables() {
+    for (const auto& [name, value] : earlier_) value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
   }
 
  private:
-  void offer(const char* name, const std::string& value) {
-    if (std::getenv(name) != nullptr) return;
-    setenv(name, value.c_str(), /*replace=*/0);
-    added_.push_back(name);
-  }
-
-  std::vector<const char*> added_;
+  std::map<std::string, std::optional<std::string>> earlier_;
 };
 
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(cuda::Gpu& gpu, const World& world)
-      : variables_(world), gpu_(gpu), stream_(gpu.add_stream("nccl")), session_(gpu, world) {}
+  NcclTransport(cuda::Gpu& gpu, const World& world, const gpu::Variables& variables)
+      : variables_(variables), gpu_(gpu), stream_(gpu.add_stream("nccl")), session_(gpu, world) {}
 
   ~NcclTransport() override {
     // An exception may be this rank's alone, and then the others will not come. The session aborts what is left open.
@@ -66,12 +71,7 @@ class NcclTransport final : public Transport {
     return communicator;
   }
 
-  std::string description() const override {
-    int version = 0;
-    ncclGetVersion(&version);
-    return fmt::format("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-  }
-
+  std::string description() const override { return "NCCL " + version_text(loaded_version()); }
   int64_t bytes_sent() const override { return bytes_sent_; }
 
  private:
@@ -91,7 +91,7 @@ class NcclTransport final : public Transport {
     communicator.exchange(stream_, transfers);
   }
 
-  Variables variables_;
+  ScopedVariables variables_;
   cuda::Gpu& gpu_;
   Stream& stream_;
   std::vector<Memory> memory_;  // outlives the session, since freeing waits for the GPU
@@ -102,8 +102,11 @@ class NcclTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_transport(cuda::Gpu& gpu, const World& world) {
-  return std::make_unique<NcclTransport>(gpu, world);
+std::unique_ptr<Transport> make_transport(cuda::Gpu& gpu, const World& world, SumOrder order) {
+  require_version(loaded_version(), {.aarch64 = on_aarch64, .several_machines = world.local_size() < world.size()});
+  gpu::Variables variables = gpu::nccl_variables(job_interface(world));
+  if (order == SumOrder::fixed) variables.merge(gpu::fixed_order_variables());
+  return std::make_unique<NcclTransport>(gpu, world, variables);
 }
 
 }  // namespace braid::nccl

@@ -42,6 +42,13 @@ std::string Gpu::uuid() const {
   return text;
 }
 
+int64_t Gpu::free_bytes() const {
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), fmt::format("tell the free memory of GPU {}", index_));
+  return static_cast<int64_t>(free);
+}
+
 std::string Gpu::description() const {
   return fmt::format("cuda:{} ({}, sm_{}{}, {})", index_, static_cast<const char*>(properties_.name), properties_.major,
                      properties_.minor, format_bytes(static_cast<int64_t>(properties_.totalGlobalMem)));

@@ -20,6 +20,8 @@ class Gpu final : public Device {
   int index() const { return index_; }
   /// The same in all processes, whichever GPUs each of them is shown.
   std::string uuid() const;
+  /// The memory that no process has taken.
+  int64_t free_bytes() const;
   Health& health() { return health_; }
 
   std::string description() const override;

@@ -4,11 +4,27 @@
 #include "braid/core/text.h"
 
 namespace braid::cuda {
+namespace {
+
+// A GPU for which the build has no machine code runs only if the driver can compile the build's PTX.
+std::string remedy_for_status(cudaError_t status) {
+  constexpr std::string_view rebuild = "build Braid with this GPU in CMAKE_CUDA_ARCHITECTURES";
+  if (status == cudaErrorNoKernelImageForDevice) return fmt::format(". To use it, {}", rebuild);
+  if (status != cudaErrorUnsupportedPtxVersion) return "";
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  return fmt::format(
+      ". This build has no machine code for the GPU, and a driver for CUDA {}.{} cannot compile the PTX of CUDA {}.{}. "
+      "Update the driver, or {}",
+      driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10, rebuild);
+}
+
+}  // namespace
 
 void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // clears it, unless it has broken the context
-  fail<DeviceError>("CUDA cannot {}: {}", action, cudaGetErrorString(status));
+  fail<DeviceError>("CUDA cannot {}: {}{}", action, cudaGetErrorString(status), remedy_for_status(status));
 }
 
 Memory allocate_on_device(int64_t bytes) {

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "braid/core/check.h"
+#include "braid/kernels/attention_tiles.h"
 #include "braid/kernels/fixed_point.h"
 #include "braid/kernels/meta/contract.h"
 
@@ -148,6 +149,7 @@ class MetaOperators final : public Operators {
   }
   void attention(const AttentionTensors& tensors, const AttentionShape& shape) override {
     check_attention("attention", tensors, shape);
+    stream_.note_workspace(attention_tiles::workspace_bytes(shape, tensors.qkv.dtype));
     note("attention", {tensors.qkv, tensors.output, tensors.log_sum_exp}, 2 * causal_product(shape));
   }
   void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "braid/core/device.h"
 #include "braid/kernels/meta/trace.h"
 
@@ -22,6 +24,14 @@ class MetaStream final : public Stream {
     if (!trace_) return 0;
     trace_->groups.push_back({name, members});
     return trace_->groups.size() - 1;
+  }
+
+  /// As a GPU's workspace does, it at least doubles when it grows, and keeps the blocks that it has outgrown. Its
+  /// first block serves other kernels too, and counts as part of the context.
+  void note_workspace(int64_t bytes) {
+    if (!trace_) return;
+    const int64_t capacity = trace_->workspace.empty() ? int64_t{4} << 20 : trace_->workspace.back();
+    if (bytes > capacity) trace_->workspace.push_back(std::max(bytes, 2 * capacity));
   }
 
   Event record() override {

@@ -40,6 +40,7 @@ struct Trace {
   std::vector<Group> groups;         ///< Of the communicators that made a call.
   std::vector<Record> records;       ///< In the order that the host issued them.
   size_t events = 0;                 ///< How many have been numbered.
+  std::vector<int64_t> workspace;    ///< The blocks that a GPU would take for attention, outside the arena.
 };
 
 }  // namespace braid::meta

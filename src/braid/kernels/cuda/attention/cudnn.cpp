@@ -172,6 +172,9 @@ class CudnnAttention final : public FusedAttention {
   // Not before it is needed: this loads cuDNN's large libraries.
   std::optional<std::string> start() {
     if (handle_) return std::nullopt;
+    if (const size_t version = cudnnGetVersion(); version == 91000 || version == 91001) {
+      return "cuDNN 9.10.0 and 9.10.1 have faults in 16-bit attention, which 9.10.2 corrects";
+    }
     cudnnHandle_t handle = nullptr;
     cudnnStatus_t status = cudnnCreate(&handle);
     Owner<cudnnHandle_t, cudnnDestroy> owner(handle);

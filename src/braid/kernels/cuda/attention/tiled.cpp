@@ -2,13 +2,15 @@
 
 #include <cmath>
 
+#include "braid/core/check.h"
+#include "braid/kernels/attention_tiles.h"
 #include "braid/kernels/cuda/attention/tile_kernels.h"
 
 namespace braid::cuda {
 namespace {
 
-constexpr int64_t tile_tokens = 128;
-constexpr int64_t row_alignment = 8;
+using attention_tiles::row_alignment;
+constexpr int64_t tile_tokens = attention_tiles::tokens;
 
 /// One call's matrices in the workspace, in the layout of tile_kernels.h.
 class Tiles {
@@ -16,8 +18,9 @@ class Tiles {
   Tiles(const Queue& queue, Blas& blas, Tensor qkv, const AttentionShape& shape)
       : blas_(blas), shape_(shape), group_(shape.heads / shape.kv_heads), matrices_(shape.batch * shape.kv_heads) {
     // A forward pass reserves for the backward pass too, so that the workspace does not grow twice.
-    lay_out(nullptr, qkv.dtype);
-    lay_out(queue.workspace.reserve(bytes_), qkv.dtype);
+    const int64_t bytes = attention_tiles::workspace_bytes(shape, qkv.dtype);
+    const int64_t placed = lay_out(queue.workspace.reserve(bytes), qkv.dtype);
+    require(placed == bytes, "tiled attention takes {} bytes of a workspace of {}", placed, bytes);
     group_by_head(queue.stream, queries, qkv.slice_columns(shape.queries()), shape);
     group_by_head(queue.stream, keys, qkv.slice_columns(shape.keys()), shape);
     group_by_head(queue.stream, values, qkv.slice_columns(shape.values()), shape);
@@ -60,11 +63,12 @@ class Tiles {
   Tensor dkeys, dvalues;  // fp32, since tiles add to them
 
  private:
-  void lay_out(std::byte* memory, DType dtype) {
-    bytes_ = 0;
+  /// Returns the bytes that it has used.
+  int64_t lay_out(std::byte* memory, DType dtype) {
+    int64_t bytes = 0;
     const auto place = [&](DType type, int64_t rows, int64_t columns) {
-      const Tensor tensor = Tensor::matrix(memory ? memory + bytes_ : nullptr, type, matrices_ * rows, columns);
-      bytes_ += round_up(tensor.bytes(), Device::alignment);
+      const Tensor tensor = Tensor::matrix(memory + bytes, type, matrices_ * rows, columns);
+      bytes += round_up(tensor.bytes(), Device::alignment);
       return tensor;
     };
     for (Tensor* tensor : {&queries, &output, &dqueries})
@@ -76,13 +80,13 @@ class Tiles {
     const int64_t columns = round_up(shape_.sequence, row_alignment);
     for (Tensor* tensor : {&room_.scores, &room_.dweights}) *tensor = place(DType::f32, rows, columns);
     for (Tensor* tensor : {&room_.weights, &room_.dscores}) *tensor = place(dtype, rows, columns);
+    return bytes;
   }
 
   Blas& blas_;
   AttentionShape shape_;
   int64_t group_;
   int64_t matrices_;
-  int64_t bytes_ = 0;
   ScoreTile room_;  // for the largest tile
 };
 
