@@ -9,6 +9,8 @@ namespace {
 TEST(ClusterFile, TheShippedOnesHaveTheDataSheetsRatesAndLoadBackUnchanged) {
   const TemporaryFolder folder;
   for (const auto& [file, card] : {std::pair{"h100", "NVIDIA H100 80GB HBM3"},
+                                   {"h200", "NVIDIA H200"},
+                                   {"b200", "NVIDIA B200"},
                                    {"a100", "NVIDIA A100-SXM4-80GB"},
                                    {"rtx4090", "cuda:0 (NVIDIA GeForce RTX 4090, sm_89, 23.6 GiB)"}}) {
     const Cluster cluster = shipped_cluster(file);
@@ -17,6 +19,15 @@ TEST(ClusterFile, TheShippedOnesHaveTheDataSheetsRatesAndLoadBackUnchanged) {
     }
     EXPECT_EQ(to_yaml(load_cluster(folder.write("copy.yaml", to_yaml(cluster)))), to_yaml(cluster));
   }
+}
+
+TEST(ClusterFile, AllowancesThatItLeavesOutHaveTheirDefaults) {
+  const TemporaryFolder folder;
+  const std::string h100 = read_file(source_path("configs/clusters/h100.yaml"));
+  const Cluster cluster = load_cluster(
+      folder.write("mine.yaml", h100.substr(0, h100.find("allowance:")) +
+                                    "allowance: {context_mib: 1024, communicator_mib: 830, process_mib: 2048}\n"));
+  EXPECT_EQ(to_yaml(cluster), to_yaml(shipped_cluster("h100")));
 }
 
 TEST(ClusterFile, ACardIsKnownByWholeWords) {

@@ -72,6 +72,15 @@ TEST(PlannedState, IsTheZeroPapersWithGradientsInFp32) {
   }
 }
 
+TEST(PlannedFit, HoldsForTheReadyConfigurationsWithTheMarginOfASearch) {
+  const Cluster cluster = shipped_cluster("h100");
+  for (const char* name : {"gpt2-124m", "llama-8b", "llama-70b", "llama-405b"}) {
+    for (const RankPlan& rank : make_plan(ready_config(name), cluster).ranks) {
+      EXPECT_LE(rank.device_bytes, (1 - cluster.allowance.margin) * cluster.device.memory_gib * 0x1p30) << name;
+    }
+  }
+}
+
 TEST(PlannedFit, NamesTheRankOrTheNodeThatIsShort) {
   Cluster cluster = shipped_cluster("h100");
   const std::string small = " train.global_batch=64 data.validation=null";

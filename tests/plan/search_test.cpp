@@ -33,7 +33,9 @@ TEST(Search, FindsWhatTryingEveryLayoutFinds) {
   for (const int gib : {80, 24, 18}) {
     double best = 1e9;
     for (const Plan& plan : all) {
-      const auto fits = [&](const RankPlan& rank) { return rank.device_bytes <= int64_t{gib} << 30; };
+      const auto fits = [&](const RankPlan& rank) {
+        return rank.device_bytes <= (1 - cluster.allowance.margin) * gib * 0x1p30;
+      };
       if (std::ranges::all_of(plan.ranks, fits)) best = std::min(best, plan.step_s);
     }
     ASSERT_LT(best, 1e9);
@@ -53,6 +55,21 @@ TEST(Search, OffloadsWhereNothingElseFitsAndSaysWhenNothingDoes) {
   EXPECT_EQ(search_layouts(config, cluster, {}, 1).front().config.parallel.offload, Offload::disk);
   cluster.device.memory_gib = 2;
   EXPECT_TRUE(throws<ConfigError>([&] { search_layouts(config, cluster); }, {"no layout of 1 ranks fits"}));
+}
+
+TEST(Search, LeavesAMarginAndPrefersAnyLayoutThatDoesNotOffload) {
+  const Config config = small_llama("parallel.data=1 model.layers=2 model.vocab=1000 data.seq_len=32768");
+  Cluster cluster = shipped_cluster("h100");
+  cluster.node.host_gb_per_s = 1e6;  // so that offloading would be faster than recomputing
+  const Plan roomy = search_layouts(config, cluster, {}, 1).front();
+  ASSERT_EQ(roomy.config.train.recompute, Recompute::none);
+
+  cluster.device.memory_gib = 1.01 * static_cast<double>(roomy.ranks.front().device_bytes) / 0x1p30;
+  EXPECT_TRUE(make_plan(roomy.config, cluster).fits());
+  for (const Plan& plan : search_layouts(config, cluster)) {
+    EXPECT_LE(plan.ranks.front().device_bytes, 0.95 * cluster.device.memory_gib * 0x1p30);
+    EXPECT_EQ(plan.config.parallel.offload, Offload::none);
+  }
 }
 
 TEST(Search, AutoKeepsWhatIsSetEvenToItsDefault) {
@@ -97,6 +114,15 @@ TEST_F(PlanCommand, ASearchEndsWithYamlThatLoads) {
   EXPECT_TRUE(contains(output, {"using 2 GPUs on 1 node", "predicted", "speed-up", "Layouts that fit"}));
   const ParallelConfig best = parse_config(output.substr(output.find("# The best layout")), "best").parallel;
   EXPECT_EQ(best.data.value_or(0) * best.tensor * best.pipeline, 2);
+}
+
+TEST_F(PlanCommand, ASearchReportsOnStandardErrorAndAPlanSaysWhatIsUnmeasured) {
+  const Words plan{"braid", "plan", config_, "--cluster", "h200", "--json"};
+  Process search(plan + Words{"--search", "--ranks", "2"});
+  ASSERT_EQ(search.wait(), 0) << search.errors();
+  EXPECT_TRUE(contains(search.errors(), {"searching"}));
+  EXPECT_TRUE(contains(nlohmann::json::parse(search.output()).at("notes").dump(), {"several GPUs are unmeasured"}));
+  EXPECT_FALSE(contains(succeed(plan + Words{"--ranks", "1"}), {"unmeasured"}));
 }
 
 TEST_F(PlanCommand, AutoTrainsAndResumesAloneAndUnderALauncher) {

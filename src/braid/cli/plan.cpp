@@ -1,5 +1,9 @@
 #include "braid/cli/plan.h"
 
+#include <chrono>
+
+#include <fmt/core.h>
+
 #include "braid/cli/terminal.h"
 
 namespace braid::cli {
@@ -9,12 +13,24 @@ const Plan& Findings::scaling_base() const {
   return fitting == scaling.end() ? scaling.front() : *fitting;
 }
 
+OnSearchProgress search_reporter() {
+  using Clock = std::chrono::steady_clock;
+  return [due = Clock::time_point::min()](const SearchProgress& search) mutable {
+    if (Clock::now() < due) return;
+    due = Clock::now() + std::chrono::seconds(3);
+    Progress(stderr).print(search.rehearsals <= 1 ? "searching for layouts"
+                                                  : fmt::format("searching: {} rehearsals so far, {} found",
+                                                                search.rehearsals, search.found));
+  };
+}
+
 int plan(const Config& config, const PlanFlags& flags) {
   Findings findings{.cluster = flags.cluster.empty() ? cluster_for(config) : load_cluster(flags.cluster)};
   const Cluster& cluster = findings.cluster;
   {
     Progress progress(stderr);
-    const PlanOptions options{.ranks = flags.ranks, .on_data_progress = progress.data_callback()};
+    const PlanOptions options{
+        .ranks = flags.ranks, .on_data_progress = progress.data_callback(), .on_search_progress = search_reporter()};
     if (flags.search || config.parallel.automatic) {
       findings.layouts = search_layouts(config, cluster, options, flags.search ? flags.top : 1);
     }

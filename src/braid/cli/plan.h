@@ -20,6 +20,9 @@ struct PlanFlags {
 /// `braid plan`. Returns the exit status.
 int plan(const Config& config, const PlanFlags& flags);
 
+/// Tells standard error how far a search has come: at its start, and then every few seconds.
+OnSearchProgress search_reporter();
+
 /// All that it prints.
 struct Findings {
   Cluster cluster;

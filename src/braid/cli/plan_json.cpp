@@ -20,6 +20,7 @@ PlanJson rank_json(const RankPlan& rank) {
           {"tensor_ranks", rank.tensor_ranks},
           {"peak_bytes", rank.memory.peak_bytes},
           {"bytes", by_name(category_names, rank.memory.at_peak)},
+          {"workspace_bytes", rank.workspace_bytes},
           {"allowance_bytes", rank.allowance_bytes},
           {"device_bytes", rank.device_bytes},
           {"host_bytes", rank.host_bytes},

@@ -91,7 +91,8 @@ std::string format_ranks(const Plan& plan) {
   std::vector<Cells> memory{{"rank", "alike"}};
   std::vector<Cells> time{{"rank", "compute"}};
   memory[0].insert(memory[0].end(), category_names.begin(), category_names.end());
-  memory[0].insert(memory[0].end(), {"peak", "gaps", "CUDA+NCCL", "on GPU", "on host", "+ to save", "on disk"});
+  memory[0].insert(memory[0].end(),
+                   {"peak", "gaps", "workspace", "CUDA+NCCL", "on GPU", "on host", "+ to save", "on disk"});
   time[0].insert(time[0].end(), {"data wait", "tensor wait", "bubble", "offload wait"});
   for (const std::string_view axis : plan_axes) time[0].push_back(fmt::format("{} sent", axis));
 
@@ -101,8 +102,9 @@ std::string format_ranks(const Plan& plan) {
     Cells& bytes = memory.emplace_back(Cells{std::to_string(rank.rank), std::to_string(alike)});
     for (const int64_t part : usage.at_peak) bytes.push_back(bytes_cell(part));
     const bool gpu = plan.config.train.device == DeviceKind::cuda;
-    for (const int64_t part : {usage.peak_bytes, usage.extent_bytes - usage.peak_bytes, rank.allowance_bytes,
-                               gpu ? rank.device_bytes : 0, rank.host_bytes, rank.snapshot_bytes, rank.disk_bytes}) {
+    for (const int64_t part :
+         {usage.peak_bytes, usage.extent_bytes - usage.peak_bytes, rank.workspace_bytes, rank.allowance_bytes,
+          gpu ? rank.device_bytes : 0, rank.host_bytes, rank.snapshot_bytes, rank.disk_bytes}) {
       bytes.push_back(bytes_cell(part));
     }
     Cells& shares = time.emplace_back(Cells{std::to_string(rank.rank), percent(rank.compute_s / plan.step_s)});

@@ -103,12 +103,15 @@ Bounds::Shares Bounds::partition(const Outline& outline) const {
   const Pipeline pipeline = pipeline_of(job.config.parallel);
   const Partition cut = job.partition(job.model(0), 0);
   std::vector<double> costs(pipeline.stages);
+  std::vector<int64_t> layers(pipeline.stages);
   for (int chunk = 0; chunk < pipeline.chunks(); ++chunk) {
     const auto [forward, input_gradient, weight_gradient] = cut.costs[chunk];
     costs[pipeline.stage_of(chunk)] += static_cast<double>(forward + input_gradient + weight_gradient);
+    layers[pipeline.stage_of(chunk)] += cut.chunks[chunk].intersect({1, cut.head()}).size();
   }
   const double total = std::reduce(costs.begin(), costs.end());
-  return {costs.front() / total, std::ranges::max(costs) / total};
+  return {costs.front() / total, std::ranges::max(costs) / total,
+          static_cast<int>(std::ranges::max_element(layers) - layers.begin())};
 }
 
 }  // namespace braid

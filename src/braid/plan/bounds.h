@@ -19,6 +19,9 @@ class Bounds {
   std::optional<double> least_seconds(const Outline& outline);
   /// The first reason for that.
   const std::string& refusal() const { return refusal_; }
+  /// The earliest of the stages with the most layers. If any stage needs more memory than the first, it is most likely
+  /// this one. For an outline that has a time.
+  int fullest_stage(const Outline& outline) { return shares(outline)->fullest_stage; }
   /// Of the first rank's arena, for an outline that has a time.
   double least_bytes(const Outline& outline, const Sharding& sharding);
 
@@ -34,6 +37,7 @@ class Bounds {
   struct Shares {
     double first_stage;
     double slowest_stage;
+    int fullest_stage;  // an index, not a share
   };
 
   std::optional<Shares> shares(const Outline& outline);

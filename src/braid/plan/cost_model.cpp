@@ -66,6 +66,15 @@ CostModel::Route CostModel::route(std::span<const int> members) const {
           neighbours > 1 ? std::min(link, ports) : ports};
 }
 
+// NCCL fills the 450 GB/s of an H100's NVLink with 24 thread blocks.
+CostModel::Route CostModel::narrowed(Route route) const {
+  constexpr double block_rate = 450 * giga / 24;
+  if (cluster_.device.kind == DeviceKind::cuda) {
+    route.bytes_per_s = std::min(route.bytes_per_s, Group::narrow_blocks * block_rate * cluster_.efficiency.links);
+  }
+  return route;
+}
+
 double CostModel::Route::seconds(const meta::Record& transfer) const {
   const int64_t moved = transfer.name == "receive" ? transfer.bytes : transfer.sent;
   return (transfer.name == "all_reduce" ? 2 : 1) * latency_s + static_cast<double>(moved) / bytes_per_s;

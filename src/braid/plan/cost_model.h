@@ -30,6 +30,8 @@ class CostModel {
 
   /// For these world ranks, in order. Where the like groups of other replicas lie worse, it is for those.
   Route route(std::span<const int> members) const;
+  /// What is left of it for a narrow Group.
+  Route narrowed(Route route) const;
 
  private:
   const Cluster& cluster_;

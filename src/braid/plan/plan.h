@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,8 +28,9 @@ struct RankPlan {
   std::vector<int> tensor_ranks;
 
   MemoryUsage memory;           ///< As the run will report it.
+  int64_t workspace_bytes = 0;  ///< On a GPU, the most that attention takes outside the arena.
   int64_t allowance_bytes = 0;  ///< On a GPU, for the CUDA context and NCCL.
-  int64_t device_bytes = 0;     ///< The arena, gaps included, and that allowance.
+  int64_t device_bytes = 0;     ///< The arena, gaps included, and those two.
   int64_t host_bytes = 0;       ///< The process and what is offloaded to the host. On a CPU also the arena.
   int64_t snapshot_bytes = 0;   ///< More of that, if there is room, to save checkpoints in the background.
   int64_t disk_bytes = 0;       ///< What is offloaded to disk.
@@ -71,12 +73,22 @@ struct Plan {
   bool fits() const { return shortage.empty(); }
 };
 
+/// How far a search has come. It cannot tell how much is left.
+struct SearchProgress {
+  int64_t rehearsals = 0;
+  int64_t found = 0;  ///< Of the layouts that it will return.
+};
+
+/// Called after each rehearsal. What it throws ends the search.
+using OnSearchProgress = std::function<void(const SearchProgress&)>;
+
 struct PlanOptions {
   Task task;
   /// The ranks to lay out. By default as many as the configuration's degrees make, and if parallel.data is left out,
   /// as many as fill the cluster's GPUs, or else one node's.
   std::optional<int> ranks;
   OnDataProgress on_data_progress;
+  OnSearchProgress on_search_progress;
 };
 
 /// Runs a step of the real engine on the meta device, and times it for `cluster`. It needs no device and no weights,

@@ -59,6 +59,11 @@ int64_t Planner::capacity(int ranks) const {
   return from_gib(cluster_.device.memory_gib) / Seating(cluster_, ranks, std::nullopt).sharers;
 }
 
+int64_t Planner::budget(int ranks) const {
+  const double margin = cluster_.device.kind == DeviceKind::cuda ? cluster_.allowance.margin : 0;
+  return std::llround((1 - margin) * static_cast<double>(capacity(ranks)));
+}
+
 Plan Planner::estimate(Job& job, const std::vector<RankPlan>& ranks, Effort effort) const {
   return summarise(job, plan_step(job, cluster_, ranks, effort));
 }
@@ -69,7 +74,7 @@ Plan Planner::plan(const Config& laid_out) const {
   const bool copies = saving.enabled && saving.background.value_or(planned.config.parallel.offload != Offload::disk);
   PlannedStep step = plan_step(planned, cluster_, distinct_ranks(planned), {thorough_passes});
   int64_t saved_each = 0;
-  for (RankPlan& rank : step.ranks) {
+  for (const SharedCut cut(planned); RankPlan & rank : step.ranks) {
     Rehearsal rehearsal(planned, rank.rank, traits_of(planned));
     rank.memory = rehearsal.plan_memory();
     if (copies) rank.snapshot_bytes = rehearsal.saved_bytes();
@@ -96,7 +101,7 @@ Plan Planner::summarise(const Job& job, PlannedStep step) const {
 
   for (RankPlan& rank : plan.ranks) {
     const auto offloaded = [&](Offload to) { return config.parallel.offload == to ? rank.memory.offloaded_bytes : 0; };
-    rank.device_bytes = rank.memory.extent_bytes + rank.allowance_bytes;
+    rank.device_bytes = rank.memory.extent_bytes + rank.workspace_bytes + rank.allowance_bytes;
     rank.host_bytes = from_gib(cluster_.allowance.process_mib / 1024) + offloaded(Offload::host) +
                       (cluster_.device.kind == DeviceKind::cpu ? rank.memory.extent_bytes : 0);
     rank.disk_bytes = offloaded(Offload::disk);
@@ -109,6 +114,9 @@ Plan Planner::summarise(const Job& job, PlannedStep step) const {
   if (config.train.device != cluster_.device.kind) {
     plan.notes.push_back(fmt::format("train.device is {}, which decides the memory, but the times are for a {} cluster",
                                      kind_name(config.train.device), kind_name(cluster_.device.kind)));
+  }
+  if (cluster_.device.kind == DeviceKind::cuda && seating.devices > 1) {
+    plan.notes.emplace_back("its rates on several GPUs are unmeasured: Braid's training has been timed on only one");
   }
   if (seating.sharers > 1) {
     plan.notes.push_back(fmt::format("the cluster has too few devices, so up to {} ranks share one", seating.sharers));

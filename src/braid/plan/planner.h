@@ -20,8 +20,9 @@ class Planner {
 
   /// `laid_out` is config() with a layout, whose data degree is set. Throws a ConfigError if that is impossible.
   Job job(const Config& laid_out) const;
-  /// The memory that an arena can have at most.
+  /// The memory that one of so many ranks can have at most, and the part of it that a search may fill.
   int64_t capacity(int ranks) const;
+  int64_t budget(int ranks) const;
   /// Rehearses `ranks`, and adds up what follows from their step. Ranks that are left out take no memory.
   Plan estimate(Job& job, const std::vector<RankPlan>& ranks, Effort effort) const;
   /// The same for all distinct ranks, with memory from a rehearsal of all that a run does.

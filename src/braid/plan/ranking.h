@@ -8,6 +8,7 @@ namespace braid {
 std::vector<int> rank_counts(const Planner& planner);
 
 /// As search_layouts(), but without the costs of whole runs.
-std::vector<Plan> rank_layouts(const Planner& planner, std::optional<int> ranks, int count);
+std::vector<Plan> rank_layouts(const Planner& planner, std::optional<int> ranks, int count,
+                               const OnSearchProgress& on_progress);
 
 }  // namespace braid

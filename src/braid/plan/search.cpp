@@ -41,7 +41,8 @@ std::optional<Config> resumed_layout(const Planner& planner, const Config& earli
   }
 }
 
-std::vector<std::string> choose(Config config, const Cluster& cluster, std::optional<int> ranks, const Task& task) {
+std::vector<std::string> choose(Config config, const Cluster& cluster, std::optional<int> ranks, const Task& task,
+                                const OnSearchProgress& on_progress) {
   const std::optional<EarlierRun> earlier = EarlierRun::find(config);
   if (earlier && !config.train.precision) config.train.precision = earlier->config.train.precision;
   resolve_device(config);
@@ -57,7 +58,7 @@ std::vector<std::string> choose(Config config, const Cluster& cluster, std::opti
       });
     }
   }
-  return layout_overrides(rank_layouts(Planner(config, cluster, task), ranks, 1).front().config);
+  return layout_overrides(rank_layouts(Planner(config, cluster, task), ranks, 1, on_progress).front().config);
 }
 
 Config settle(Config config, const std::vector<std::string>& layout) {
@@ -73,24 +74,24 @@ Config settle(Config config, const std::vector<std::string>& layout) {
 std::vector<Plan> search_layouts(const Config& config, const Cluster& cluster, const PlanOptions& options, int count) {
   require<ConfigError>(count > 0 && options.ranks.value_or(1) > 0, "a search needs at least one rank and one layout");
   const Planner planner(config, cluster, options.task);
-  std::vector<Plan> plans = rank_layouts(planner, options.ranks, count);
+  std::vector<Plan> plans = rank_layouts(planner, options.ranks, count, options.on_search_progress);
   planner.add_run_costs(plans, options.on_data_progress);
   return plans;
 }
 
-Config choose_layout(Config config, const Task& task) {
+Config choose_layout(Config config, const Task& task, const OnSearchProgress& on_progress) {
   if (!config.parallel.automatic) return config;
-  const std::vector<std::string> layout = choose(config, cluster_for(config), std::nullopt, task);
+  const std::vector<std::string> layout = choose(config, cluster_for(config), std::nullopt, task, on_progress);
   return settle(std::move(config), layout);
 }
 
-Config choose_layout(Config config, const World& world, const Task& task) {
+Config choose_layout(Config config, const World& world, const Task& task, const OnSearchProgress& on_progress) {
   if (!config.parallel.automatic) return config;
   std::vector<std::string> layout;
   if (world.rank() == 0) {
     const bool here = config.parallel.cluster.empty();
-    layout =
-        choose(config, here ? describe_machines(config.train.device, world) : cluster_for(config), world.size(), task);
+    layout = choose(config, here ? describe_machines(config.train.device, world) : cluster_for(config), world.size(),
+                    task, on_progress);
   }
   std::istringstream lines(world.all_gather("choosing a layout", fmt::format("{}", fmt::join(layout, "\n"))).front());
   layout.clear();

@@ -1,6 +1,7 @@
 #include "braid/plan/step.h"
 
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "braid/engine/rehearsal.h"
@@ -19,6 +20,32 @@ PlanAxis axis_of(std::string_view group) {
   return group == "activations" || group == "gradients" || group == "tied" ? pipeline_axis : data_axis;
 }
 
+/// What NCCL takes for one of the rank's groups. One that exchanges has its ring's neighbours for peers in any case.
+double group_mib(const GroupUse& use, int rank, const Cluster::Allowance& allowance, const Seating& seating) {
+  const std::vector<int>& members = use.group.members;
+  std::set<int> peers = use.peers;
+  if (!use.group.collectives_only) {
+    const auto size = static_cast<int>(members.size());
+    const auto own = static_cast<int>(std::ranges::find(members, rank) - members.begin());
+    peers.insert({(own + 1) % size, (own + size - 1) % size});
+  }
+  double mib = use.group.narrow ? allowance.narrow_communicator_mib : allowance.communicator_mib;
+  for (const int peer : peers) {
+    const bool wide = !use.group.narrow && seating.node_of(members[peer]) == seating.node_of(rank);
+    mib += wide ? allowance.peer_mib : allowance.narrow_peer_mib;
+  }
+  return mib;
+}
+
+int64_t allowance_bytes(const Job& job, const Cluster& cluster, int rank, const std::deque<GroupUse>& groups) {
+  const Seating seating(cluster, job.ranks(), job.config.train.threads);
+  double mib = cluster.allowance.context_mib;
+  if (seating.sharers == 1) {  // ranks that share a GPU go through pinned memory instead
+    for (const GroupUse& use : groups) mib += group_mib(use, rank, cluster.allowance, seating);
+  }
+  return std::llround(0x1p20 * mib);
+}
+
 meta::Trace rehearse_rank(const Job& job, const Cluster& cluster, int64_t capacity, RankPlan& rank) {
   meta::Trace trace;
   Rehearsal rehearsal(job, rank.rank, traits_of(job), &trace, capacity);
@@ -26,10 +53,8 @@ meta::Trace rehearse_rank(const Job& job, const Cluster& cluster, int64_t capaci
   rehearsal.step();
   rank.memory = rehearsal.memory_usage();
   if (job.config.train.device == DeviceKind::cuda) {
-    const auto groups =
-        static_cast<double>(trace.streams.size() - (job.config.parallel.offload == Offload::none ? 1 : 3));
-    rank.allowance_bytes =
-        std::llround(0x1p20 * (cluster.allowance.context_mib + groups * cluster.allowance.communicator_mib));
+    rank.workspace_bytes = std::reduce(trace.workspace.begin(), trace.workspace.end());
+    rank.allowance_bytes = allowance_bytes(job, cluster, rank.rank, rehearsal.groups());
   }
 
   std::erase_if(trace.records, [](const meta::Record& record) { return record.kind <= meta::Record::Kind::free; });
@@ -66,7 +91,9 @@ PlannedStep simulate_step(const Job& job, const Cluster& cluster, std::vector<Ra
     if (record.kind != meta::Record::Kind::transfer) return model.seconds(record);
     if (record.peer < 0) return routes[rank][record.group].seconds(record);
     const auto [first, second] = std::minmax(ranks[rank].rank, ranks[record.peer].rank);
-    return model.route(std::array{first, second}).seconds(record);
+    const CostModel::Route route = model.route(std::array{first, second});
+    const bool hop = axis_of(traces[rank].groups[record.group].name) == pipeline_axis;
+    return (hop ? model.narrowed(route) : route).seconds(record);
   };
   const StepTiming timing = simulate(traces, costs, [&](int rank, const meta::Record& record) {
     return model.interference(record) * costs(rank, record);
@@ -101,9 +128,16 @@ void extrapolate(PlannedStep& step, const PlannedStep& before, int64_t times) {
 
 }  // namespace
 
+SharedCut::SharedCut(Job& job) : layers_(job.config.parallel.layers_per_stage), given_(layers_) {
+  if (!given_.empty() || job.config.parallel.pipeline == 1) return;
+  const Partition cut = job.partition(job.model(0), 0);
+  for (const Range chunk : cut.chunks) layers_.push_back(chunk.intersect({1, cut.head()}).size());
+}
+
 DeviceTraits traits_of(const Job& job) { return job.config.train.device == DeviceKind::cuda ? gpu_traits : cpu_traits; }
 
 PlannedStep plan_step(Job& job, const Cluster& cluster, const std::vector<RankPlan>& ranks, Effort effort) {
+  const SharedCut cut(job);
   int64_t& batch = job.config.train.global_batch;
   const int64_t samples_each = job.config.train.micro_batch * job.replicas();
   const int64_t round = job.config.parallel.pipeline;

@@ -19,6 +19,20 @@ struct Effort {
   int64_t capacity = meta::unlimited_bytes;
 };
 
+/// Cuts a job's model into chunks once, and keeps the cut in the job's configuration for as long as it lives. Otherwise
+/// each rank that is rehearsed searches for the same cut again.
+class SharedCut {
+ public:
+  explicit SharedCut(Job& job);
+  SharedCut(const SharedCut&) = delete;
+  SharedCut& operator=(const SharedCut&) = delete;
+  ~SharedCut() { layers_ = std::move(given_); }
+
+ private:
+  std::vector<int64_t>& layers_;
+  std::vector<int64_t> given_;
+};
+
 /// Those of the job's train.device.
 DeviceTraits traits_of(const Job& job);
 
