@@ -1,2 +1,3 @@
-braid_test(other_launchers LABEL slow SOURCES other_launchers_test.cpp LIBRARIES yaml-cpp)
-add_dependencies(other_launchers_test braid)
+braid_test(other_launchers LABEL slow SOURCES manual_test.cpp other_launchers_test.cpp strangers_test.cpp
+  USES comm LIBRARIES yaml-cpp)
+add_dependencies(other_launchers_test braid braidrun)
