@@ -13,8 +13,10 @@ std::atomic<bool> stop_requested = false;
 
 /// `alone` lets a second Ctrl-C end the process. A launcher does that itself, and its ranks may get the first twice.
 void save_on_signals(bool alone) {
-  for (const int signal : {SIGTERM, SIGUSR1, SIGINT}) {
+  for (const int signal : {SIGTERM, SIGUSR1, SIGINT, SIGHUP}) {
     struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    if (signal == SIGHUP && action.sa_handler == SIG_IGN) continue;  // as under nohup
     action.sa_handler = [](int) { stop_requested = true; };
     action.sa_flags = SA_RESTART | (alone && signal == SIGINT ? SA_RESETHAND : 0);
     sigaction(signal, &action, nullptr);

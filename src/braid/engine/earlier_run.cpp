@@ -14,10 +14,20 @@ namespace {
 namespace fs = std::filesystem;
 
 // The paths of the data and the tokenizer are here since the samples are compared instead.
-constexpr std::array free_keys{"output",           "data.train",        "data.validation",  "data.tokenizer",
-                               "data.cache_dir",   "train.micro_batch", "train.device",     "train.attention",
-                               "train.recompute",  "train.threads",     "train.eval_every", "train.max_minutes",
-                               "train.noise_every"};
+constexpr std::array free_keys{"output",
+                               "data.train",
+                               "data.validation",
+                               "data.tokenizer",
+                               "data.cache_dir",
+                               "train.micro_batch",
+                               "train.device",
+                               "train.attention",
+                               "train.recompute",
+                               "train.threads",
+                               "train.eval_every",
+                               "train.max_minutes",
+                               "train.noise_every",
+                               "data.overlong"};
 
 bool may_change(std::string_view key, const Config& before, const Job& job) {
   if (key == "train.steps" || key == "train.epochs") return job.config.train.steps >= job.steps_of(before.train);
