@@ -5,7 +5,6 @@
 #include <fmt/ranges.h>
 
 #include "braid/cli/terminal.h"
-#include "braid/core/text.h"
 
 namespace braid::cli {
 namespace {
