@@ -16,4 +16,4 @@ optimizer:
   lr: 5e-5
   weight_decay: 0.01
   schedule: linear
-  warmup_steps: 10
+  warmup_ratio: 0.05

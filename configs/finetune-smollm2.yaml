@@ -1,7 +1,7 @@
 # Teaches SmolLM2 your conversations. Each line of chats.jsonl has one, and only its answers are trained:
 #     {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}
 #
-#     hf download HuggingFaceTB/SmolLM2-135M-Instruct --include '*.json' --include model.safetensors --local-dir smollm2
+#     hf download HuggingFaceTB/SmolLM2-135M-Instruct config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json --local-dir smollm2
 #     braid train configs/finetune-smollm2.yaml model.from=smollm2 data.train=chats.jsonl
 #     braid export runs/finetune-smollm2 my-smollm2
 data:
@@ -16,4 +16,4 @@ optimizer:
   lr: 1e-4
   weight_decay: 0
   schedule: cosine
-  warmup_steps: 10
+  warmup_ratio: 0.05

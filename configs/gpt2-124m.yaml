@@ -19,5 +19,5 @@ train:
 optimizer:
   lr: 6e-4
   schedule: cosine
-  warmup_steps: 715
+  warmup_ratio: 0.03748  # 715 steps
   min_lr: 6e-5

@@ -29,5 +29,5 @@ train:
 optimizer:
   lr: 8e-5
   schedule: cosine
-  warmup_steps: 8000
+  warmup_ratio: 0.008888  # 8,000 steps
   min_lr: 8e-7

@@ -30,5 +30,5 @@ train:
 optimizer:
   lr: 1.5e-4
   schedule: cosine
-  warmup_steps: 2000
+  warmup_ratio: 0.008
   min_lr: 1.5e-5

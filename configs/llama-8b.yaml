@@ -26,5 +26,5 @@ train:
 optimizer:
   lr: 3e-4
   schedule: cosine
-  warmup_steps: 2000
+  warmup_ratio: 0.008
   min_lr: 3e-5

@@ -22,5 +22,5 @@ optimizer:
   lr: 1e-3
   betas: [0.9, 0.99]
   schedule: cosine
-  warmup_steps: 100
+  warmup_ratio: 0.05
   min_lr: 1e-4

@@ -26,5 +26,5 @@ train:
 optimizer:
   lr: 3e-3
   schedule: cosine
-  warmup_steps: 20
+  warmup_ratio: 0.1
   min_lr: 3e-4

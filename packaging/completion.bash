@@ -23,7 +23,7 @@ _braid() {
     words=$(_braid_section Subcommands <<<"$help")
   elif ((COMP_CWORD > 2)); then
     if _braid_section Positionals <<<"$help" | grep -qx 'KEY=VALUE\|SETTINGS'; then
-      words=$("$program" list keys | sed 's/$/=/')
+      words=$("$program" list keys | sed 's/ .*/=/')
     fi
   elif _braid_section Positionals <<<"$help" | grep -qx CONFIG; then
     words=$("$program" list configs)

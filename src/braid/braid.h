@@ -9,6 +9,8 @@
 #include "braid/config/cluster.h"
 #include "braid/config/config.h"
 #include "braid/config/overrides.h"
+#include "braid/config/ready_files.h"
+#include "braid/config/spelling.h"
 #include "braid/core/error.h"
 #include "braid/core/host.h"
 #include "braid/core/text.h"

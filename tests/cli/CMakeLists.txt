@@ -1,4 +1,5 @@
-braid_test(cli SOURCES cli_test.cpp data_test.cpp stopping_test.cpp telemetry_test.cpp USES config LIBRARIES yaml-cpp)
+braid_test(cli SOURCES cli_test.cpp data_test.cpp stopping_test.cpp telemetry_test.cpp usage_test.cpp
+  USES config LIBRARIES yaml-cpp)
 add_dependencies(cli_test braid braidrun)
 
 add_test(NAME cli.soak COMMAND ${PROJECT_SOURCE_DIR}/scripts/soak 6)

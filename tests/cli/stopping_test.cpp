@@ -38,7 +38,8 @@ TEST_P(Stopping, SavesOneStepOnAllRanksAndResumes) {
 INSTANTIATE_TEST_SUITE_P(By, Stopping,
                          testing::Values(Request{"term", SIGTERM, 3}, Request{"usr1", SIGUSR1, 3},
                                          Request{"ctrl_c", SIGINT, 3}, Request{"term_to_a_rank", SIGTERM, 3, 2},
-                                         Request{"usr1_to_a_rank", SIGUSR1, 3, 0}, Request{"ctrl_c_alone", SIGINT, 1}),
+                                         Request{"usr1_to_a_rank", SIGUSR1, 3, 0}, Request{"ctrl_c_alone", SIGINT, 1},
+                                         Request{"hang_up", SIGHUP, 3}, Request{"hang_up_alone", SIGHUP, 1}),
                          [](const auto& info) { return info.param.name; });
 
 }  // namespace

@@ -14,8 +14,9 @@ const std::string progress_start = R"(step +\d+/\d+  loss [\d.]+  )";
 TEST_F(Cli, ProgressIsPlainLinesInAFileAndAReportFollows) {
   Process job(braid() + Words{"train.steps=4", "train.eval_every=2", "data.validation=synthetic", "parallel.data=2"});
   ASSERT_EQ(job.wait(), 0) << job.errors();
-  const std::regex line(progress_start +
-                        R"(norm [\d.]+  \S+ tokens/s  mfu [\d.]+%  memory [\d.]+ KiB  validation [\d.]+  \w+ left\n)");
+  const std::regex line(
+      progress_start +
+      R"(norm [\d.]+  lr \S+  \S+ tokens/s  mfu [\d.]+%  memory [\d.]+ KiB  validation [\d.]+  \w+ left\n)");
   EXPECT_TRUE(std::regex_search(job.output(), line)) << job.output();
   EXPECT_EQ(job.output().find_first_of("\r\033"), std::string::npos);
 

@@ -38,9 +38,9 @@ std::string first_folder(const std::string& path) { return path.substr(0, path.f
 TEST(Layering, AFolderIncludesOnlyFromThoseBelowIt) {
   const std::map<std::string, int> levels{{"core", 0},   {"kernels", 1},    {"comm", 2},      {"optim", 3},
                                           {"memory", 4}, {"parallel", 5},   {"config", 6},    {"tokenizer", 6},
-                                          {"data", 7},   {"checkpoint", 7}, {"telemetry", 7}, {"models", 7},
-                                          {"doctor", 7}, {"sync", 7},       {"scaling", 8},   {"engine", 8},
-                                          {"embed", 9},  {"plan", 9},       {"braid.h", 10},  {"cli", 11}};
+                                          {"data", 7},   {"checkpoint", 8}, {"telemetry", 7}, {"models", 7},
+                                          {"doctor", 7}, {"sync", 7},       {"scaling", 8},   {"engine", 9},
+                                          {"embed", 10}, {"plan", 10},      {"braid.h", 11},  {"cli", 12}};
   const std::vector<Include> includes = all_includes();
   ASSERT_GT(includes.size(), 100);
   for (const auto& [file, header] : includes) {

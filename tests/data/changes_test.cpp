@@ -1,6 +1,7 @@
 #include <fstream>
 
 #include "braid/core/checksum.h"
+#include "braid/core/folders.h"
 #include "data/fixture.h"
 
 namespace braid::test {
@@ -17,8 +18,7 @@ class Changes : public DataTest {
     fs::last_write_time(file, written + std::chrono::seconds(1));
   }
 
-  void expect_noticed(const Datasets& data, const Dataset& reader, std::string_view what) const {
-    EXPECT_TRUE(contains(data.changed_file().value_or("nothing"), {what}));
+  void expect_noticed(const Dataset& reader, std::string_view what) const {
     EXPECT_TRUE(throws<DataChanged>([&] { read(reader, 0); }, {what}));
   }
 };
@@ -28,37 +28,35 @@ TEST_F(Changes, AFileThatIsReadInPlaceNeverGivesOtherContent) {
   const fs::path scored = folder_.write("b.txt", "efgh");
   config_.data.validation = {scored};
   Datasets data = open({"a.txt"}, 3);
-  EXPECT_EQ(data.changed_file(), std::nullopt);
   overwrite_first_byte(text);
-  expect_noticed(data, *data.train, "a.txt has changed");
+  expect_noticed(*data.train, "a.txt has changed");
 
   data = open({"a.txt"}, 3);
   fs::rename(folder_.write("new.txt", "wxyz"), text);
-  expect_noticed(data, *data.train, "a.txt has been replaced");
+  expect_noticed(*data.train, "a.txt has been replaced");
 
   data = open({"a.txt"}, 3);
   fs::remove(scored);
-  expect_noticed(data, *data.validation, "b.txt has vanished");
+  expect_noticed(*data.validation, "b.txt has vanished");
 }
 
 TEST_F(Changes, TheCacheIsWatchedInPlaceOfWhatWasTokenized) {
   config_.data.cache_dir = folder_ / "cache";
   const fs::path records = folder_.write("a.jsonl", R"({"text": "abcd"})");
-  const Datasets data = open({"a.jsonl"}, 3);
-  const fs::path ids = data.read_files.at(0).path();
+  open({"a.jsonl"}, 3);
+  const fs::path ids = config_.data.cache_dir / list_folder(config_.data.cache_dir).front() / "ids";
   fs::last_write_time(ids, fs::last_write_time(ids) - std::chrono::hours(1));  // as when it is copied
   const Datasets again = open({"a.jsonl"}, 3);
   EXPECT_EQ(read(*again.train, 0).inputs, ids_of("abc"));
 
   overwrite_first_byte(ids);
   fs::last_write_time(ids, fs::file_time_type::clock::now() + std::chrono::hours(1));
-  expect_noticed(again, *again.train, "ids has changed");
+  expect_noticed(*again.train, "ids has changed");
   EXPECT_TRUE(refused("a.jsonl", {"cache is damaged"}));
 
   config_.data.cache_dir.clear();
   const Datasets temporary = open({"a.jsonl"}, 3);
   fs::remove(records);
-  EXPECT_EQ(temporary.changed_file(), std::nullopt);
   EXPECT_EQ(read(*temporary.train, 0).inputs, ids_of("abc"));
 }
 

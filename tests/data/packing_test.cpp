@@ -68,13 +68,13 @@ TEST_F(Packed, AnExampleAnywhereMakesDocumentsTheDefault) {
   folder_.write("both.jsonl", text + chat);
   const auto facts = [&](const std::string& source) {
     const Datasets data = open({source}, 30);
-    return std::tuple{data.packing, data.trains_chats, data.trains_eos};
+    return std::tuple{data.packing, data.trains_chats};
   };
-  EXPECT_EQ(facts("text.jsonl"), std::tuple(Packing::stream, false, true));
-  EXPECT_EQ(facts("chat.jsonl"), std::tuple(Packing::documents, true, false));
-  EXPECT_EQ(facts("both.jsonl"), std::tuple(Packing::documents, true, true));
+  EXPECT_EQ(facts("text.jsonl"), std::tuple(Packing::stream, false));
+  EXPECT_EQ(facts("chat.jsonl"), std::tuple(Packing::documents, true));
+  EXPECT_EQ(facts("both.jsonl"), std::tuple(Packing::documents, true));
   config_.data.validation = {folder_ / "chat.jsonl"};
-  EXPECT_EQ(facts("text.jsonl"), std::tuple(Packing::documents, false, true));
+  EXPECT_EQ(facts("text.jsonl"), std::tuple(Packing::documents, false));
 }
 
 TEST_F(Packed, TrainingAndValidationShareOutAllDocumentsWithLittlePadding) {

@@ -45,7 +45,7 @@ TEST_P(Parity, MatchesTransformersAndExportsWhatItTrained) {
   const Outcome outcome = run(config);
   EXPECT_TRUE(matches(outcome, reference(GetParam().model)));
 
-  export_model(config.output, folder / "export");
+  export_model(config.output, folder / "export", DType::f32);
   EXPECT_TRUE(read_weights(folder / "export", config) == outcome.end);
   EXPECT_EQ(StoredModel::open(folder / "export")->shape(), StoredModel::open(config.model.from)->shape());
 }

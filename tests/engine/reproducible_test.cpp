@@ -23,7 +23,7 @@ TEST_P(Reproducible, FiftyStepsGiveTheSameBytesInEveryLayout) {
         GetParam(), layout));
     config.output = folder / std::to_string(++runs);
     Outcome outcome = run(config);
-    export_model(config.output, config.output / "export");
+    export_model(config.output, config.output / "export", DType::f32);
     return std::pair(std::move(outcome), read_file(config.output / "export/model.safetensors"));
   };
   const auto [one, exported] = train("");

@@ -53,10 +53,10 @@ TEST_F(Resume, OfAFinishedRunChangesNothingUnlessItIsMadeLonger) {
   train(config());
   const std::string summary = read_file(folder_ / "run/summary.json");
   const std::string resolved = read_file(folder_ / "run/config.yaml");
-  const Outcome again = train(config("checkpoint.from=" + folder_.path().string()));
+  const Outcome again = train(config());
   EXPECT_EQ(read_file(folder_ / "run/config.yaml"), resolved);
   EXPECT_TRUE(again.steps.empty());
-  EXPECT_TRUE(contains(again.log, {"done already", "checkpoint.from is not used"}));
+  EXPECT_TRUE(contains(again.log, {"done already"}));
   EXPECT_EQ(read_file(folder_ / "run/summary.json"), summary);
 
   const Outcome longer = train(config("train.steps=10"));
@@ -111,6 +111,21 @@ TEST_F(Resume, NoticesThatTheConfigurationOfAMovedRunNamesItsOldFolder) {
   EXPECT_EQ(Engine(load_config(file, {"output=" + (folder_ / "moved").string()})).steps_done(), 1);
 }
 
+TEST_F(Resume, TheConfigurationInACopyOfARunChangesOnlyThatCopy) {
+  train(config());
+  const std::string before = history();
+  fs::copy(folder_ / "run", folder_ / "copy", fs::copy_options::recursive);
+  train(load_config(folder_ / "copy/config.yaml", {"train.steps=10"}));
+  EXPECT_EQ(checkpoints("copy"), (Names{"step-10", "step-8"}));
+  EXPECT_EQ(checkpoints(), Names{"step-8"});
+  EXPECT_EQ(history(), before);
+}
+
+TEST_F(Resume, KeepsTheWarmupThatItsRatioFirstGave) {
+  EXPECT_EQ(train(config("optimizer.warmup_ratio=0.25")).steps.at(0).lr, 0.005);
+  EXPECT_EQ(Engine(config("optimizer.warmup_ratio=0.25 train.steps=80")).config().optimizer.warmup_steps, 2);
+}
+
 TEST_F(Resume, StartsAgainIfNothingWasSaved) {
   Engine(config()).step();
   EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(config("train.seed=1")); }, {"train.seed was 0"}));
@@ -159,13 +174,38 @@ TEST_F(Branch, TakesTheOptimizersStateAndLeavesItsSourceAlone) {
   EXPECT_EQ(train(config(changed)).steps.at(0).step, 7);
 }
 
+TEST_F(Branch, IntoItsOwnSourceIsRefused) {
+  train(config("checkpoint.every=2"));
+  const std::string from = "train.steps=20 checkpoint.from=" + (folder_ / "run/checkpoints").string();
+  EXPECT_TRUE(throws<ConfigError>([&] { Engine{config(from + "/step-4")}; }, {"checkpoint.from", "another output"}));
+  EXPECT_TRUE(throws<DataError>([&] { Engine{config(from + "/step-5", "new")}; }, {"step-8, step-6, step-4"}));
+  EXPECT_EQ(checkpoints(), (Names{"step-4", "step-6", "step-8"}));
+}
+
+TEST_F(Branch, TakesUnsetModelKeysFromItsSource) {
+  const Outcome trunk = train(config("model.rope_theta=50 model.norm_eps=0.01 checkpoint.every=4", "trunk"));
+  const std::string from = "checkpoint.from=" + (folder_ / "trunk/checkpoints/step-4").string();
+  const Outcome branch = train(config(from));
+  EXPECT_TRUE(branch.end == trunk.end);
+  EXPECT_TRUE(contains(branch.log, {"parameters, from", "step-4"}));
+  EXPECT_EQ(Engine(config(from + " model.rope_theta=70", "other")).config().model.rope_theta, 70);
+}
+
+TEST_F(Branch, DecaysANewScheduleFromItsOwnStepAlsoAfterAResume) {
+  train(config("optimizer.schedule=constant", "trunk"));
+  const Config cooling =
+      config("train.steps=12 optimizer.schedule=linear checkpoint.from=" + (folder_ / "trunk").string());
+  EXPECT_DOUBLE_EQ(train(cooling, 9).steps.at(0).lr, 0.0075);
+  EXPECT_DOUBLE_EQ(train(cooling).steps.at(0).lr, 0.005);
+}
+
 TEST_F(Branch, SaysWhatDoesNotFit) {
   train(config("", "trunk"));
   const auto start = [&](const std::string& settings) {
     return [=, this] { Engine{config(fmt::format("checkpoint.from={} {}", (folder_ / "trunk").string(), settings))}; };
   };
   EXPECT_TRUE(throws<ConfigError>(start(""), {"train.steps is 8", "at step 8 already"}));
-  EXPECT_TRUE(throws<ConfigError>(start("model.ffn=24"), {"checkpoint.from", "another shape"}));
+  EXPECT_TRUE(throws<ConfigError>(start("model.ffn=24"), {"model.ffn is 24", "trunk has 23"}));
   EXPECT_TRUE(throws<ConfigError>(start("optimizer.name=sgd optimizer.momentum=0.9"), {"no velocity", "model.from"}));
   EXPECT_TRUE(throws<ConfigError>(start("checkpoint.from=" + data_.string()), {"text.txt has no checkpoint"}));
 }

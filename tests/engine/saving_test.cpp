@@ -1,6 +1,8 @@
 #include <atomic>
+#include <cmath>
 #include <csignal>
 #include <fstream>
+#include <set>
 
 #include <sys/mman.h>
 
@@ -20,7 +22,29 @@ TEST_F(Saving, KeepsTheNewestAndTheMilestones) {
   train(config("parallel.data=2 train.steps=11 checkpoint.every=2 checkpoint.keep=2 checkpoint.keep_every=3"));
   EXPECT_EQ(checkpoints(), (Names{"step-10", "step-11", "step-3", "step-6", "step-9"}));
   train(config("train.steps=12 checkpoint.keep=1"));
-  EXPECT_EQ(checkpoints(), (Names{"step-12", "step-3", "step-6", "step-9"}));
+  EXPECT_EQ(checkpoints(), (Names{"step-11", "step-12", "step-3", "step-6", "step-9"})) << "step 11 was the run's last";
+}
+
+TEST_F(Saving, ARunThatDivergesKeepsItsLastGoodCheckpointAndNamesIt) {
+  Engine engine(config("train.steps=30 checkpoint.every=1 checkpoint.keep=1"));
+  engine.step();
+  engine.step();
+  engine.save();
+  engine.write_parameter("model.norm.weight", std::vector<float>(*engine.config().model.hidden, INFINITY));
+  EXPECT_TRUE(throws<Error>([&] { engine.train(); }, {"diverged", "last good checkpoint is", "checkpoints/step-2"}));
+  EXPECT_EQ(checkpoints(), Names{"step-2"});
+}
+
+TEST_F(Saving, TheFirstCheckpointFlushesTheParentsOfANewOutput) {
+  std::set<fs::path> flushed;
+  before_disk_call = [&](const char* path) {
+    flushed.emplace(path);
+    return 0;
+  };
+  Engine(config("train.steps=1", "a/b/run")).train();
+  before_disk_call = {};
+  for (fs::path folder = folder_ / "a/b/run"; folder != folder_.path().parent_path(); folder = folder.parent_path())
+    EXPECT_TRUE(flushed.contains(folder)) << folder;
 }
 
 TEST_F(Saving, GoesByTheClockToo) {
@@ -79,7 +103,7 @@ TEST_P(Fault, AtAnyStageOfASaveLosesNothingAndBlocksNoRestart) {
     if (*countdown > 0) break;
     if (status != could_not_remove) {
       EXPECT_EQ(status, 1);
-      EXPECT_TRUE(GetParam() ? contains(message, {"SIGKILL"}) : contains(message, {"run/", "No space left"}));
+      EXPECT_TRUE(GetParam() ? contains(message, {"SIGKILL"}) : contains(message, {"/", ": No space left"}));
     }
     ASSERT_TRUE(find_checkpoint(folder_ / "run"));
     for (const fs::path& checkpoint : list_checkpoints(folder_ / "run")) CheckpointReader(checkpoint).verify();

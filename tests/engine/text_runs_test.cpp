@@ -111,15 +111,16 @@ TEST_F(TextRuns, ABranchKeepsItsTokenizerAndCountsNoEpochsOfOtherData) {
   const std::string from = fmt::format("checkpoint.from={} train.steps=9 ", (folder_ / "trunk").string());
   EXPECT_TRUE(throws<ConfigError>([&] { Engine{config(from + records(30) + "train.epochs=9")}; },
                                   {"train.epochs", "other data", "set train.steps to"}));
-  const std::string untokenized = fmt::format("data.tokenizer=null model.vocab={}", letters::vocab);
-  EXPECT_TRUE(
-      throws<ConfigError>([&] { Engine{config(from + records() + untokenized)}; }, {"as bytes", "data.tokenizer"}));
+  EXPECT_TRUE(throws<ConfigError>([&] { Engine{config(from + records() + "data.tokenizer=bytes")}; }, {"bytes"}));
+  train(config(from + records() + "data.tokenizer=null"));
+  EXPECT_EQ(read_file(folder_ / "run/checkpoints/step-9/tokenizer.json"), read_file(tokenizer_));
 }
 
-TEST_F(TextRuns, TextThatIsReadAsBytesForALargerVocabularyGetsAWarning) {
-  EXPECT_TRUE(contains(run(tiny("model.vocab=300 data.train=" + data_.string())).log, {"read as bytes", "300"}));
-  EXPECT_FALSE(
-      contains(run(tiny("model.vocab=300 data.tokenizer=bytes data.train=" + data_.string())).log, {"warning"}));
+TEST_F(TextRuns, ALargerVocabularyReadsBytesOnlyIfThoseAreAskedFor) {
+  EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(config("model.vocab=300")); },
+                                  {"model.vocab is 300", "data.tokenizer=bytes"}));
+  train(config("model.vocab=300 data.tokenizer=bytes"), 1);
+  EXPECT_EQ(Engine(config("model.vocab=300")).steps_done(), 1);
 }
 
 TEST_F(TextRuns, DataThatWouldQuietlyCountForNothingIsRefused) {

@@ -25,7 +25,7 @@ void run(std::string_view input) {
   std::vector<float> values(table.count());
   try {
     const std::filesystem::path index = write_file(std::string("m/") + weight_index_name, input);
-    const HuggingFaceWeights weights(index.parent_path(), {.tie_embeddings = true});
+    const HuggingFaceWeights weights(index.parent_path(), {.shape = {.tie_embeddings = true}});
     weights.require_exactly(std::vector{table});
     weights.read(table, whole(table), values);
   } catch (const DataError&) {

@@ -3,3 +3,7 @@ foreach(model openai-community/gpt2 distilbert/distilgpt2 HuggingFaceTB/SmolLM2-
   add_test(NAME published.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check.py $<TARGET_FILE:braid> ${model})
   set_tests_properties(published.${name} PROPERTIES TIMEOUT 14400 LABELS published)
 endforeach()
+
+add_test(NAME published.exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports.py $<TARGET_FILE:braid>)
+set_tests_properties(published.exports PROPERTIES TIMEOUT 14400 LABELS published
+  ENVIRONMENT TRANSFORMERS_4=${PROJECT_BINARY_DIR}/transformers-4)

@@ -134,15 +134,14 @@ def fine_tuning():
         *("train.epochs=1", "train.global_batch=1", "train.micro_batch=1", "optimizer.warmup_steps=0"),
         "data.packing=stream",
     )
-    braid("export", "run", "tuned")
+    braid("export", "run", "tuned", "--dtype", "fp32")
     ours = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])["val_loss"]
     before, _ = loss_of(model, held_out)
     after, _ = loss_of(transformers.AutoModelForCausalLM.from_pretrained("tuned").eval(), held_out)
     print(f"fine-tuning takes the validation loss from {before:.4f} to {after:.4f}")
     assert after < before
     assert abs(ours - after) < 1e-4
-    exported, published = (transformers.AutoTokenizer.from_pretrained(folder) for folder in ("tuned", MODEL))
-    assert exported(TEXT)["input_ids"] == published(TEXT)["input_ids"]
+    assert transformers.AutoTokenizer.from_pretrained("tuned")(TEXT)["input_ids"] == tokenizer(TEXT)["input_ids"]
 
 
 with tempfile.TemporaryDirectory() as folder:

@@ -115,7 +115,7 @@ TEST_F(Timing, OnlyEarlyStepsAndEveryHundredthAreTimed) {
   EXPECT_EQ(timed, (std::vector<int64_t>{2, 3, 4, 5, 6, 100}));
   EXPECT_EQ(profile().steps.size(), timed.size());
   EXPECT_EQ(list_folder(folder_ / "run"),
-            (Names{".lock", "config.yaml", "metrics.jsonl", "profile.json", "tensorboard"}));
+            (Names{".lease", ".lock", "config.yaml", "metrics.jsonl", "profile.json", "tensorboard"}));
 
   Engine(tiny("telemetry.trace_steps=5"), {}, options).train();
   EXPECT_EQ(readings_, 0) << "without an output";

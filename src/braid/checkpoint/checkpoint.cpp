@@ -33,7 +33,7 @@ ShardFile take_receipt(const fs::path& draft, int rank) {
                        "{}: rank {}'s shard is not here; put `output` on a file system that all ranks share",
                        draft.string(), rank);
   ShardFile shard = parse_receipt(File::open(receipt).read_all());
-  const SafetensorsFile file(draft / shard.file);
+  const SafetensorsFile file(draft / shard.file, shard.header_limit());
   for (const StoredBox& stored : shard.boxes) file.require_entry(stored.name(), stored.shape());
   remove_tree(receipt);
   return shard;
@@ -86,8 +86,7 @@ fs::path commit_checkpoint(const fs::path& draft, const CheckpointInfo& info, in
   flush_folder(draft);
   fs::path folder = committed_folder(draft, info.step);
   move_to_new(draft, folder);
-  flush_folder(folder.parent_path());
-  flush_folder(folder.parent_path() / "..");  // the first checkpoint also created checkpoints/
+  flush_parents(folder);
   return folder;
 }
 

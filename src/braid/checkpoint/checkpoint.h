@@ -9,7 +9,9 @@
 #include "braid/checkpoint/tokenizer_info.h"
 #include "braid/config/model_shape.h"
 #include "braid/core/placement.h"
+#include "braid/data/watched_file.h"
 #include "braid/optim/noise_scale.h"
+#include "braid/optim/rate_schedule.h"
 
 namespace braid {
 
@@ -26,6 +28,12 @@ struct ShardEntry {
   std::function<void(Range run, std::span<float> values)> fetch;
 };
 
+/// Tells a run's training data from any other, also in another order.
+struct DataIdentity {
+  std::string samples;              ///< Their number and checksum, or empty if nothing is known.
+  std::vector<FileIdentity> files;  ///< Only where that checksum leaves samples out.
+};
+
 struct CheckpointInfo {
   int64_t step = 0;
   int64_t updates = 0;         ///< Steps that were not skipped.
@@ -36,12 +44,14 @@ struct CheckpointInfo {
   std::optional<ModelShape> shape;    ///< None for a program's own model.
   std::vector<GlobalTensor> tensors;  ///< All of the model's.
   std::string config;                 ///< The run's resolved configuration, as YAML.
-  TokenizerInfo tokenizer;            ///< That of the model which the run started from, if any.
-  std::string data;                   ///< The training data's fingerprint, or empty.
-  std::string metrics;                ///< The step's line of metrics.jsonl before any evaluation, or empty.
-  bool milestone = false;             ///< For a commit: it is never removed.
-  bool has_replicas = false;          ///< After loading: each replica has its own state back.
-  std::filesystem::path folder;       ///< After resuming: the checkpoint that this came from.
+  TokenizerInfo tokenizer;            ///< As it was trained, if the model has one.
+  DataIdentity data;
+  std::string metrics;           ///< The step's line of metrics.jsonl before any evaluation, or empty.
+  bool milestone = false;        ///< It is never to be removed: asked of a commit, or as a resumed run's last.
+  bool has_replicas = false;     ///< After loading: each replica has its own state back.
+  std::filesystem::path folder;  ///< After resuming: the checkpoint that this came from.
+  DType dtype = DType::f32;      ///< Of the weights that the run started from, and so of its export.
+  DecayStart decay_start;
 };
 
 /// Writes and flushes this rank's shard in a draft_folder(), with a receipt that lists its boxes.

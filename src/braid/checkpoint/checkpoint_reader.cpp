@@ -1,5 +1,6 @@
 #include "braid/checkpoint/checkpoint_reader.h"
 
+#include "braid/checkpoint/migration.h"
 #include "braid/core/check.h"
 #include "braid/core/checksum.h"
 
@@ -75,13 +76,18 @@ bool CheckpointReader::has_tokenizer() const {
   return std::ranges::any_of(manifest_.tokenizer_files, [](const auto& file) { return shows_tokenizer(file.first); });
 }
 
-TokenizerInfo CheckpointReader::read_tokenizer() const {
-  TokenizerInfo tokenizer = info().tokenizer;
+bool CheckpointReader::reads_bytes() const {
+  return parse_config(info().config, folder_.string()).data.tokenizer == byte_tokenizer;
+}
+
+CheckpointInfo CheckpointReader::read_info() const {
+  CheckpointInfo whole = info();
   for (const auto& [name, checksum] : manifest_.tokenizer_files) {
-    tokenizer.files[name] = File::open(folder_ / name).read_all();
-    if (checksum_of(tokenizer.files[name]) != checksum) fail_damaged(folder_ / name, "its content");
+    const std::string& content = whole.tokenizer.files[name] = File::open(folder_ / name).read_all();
+    if (checksum_of(content) != checksum) fail_damaged(folder_ / name, "its content");
   }
-  return tokenizer;
+  if (manifest_.needs_migration) migrate(whole, folder_);
+  return whole;
 }
 
 void CheckpointReader::require_weights(std::span<const GlobalTensor> tensors) const {
@@ -106,7 +112,8 @@ void CheckpointReader::require_tensor(const GlobalTensor& tensor) const {
 
 const SafetensorsFile& CheckpointReader::open(const ShardFile& shard) const {
   const std::lock_guard lock(mutex_);
-  return files_.try_emplace(&shard, folder_ / shard.file).first->second;
+  if (const auto opened = files_.find(&shard); opened != files_.end()) return opened->second;
+  return files_.try_emplace(&shard, folder_ / shard.file, shard.header_limit()).first->second;
 }
 
 const SafetensorsFile::Entry& CheckpointReader::verified_entry(Location location) const {

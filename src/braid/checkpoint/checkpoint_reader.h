@@ -21,6 +21,8 @@ class CheckpointReader final : public StoredModel {
 
   /// With no GlobalTensor::init and no tokenizer files.
   const CheckpointInfo& info() const { return manifest_.info; }
+  /// With the tokenizer's files, and migrated if an earlier release wrote it.
+  CheckpointInfo read_info() const;
   bool holds(const std::string& state) const { return locations_.contains({state, info().tensors.front().name}); }
   void read_state(const std::string& state, const GlobalTensor& tensor, const Box& box, std::span<float> values) const;
   /// Checks every box of every state.
@@ -29,7 +31,9 @@ class CheckpointReader final : public StoredModel {
   /// Throws a DataError for a program's own model.
   const ModelShape& shape() const override;
   bool has_tokenizer() const override;
-  TokenizerInfo read_tokenizer() const override;
+  bool reads_bytes() const override;
+  TokenizerInfo read_tokenizer() const override { return read_info().tokenizer; }
+  DType read_dtype() const override { return read_info().dtype; }
   void require_weights(std::span<const GlobalTensor> tensors) const override;
   void read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const override {
     read_state(weights_state, tensor, box, values);

@@ -1,11 +1,12 @@
 #include "braid/checkpoint/export.h"
 
-#include <unistd.h>
+#include <cmath>
 
 #include "braid/checkpoint/checkpoint_reader.h"
 #include "braid/checkpoint/history.h"
 #include "braid/checkpoint/hugging_face_config.h"
 #include "braid/checkpoint/hugging_face_weights.h"
+#include "braid/checkpoint/staged_folder.h"
 #include "braid/core/check.h"
 #include "braid/core/folders.h"
 
@@ -14,69 +15,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t default_file_bytes = 5'000'000'000;
 constexpr int64_t least_transposed_columns = 128;  // fewer would read the shards a few bytes at a time
+constexpr size_t most_tensors_a_file = 50'000;     // well within SafetensorsFile::usual_header_limit
 
-/// Collects files out of sight and then makes them the content of `out`. Without publish(), it leaves nothing.
-class StagedFolder {
- public:
-  /// An existing folder may be a mount point or somebody's working folder, so it is filled, not replaced.
-  explicit StagedFolder(const fs::path& out) : out_(fs::absolute(out)), fills_(is_present(out)) {
-    if (!out_.has_filename()) out_ = out_.parent_path();
-    if (fills_) {
-      require<ConfigError>(is_folder(out), "{}: not a folder; export to a new or empty folder", out.string());
-      const std::vector<std::string> names = list_folder(out);
-      if (!names.empty()) {
-        fail<ConfigError>("{}: the folder is not empty (it has {}); export to a new or empty folder", out.string(),
-                          names.front());
-      }
-    }
-    require_writable(out, "export");
-    path_ = (fills_ ? out_ : out_.parent_path()) / fmt::format(".{}.{}.partial", out_.filename().string(), getpid());
-    remove_tree(path_);
-    make_folders(path_);
-  }
-  StagedFolder(const StagedFolder&) = delete;
-  StagedFolder& operator=(const StagedFolder&) = delete;
+void read_finite(const StoredModel& model, const GlobalTensor& tensor, const Box& box, DType dtype,
+                 std::vector<float>& values) {
+  values.resize(box.count());
+  model.read(tensor, box, values);
+  const float overflow = dtype == DType::f16 ? 65520 : std::numeric_limits<float>::infinity();
+  const auto odd = std::ranges::find_if_not(values, [&](float value) { return std::abs(value) < overflow; });
+  if (odd == values.end()) return;
+  require<DataError>(std::isfinite(*odd), "{} has the value {}, so the run had diverged; export an earlier checkpoint",
+                     tensor.name, *odd);
+  fail<ConfigError>("{} has the value {}, which overflows fp16; export with --dtype bf16 or fp32", tensor.name, *odd);
+}
 
-  ~StagedFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-    for (const std::string& name : moved_) fs::remove(out_ / name, ignored);
-  }
-
-  const fs::path& path() const { return path_; }
-
-  void publish() {
-    flush_folder(path_);
-    if (fills_) {
-      std::vector<std::string> names = list_folder(path_);
-      std::ranges::stable_partition(names, [](const std::string& name) { return name != "config.json"; });
-      for (const std::string& name : names) {  // until the last, no reader takes the folder for a model
-        move_to_new(path_ / name, out_ / name);
-        moved_.push_back(name);
-      }
-      moved_.clear();
-    } else {
-      move_to_new(path_, out_);
-    }
-    flush_folder(path_.parent_path());
-  }
-
- private:
-  fs::path out_;
-  bool fills_;
-  fs::path path_;
-  std::vector<std::string> moved_;
-};
-
-void copy_tensor(const StoredModel& model, const GlobalTensor& tensor, SafetensorsWriter& writer) {
+void copy_tensor(const StoredModel& model, const GlobalTensor& tensor, DType dtype, SafetensorsWriter& writer) {
   std::vector<float> values;
   if (!tensor.transposed) {
     for (int64_t begin = 0; begin < tensor.count(); begin += piece_values) {
       for (const Box& box : boxes_of_run(whole(tensor), {begin, std::min(begin + piece_values, tensor.count())})) {
-        values.resize(box.count());
-        model.read(tensor, box, values);
+        read_finite(model, tensor, box, dtype, values);
         writer.append(values);
       }
     }
@@ -86,9 +45,8 @@ void copy_tensor(const StoredModel& model, const GlobalTensor& tensor, Safetenso
   std::vector<float> turned;
   for (int64_t left = 0; left < tensor.columns; left += step) {
     const int64_t width = std::min(step, tensor.columns - left);
-    values.resize(tensor.rows * width);
+    read_finite(model, tensor, {{0, tensor.rows}, {left, left + width}}, dtype, values);
     turned.resize(values.size());
-    model.read(tensor, {{0, tensor.rows}, {left, left + width}}, values);
     for (int64_t row = 0; row < tensor.rows; ++row) {
       for (int64_t column = 0; column < width; ++column) {
         turned[column * tensor.rows + row] = values[row * width + column];
@@ -104,7 +62,7 @@ void write_weights(const CheckpointReader& checkpoint, const fs::path& folder, D
   int64_t total_bytes = 0;
   for (const GlobalTensor& tensor : checkpoint.info().tensors) {
     const int64_t bytes = tensor.count() * size_of(dtype);
-    if (groups.empty() || group_bytes + bytes > file_bytes) {
+    if (groups.empty() || group_bytes + bytes > file_bytes || groups.back().size() == most_tensors_a_file) {
       groups.emplace_back();
       group_bytes = 0;
     }
@@ -124,7 +82,7 @@ void write_weights(const CheckpointReader& checkpoint, const fs::path& folder, D
       files[tensor.name] = name;
     }
     SafetensorsWriter writer(folder / name, header, dtype);
-    for (const GlobalTensor& tensor : groups[index]) copy_tensor(checkpoint, tensor, writer);
+    for (const GlobalTensor& tensor : groups[index]) copy_tensor(checkpoint, tensor, dtype, writer);
     writer.finish();
   }
   if (groups.size() > 1) write_new_file(folder / weight_index_name, format_weight_index(files, total_bytes));
@@ -132,29 +90,30 @@ void write_weights(const CheckpointReader& checkpoint, const fs::path& folder, D
 
 }  // namespace
 
-void export_model(const fs::path& run, const fs::path& out, DType dtype) {
-  export_model(run, out, dtype, default_file_bytes);
-}
-
-void export_model(const fs::path& run, const fs::path& out, DType dtype, int64_t file_bytes) {
-  require<ConfigError>(dtype == DType::f32 || dtype == DType::bf16, "cannot export as {}; choose fp32 or bf16",
-                       name_of(dtype));
+Exported export_model(const fs::path& run, const fs::path& out, std::optional<DType> dtype, int64_t file_bytes) {
+  require<ConfigError>(!dtype || dtype == DType::f32 || size_of(*dtype) == 2,
+                       "cannot export as {}; choose fp32, bf16 or fp16", name_of(dtype.value_or(DType::f32)));
   require<ConfigError>(!out.empty(), "the export's folder has an empty name; give a new or empty folder");
+  refuse_absent_step(run);
   require<DataError>(is_folder(run), "{}: no such folder; give a run's folder or one checkpoints/step-N", run.string());
   const std::optional<fs::path> folder = find_checkpoint(run);
   require<DataError>(folder.has_value(),
                      "{}: no checkpoint here; give a run that has saved a checkpoint, or one checkpoints/step-N",
                      run.string());
   const CheckpointReader checkpoint(*folder);
-  const ModelShape& shape = checkpoint.shape();
+  const int64_t vocab = checkpoint.shape().vocab;
 
   StagedFolder staged(out);
   checkpoint.verify();
-  const TokenizerInfo tokenizer = checkpoint.read_tokenizer();
-  write_weights(checkpoint, staged.path(), dtype, file_bytes);
-  for (const auto& [name, content] : tokenizer.files) write_new_file(staged.path() / name, content);
-  write_new_file(staged.path() / "config.json", format_hugging_face_config({shape, tokenizer.special_ids}, dtype));
+  CheckpointInfo info = checkpoint.read_info();
+  if (checkpoint.reads_bytes()) info.tokenizer.files = byte_tokenizer_files(vocab);
+  const Exported exported{info.step, dtype.value_or(info.dtype)};
+  write_weights(checkpoint, staged.path(), exported.dtype, file_bytes);
+  for (const auto& [name, content] : info.tokenizer.files) write_new_file(staged.path() / name, content);
+  write_new_file(staged.path() / "config.json",
+                 format_hugging_face_config({info.shape.value(), info.tokenizer.special_ids}, exported.dtype));
   staged.publish();
+  return exported;
 }
 
 }  // namespace braid

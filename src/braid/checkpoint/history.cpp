@@ -3,7 +3,7 @@
 #include <fstream>
 #include <map>
 
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include "braid/checkpoint/manifest.h"
 #include "braid/core/check.h"
@@ -60,6 +60,17 @@ std::optional<fs::path> find_checkpoint(const fs::path& folder) {
   return all.empty() ? std::nullopt : std::optional(all.front());
 }
 
+void refuse_absent_step(const fs::path& folder) {
+  const fs::path parent = (folder / "").parent_path().parent_path();
+  if (is_present(folder) || parent.filename() != "checkpoints" || !is_folder(parent)) return;
+  std::vector<std::string> names;
+  for (const fs::path& checkpoint : list_checkpoints(parent / "..")) names.push_back(checkpoint.filename());
+  fail<DataError>("{}: no such checkpoint; the run has {}", folder.string(),
+                  names.empty() ? "none yet" : fmt::to_string(fmt::join(names, ", ")));
+}
+
+int64_t step_of_checkpoint(const fs::path& checkpoint) { return number_of(checkpoint.filename()).value().first; }
+
 fs::path draft_folder(const fs::path& run, int64_t step, std::string_view writer) {
   return run / "checkpoints" / fmt::format(".step-{}.{}{}", step, writer, leftover_suffix);
 }
@@ -71,6 +82,12 @@ fs::path committed_folder(const fs::path& draft, int64_t step) {
   }
 }
 
+void mark_milestone(const fs::path& checkpoint) {
+  if (std::ranges::count(removable_checkpoints(checkpoint.parent_path().parent_path()), checkpoint) == 0) return;
+  write_new_file(checkpoint / milestone_marker, "");
+  flush_folder(checkpoint);
+}
+
 void mark_damage(const fs::path& checkpoint, std::string_view reason) {
   std::error_code ignored;
   fs::remove(checkpoint / damage_marker, ignored);
@@ -80,8 +97,7 @@ void mark_damage(const fs::path& checkpoint, std::string_view reason) {
 std::vector<fs::path> removable_checkpoints(const fs::path& run) {
   std::vector<fs::path> folders = list_checkpoints(run);
   std::erase_if(folders, [](const fs::path& folder) {
-    return is_present(folder / milestone_marker) || is_present(folder / damage_marker) ||
-           access(folder.c_str(), W_OK) != 0;
+    return is_present(folder / milestone_marker) || is_present(folder / damage_marker) || !may_change_folder(folder);
   });
   return folders;
 }

@@ -21,11 +21,18 @@ std::vector<std::filesystem::path> list_checkpoints(const std::filesystem::path&
 /// The first of those.
 std::optional<std::filesystem::path> find_checkpoint(const std::filesystem::path& folder);
 
+/// Throws a DataError that lists the run's checkpoints, if `folder` names one that it does not have.
+void refuse_absent_step(const std::filesystem::path& folder);
+/// The step in a checkpoint's name.
+int64_t step_of_checkpoint(const std::filesystem::path& checkpoint);
+
 /// Where a checkpoint is written before its commit. `writer` sets a job apart from one that has yet to notice its end.
 std::filesystem::path draft_folder(const std::filesystem::path& run, int64_t step, std::string_view writer);
 /// Its name after the commit: step-N, or step-N.2 and so on where a damaged one has that.
 std::filesystem::path committed_folder(const std::filesystem::path& draft, int64_t step);
 
+/// Keeps it from ever being removed.
+void mark_milestone(const std::filesystem::path& checkpoint);
 /// Notes why a checkpoint could not be read or, given no reason, that it could. Never throws for a full disk.
 void mark_damage(const std::filesystem::path& checkpoint, std::string_view reason);
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "braid/checkpoint/hugging_face_shape.h"
+#include "braid/core/folders.h"
 
 namespace braid {
 namespace {
@@ -72,6 +73,14 @@ nlohmann::json gpt2_json(const ModelShape& shape) {
 HuggingFaceConfig read_hugging_face_config(const std::filesystem::path& file) {
   const JsonField root = JsonField::load(file, size_limit);
   HuggingFaceConfig config{.shape = read_hugging_face_shape(root)};
+  if (const JsonField file = root["transformers_weights"]; file.present()) {
+    config.weights_file = file.text();
+    const bool safetensors = file.text().ends_with(".safetensors") || file.text().ends_with(".safetensors.index.json");
+    if (!safetensors || !is_plain_name(file.text()))
+      file.refuse("must name a safetensors file or index in the same folder");
+  }
+  if (const JsonField others = root["configuration_files"]; others.present())
+    others.refuse("then Transformers reads another file than this; copy that one over it");
   for (const char* key : special_id_keys) {
     for (const int64_t id : read_special_ids(root, key, config.shape.arch)) {
       // Published models say "none" with -1, or keep a default that lies past their small vocabulary.
@@ -87,7 +96,7 @@ std::string format_hugging_face_config(const HuggingFaceConfig& config, DType dt
   root["model_type"] = family_of(shape.arch).name;
   root["vocab_size"] = shape.vocab;
   root["tie_word_embeddings"] = shape.tie_embeddings;
-  root["dtype"] = root["torch_dtype"] = dtype == DType::bf16 ? "bfloat16" : "float32";
+  root["dtype"] = root["torch_dtype"] = dtype == DType::bf16 ? "bfloat16" : dtype == DType::f16 ? "float16" : "float32";
   for (const char* key : special_id_keys) root[key] = nullptr;  // left out, it would be the family's default
   for (const auto& [key, ids] : config.special_ids) {
     root[key] = ids.size() == 1 ? nlohmann::json(ids.front()) : nlohmann::json(ids);

@@ -13,6 +13,7 @@ namespace braid {
 struct HuggingFaceConfig {
   ModelShape shape;
   std::map<std::string, std::vector<int64_t>> special_ids;  ///< As in TokenizerInfo. All lie within the vocabulary.
+  std::string weights_file;  ///< `transformers_weights`, which replaces the usual names. Never written.
 };
 
 /// Missing keys take Transformers' defaults. Throws a DataError for any setting that Braid would compute differently.

@@ -64,6 +64,13 @@ void read_rope(const JsonField& root, ModelShape& shape) {
     }
     theta = field.positive();
   }
+  // Beside a rope_scaling, no version of Transformers looks into rope_parameters.
+  if (scaling.present() && !root["rope_theta"].present() && !scaling["rope_theta"].present() &&
+      theta.value_or(shape.rope_theta) != shape.rope_theta) {
+    parameters["rope_theta"].refuse(
+        fmt::format("beside rope_scaling Transformers ignores it and takes {}; remove rope_scaling, or rope_parameters",
+                    shape.rope_theta));
+  }
   shape.rope_theta = theta.value_or(shape.rope_theta);
 }
 

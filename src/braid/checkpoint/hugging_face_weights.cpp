@@ -14,6 +14,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* head_name = "lm_head.weight";
 constexpr int64_t index_limit = 16 << 20;
+constexpr int64_t index_bytes_a_layer = 2 << 10;
 
 /// Older versions of Transformers saved the causal mask and RoPE's frequencies, which follow from the configuration.
 bool is_buffer(std::string_view name) {
@@ -37,11 +38,20 @@ bool is_buffer(std::string_view name) {
                   folder.string(), weights_file_name);
 }
 
-std::set<std::string> weight_files(const fs::path& folder) {
-  if (is_present(folder / weights_file_name)) return {weights_file_name};  // Transformers prefers it too
+/// The one file with all weights, or the index. Transformers looks for them in this order.
+std::string first_file(const fs::path& folder, const HuggingFaceConfig& config) {
+  if (!config.weights_file.empty()) return config.weights_file;
+  if (is_present(folder / weights_file_name)) return weights_file_name;
   if (!is_present(folder / weight_index_name)) fail_without_weights(folder);
+  return weight_index_name;
+}
+
+std::set<std::string> weight_files(const fs::path& folder, const HuggingFaceConfig& config) {
+  const std::string first = first_file(folder, config);
+  if (first.ends_with(".safetensors")) return {first};
+  const JsonField index = JsonField::load(folder / first, index_limit + index_bytes_a_layer * config.shape.layers);
   std::set<std::string> names;
-  for (const auto& [tensor, file] : JsonField::load(folder / weight_index_name, index_limit)["weight_map"].members()) {
+  for (const auto& [tensor, file] : index["weight_map"].members()) {
     if (!is_plain_name(file.text())) file.refuse("must name a file in the same folder");
     if (names.insert(file.text()).second && !is_present(folder / file.text())) {
       file.refuse("that file is missing; download the rest of the model");
@@ -58,12 +68,22 @@ std::vector<int64_t> stored_shape(const GlobalTensor& tensor) {
   return {tensor.rows, tensor.columns};
 }
 
-HuggingFaceWeights::HuggingFaceWeights(fs::path folder, const ModelShape& shape)
+void refuse_adapter(const fs::path& folder) {
+  const fs::path file = folder / "adapter_config.json";
+  require<DataError>(
+      !is_present(file),
+      "{}: Braid does not read adapters; merge it with PEFT's merge_and_unload() and save that to another "
+      "folder, or move this file away to take the weights without it",
+      file.string());
+}
+
+HuggingFaceWeights::HuggingFaceWeights(fs::path folder, const HuggingFaceConfig& config)
     : folder_(std::move(folder)),
-      tied_(shape.tie_embeddings),
-      prefix_(shape.arch == Architecture::gpt2 ? "transformer." : "model."),
-      embedding_name_(prefix_ + (shape.arch == Architecture::gpt2 ? "wte.weight" : "embed_tokens.weight")) {
-  for (const std::string& name : weight_files(folder_)) add_file(name);
+      tied_(config.shape.tie_embeddings),
+      prefix_(config.shape.arch == Architecture::gpt2 ? "transformer." : "model."),
+      embedding_name_(prefix_ + (config.shape.arch == Architecture::gpt2 ? "wte.weight" : "embed_tokens.weight")) {
+  refuse_adapter(folder_);
+  for (const std::string& name : weight_files(folder_, config)) add_file(name);
   // Of two tied tensors, some tools keep the head.
   if (tied_ && !locations_.contains(embedding_name_) && locations_.contains(head_name)) {
     locations_.emplace(embedding_name_, locations_.at(head_name));
@@ -87,6 +107,16 @@ const HuggingFaceWeights::Location& HuggingFaceWeights::locate(const GlobalTenso
   require<DataError>(found != locations_.end(), "{}: the weights lack {}; check that config.json belongs to them",
                      folder_.string(), tensor.name);
   return found->second;
+}
+
+DType HuggingFaceWeights::dtype() const {
+  std::map<DType, int64_t> values{{DType::f32, 0}};
+  for (const auto& [name, location] : locations_) {
+    const SafetensorsFile::Entry& entry = location.file->entries().at(location.name);
+    const DType dtype = entry.dtype == "BF16" ? DType::bf16 : entry.dtype == "F16" ? DType::f16 : DType::f32;
+    values[dtype] += entry.bytes.size() / size_of(dtype);
+  }
+  return std::ranges::max_element(values, {}, [](const auto& count) { return count.second; })->first;
 }
 
 void HuggingFaceWeights::require_exactly(std::span<const GlobalTensor> tensors) const {

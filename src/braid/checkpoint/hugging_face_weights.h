@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
+#include "braid/checkpoint/hugging_face_config.h"
 #include "braid/checkpoint/safetensors.h"
-#include "braid/config/model_shape.h"
 
 namespace braid {
 
@@ -17,13 +17,17 @@ inline constexpr const char* weight_index_name = "model.safetensors.index.json";
 /// The shape that a tensor has in Hugging Face's files.
 std::vector<int64_t> stored_shape(const GlobalTensor& tensor);
 
+/// Throws a DataError for a folder with a PEFT adapter, which Transformers would apply to the weights.
+void refuse_adapter(const std::filesystem::path& folder);
+
 /// The tensors in a Hugging Face folder, under the names that save_pretrained gives them today.
 class HuggingFaceWeights {
  public:
   /// Reads the index and all headers. Throws if the folder has no weights.
-  HuggingFaceWeights(std::filesystem::path folder, const ModelShape& shape);
+  HuggingFaceWeights(std::filesystem::path folder, const HuggingFaceConfig& config);
 
   /// As StoredModel's.
+  DType dtype() const;
   void require_exactly(std::span<const GlobalTensor> tensors) const;
   void read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const;
 

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "braid/checkpoint/safetensors.h"
 #include "braid/core/check.h"
 #include "braid/core/checksum.h"
 #include "braid/core/file.h"
@@ -45,6 +46,13 @@ Architecture parse_arch(const JsonField& field) {
     if (field.text() == family.name) return family.arch;
   }
   field.refuse("this version of Braid does not know that architecture; use a newer one");
+}
+
+DType parse_dtype(const JsonField& field) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    if (field.text() == name_of(dtype)) return dtype;
+  }
+  field.refuse("must be fp32, bf16 or fp16");
 }
 
 ModelShape parse_shape(const JsonField& field) {
@@ -119,6 +127,14 @@ std::string StoredBox::name() const {
                      box.columns.end);
 }
 
+int64_t ShardFile::header_limit() const {
+  constexpr int64_t beside_name = 256;
+  constexpr int64_t longest_escape = 6;
+  int64_t bytes = SafetensorsFile::usual_header_limit;
+  for (const StoredBox& box : boxes) bytes += beside_name + longest_escape * std::ssize(box.state + box.tensor);
+  return bytes;
+}
+
 std::string format_manifest(const Manifest& manifest) {
   const CheckpointInfo& info = manifest.info;
   json root = {{"format", format_name},
@@ -129,13 +145,20 @@ std::string format_manifest(const Manifest& manifest) {
                {"samples", info.samples},
                {"tokens", info.tokens},
                {"config", info.config},
-               {"data", info.data},
+               {"data", info.data.samples},
                {"metrics", info.metrics},
+               {"dtype", name_of(info.dtype)},
                {"special_ids", info.tokenizer.special_ids},
                {"tokenizer_files", manifest.tokenizer_files},
                {"tensors", json::array()},
                {"shards", json::array()}};
   if (info.noise.noise != 0) root["gradient_noise"] = {{"noise", info.noise.noise}, {"signal", info.noise.signal}};
+  if (info.decay_start.step > 0)
+    root["decay_start"] = {{"step", info.decay_start.step}, {"share", info.decay_start.share}};
+  for (const auto& [path, size, modified_ns, checksum] : info.data.files) {
+    root["data_files"].push_back(
+        {{"path", path.string()}, {"bytes", size}, {"modified_ns", modified_ns}, {"xxh3", checksum}});
+  }
   if (info.shape) root["model"] = shape_json(*info.shape);
   for (const GlobalTensor& tensor : info.tensors) root["tensors"].push_back(tensor_json(tensor));
   for (const ShardFile& shard : manifest.shards) root["shards"].push_back(shard_json(shard));
@@ -158,7 +181,7 @@ Manifest read_manifest(const std::filesystem::path& file) {
         fmt::format("its format is version {}, which needs a newer Braid than this one of version {}", version,
                     checkpoint_format_version);
     require<DataError>(intact, "{}: the file does not match its checksum, and says that {}", file.string(), claim);
-    fail<NewerFormat>("{}: {}", file.string(), claim);
+    fail<Unreadable>("{}: {}", file.string(), claim);
   }
   Manifest manifest{.info = {.step = root["step"].integer(),
                              .updates = root["updates"].integer(),
@@ -170,7 +193,17 @@ Manifest read_manifest(const std::filesystem::path& file) {
   if (root["tokens"].present()) info.tokens = root["tokens"].integer();
   if (const JsonField noise = root["gradient_noise"]; noise.present())
     info.noise = {noise["noise"].signed_number(), noise["signal"].signed_number()};
-  if (root["data"].present()) info.data = root["data"].text();
+  if (const JsonField start = root["decay_start"]; start.present())
+    info.decay_start = {start["step"].integer(), start["share"].number()};
+  manifest.needs_migration = !root["dtype"].present();
+  if (!manifest.needs_migration) info.dtype = parse_dtype(root["dtype"]);
+  if (root["data"].present()) info.data.samples = root["data"].text();
+  if (const JsonField files = root["data_files"]; files.present()) {
+    for (const JsonField& entry : files.items()) {
+      info.data.files.push_back(
+          {entry["path"].text(), entry["bytes"].integer(), entry["modified_ns"].integer(), entry["xxh3"].text()});
+    }
+  }
   if (root["metrics"].present()) info.metrics = root["metrics"].text();
   for (const auto& [key, ids] : root["special_ids"].members()) {
     for (const JsonField& id : ids.items()) info.tokenizer.special_ids[key].push_back(id.integer());

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "braid/checkpoint/checkpoint.h"
-#include "braid/core/error.h"
+#include "braid/core/file.h"
 
 namespace braid {
 
@@ -15,12 +15,6 @@ namespace braid {
 inline constexpr int64_t checkpoint_format_version = 1;
 inline constexpr const char* manifest_name = "manifest.json";
 inline constexpr const char* weights_state = "weights";
-
-/// A later release wrote the checkpoint. That is no damage, so an older checkpoint is no remedy.
-class NewerFormat : public DataError {
- public:
-  using DataError::DataError;
-};
 
 /// One box in a shard.
 struct StoredBox {
@@ -37,16 +31,21 @@ struct StoredBox {
 struct ShardFile {
   std::string file;
   std::vector<StoredBox> boxes;
+
+  /// Room for the header that lists these boxes, however many they are.
+  int64_t header_limit() const;
 };
 
 struct Manifest {
   CheckpointInfo info;                                 ///< Read back with no GlobalTensor::init and no tokenizer files.
   std::map<std::string, std::string> tokenizer_files;  ///< Checksums by name.
   std::vector<ShardFile> shards;
+  bool needs_migration = false;  ///< See migrate().
 };
 
 std::string format_manifest(const Manifest& manifest);
-/// Throws NewerFormat, or a DataError for a manifest that is malformed, has a coverage fault or fails its checksum.
+/// Throws Unreadable for a newer format, or a DataError for a manifest that is malformed, has a coverage fault or fails
+/// its checksum.
 Manifest read_manifest(const std::filesystem::path& file);
 
 /// A receipt is the shard's part of the manifest.

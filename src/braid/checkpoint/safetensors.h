@@ -30,6 +30,22 @@ struct Destination {
   }
 };
 
+/// IEEE 754's half precision, for storage only.
+struct Float16 {
+  std::uint16_t bits;
+
+  Float16() = default;
+  /// Rounds to nearest, ties to even.
+  explicit Float16(float value);
+  explicit operator float() const {
+    const uint32_t shifted = (bits & 0x7fffU) << 13;
+    // Multiplying moves the exponent's bias from 15 to 127, and also normalises subnormal numbers.
+    const float magnitude = (bits & 0x7c00) == 0x7c00 ? std::bit_cast<float>(shifted | 0x7f800000)
+                                                      : std::bit_cast<float>(shifted) * 0x1p112F;
+    return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+  }
+};
+
 /// The checked header of a safetensors file. It keeps no descriptor open, since a checkpoint may have thousands of
 /// shards. Failures are DataErrors.
 class SafetensorsFile {
@@ -40,7 +56,9 @@ class SafetensorsFile {
     Range bytes;  ///< Within the file.
   };
 
-  explicit SafetensorsFile(std::filesystem::path path);
+  static constexpr int64_t usual_header_limit = 16 << 20;  ///< Room for 100,000 tensors.
+
+  explicit SafetensorsFile(std::filesystem::path path, int64_t header_limit = usual_header_limit);
 
   const std::filesystem::path& path() const { return path_; }
   const std::map<std::string, Entry>& entries() const { return entries_; }
@@ -63,7 +81,7 @@ struct NamedShape {
 /// Writes a new safetensors file from front to back.
 class SafetensorsWriter {
  public:
-  /// Writes the header. `dtype` is fp32 or bf16.
+  /// Writes the header. `dtype` is fp32, bf16 or fp16.
   SafetensorsWriter(const std::filesystem::path& path, std::span<const NamedShape> tensors, DType dtype);
 
   /// The next values: tensor after tensor in the order given, each row after row.

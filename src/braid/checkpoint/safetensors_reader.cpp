@@ -11,23 +11,10 @@ namespace {
 using Entry = SafetensorsFile::Entry;
 
 constexpr int64_t length_bytes = 8;
-constexpr uint64_t header_limit = 16 << 20;  // room for 100,000 tensors
 
 // A slice of each row is read by itself if it is worth a system call, or if the gap to the next one is.
 constexpr int64_t worthwhile_slice_bytes = 512;
 constexpr int64_t worthwhile_gap_bytes = 64 << 10;
-
-struct Float16 {
-  std::uint16_t bits;
-
-  explicit operator float() const {
-    const uint32_t shifted = (bits & 0x7fffU) << 13;
-    // Multiplying moves the exponent's bias from 15 to 127, and also normalises subnormal numbers.
-    const float magnitude = (bits & 0x7c00) == 0x7c00 ? std::bit_cast<float>(shifted | 0x7f800000)
-                                                      : std::bit_cast<float>(shifted) * 0x1p112F;
-    return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-  }
-};
 
 /// Zero for a type that cannot be read.
 int64_t value_bytes(const std::string& dtype) { return dtype == "F32" ? 4 : dtype == "F16" || dtype == "BF16" ? 2 : 0; }
@@ -37,7 +24,7 @@ int64_t value_bytes(const std::string& dtype) { return dtype == "F32" ? 4 : dtyp
                   file.path().string(), file.size(), needed);
 }
 
-std::string read_header(const File& file) {
+std::string read_header(const File& file, uint64_t header_limit) {
   const std::string name = file.path().string();
   if (file.size() < length_bytes) fail_truncated(file, length_bytes);
   std::string start(std::min<int64_t>(file.size(), 32), '\0');
@@ -123,9 +110,9 @@ std::string format_shape(const std::vector<int64_t>& shape) {
   return "[" + extents + "]";
 }
 
-SafetensorsFile::SafetensorsFile(std::filesystem::path path) : path_(std::move(path)) {
+SafetensorsFile::SafetensorsFile(std::filesystem::path path, int64_t header_limit) : path_(std::move(path)) {
   const File file = File::open(path_);
-  const std::string header = read_header(file);
+  const std::string header = read_header(file, header_limit);
   const int64_t data_start = length_bytes + std::ssize(header);
   for (const auto& [name, field] : JsonField::parse(header, path_.string() + ": damaged header").members()) {
     if (name != "__metadata__") entries_.emplace(name, parse_entry(field, data_start));

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <nlohmann/json.hpp>
 
 #include "braid/checkpoint/safetensors.h"
@@ -5,10 +7,22 @@
 
 namespace braid {
 
+Float16::Float16(float value) : bits(std::signbit(value) ? 0x8000 : 0) {
+  const float magnitude = std::abs(value);
+  if (!(magnitude < 65520)) {  // from here on, the nearest is infinity
+    bits |= std::isnan(value) ? 0x7e00 : 0x7c00;
+    return;
+  }
+  // A significand that rounds up to 2048 carries into the exponent by itself.
+  const int exponent = std::ilogb(std::max(magnitude, 0x1p-14F));
+  bits |= ((exponent + 14) << 10) + std::lrint(std::ldexp(magnitude, 10 - exponent));
+}
+
 SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, std::span<const NamedShape> tensors,
                                      DType dtype)
     : file_(File::create(path)), dtype_(dtype) {
-  require(dtype == DType::f32 || dtype == DType::bf16, "cannot write {} weights", name_of(dtype));
+  require(dtype == DType::f32 || size_of(dtype) == 2, "cannot write {} weights", name_of(dtype));
+  const char* type = dtype == DType::f32 ? "F32" : dtype == DType::bf16 ? "BF16" : "F16";
   nlohmann::json entries;
   entries["__metadata__"]["format"] = "pt";  // Transformers 4 refuses a file without it
   for (const auto& [name, shape] : tensors) {
@@ -16,8 +30,7 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, std::spa
     int64_t count = 1;
     for (const int64_t extent : shape) count *= extent;
     const Range bytes = Range{missing_values_, missing_values_ + count}.scaled(size_of(dtype));
-    entries[name] = {
-        {"dtype", dtype == DType::f32 ? "F32" : "BF16"}, {"shape", shape}, {"data_offsets", {bytes.begin, bytes.end}}};
+    entries[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {bytes.begin, bytes.end}}};
     missing_values_ += count;
   }
   std::string header = entries.dump();
@@ -31,8 +44,9 @@ void SafetensorsWriter::append(std::span<const float> values) {
   require(std::ssize(values) <= missing_values_, "{}: more values than the header lists", file_.path().string());
   missing_values_ -= std::ssize(values);
   if (dtype_ == DType::f32) return file_.append(std::as_bytes(values));
-  const std::vector<BFloat16> rounded(values.begin(), values.end());
-  file_.append(std::as_bytes(std::span(rounded)));
+  const auto write = [&](const auto& rounded) { file_.append(std::as_bytes(std::span(rounded))); };
+  if (dtype_ == DType::bf16) return write(std::vector<BFloat16>(values.begin(), values.end()));
+  write(std::vector<Float16>(values.begin(), values.end()));
 }
 
 void SafetensorsWriter::finish() {

@@ -8,7 +8,6 @@
 #include "braid/checkpoint/hugging_face_weights.h"
 #include "braid/core/check.h"
 #include "braid/core/folders.h"
-#include "braid/core/text_file.h"
 
 namespace braid {
 namespace {
@@ -23,21 +22,24 @@ class HuggingFaceModel final : public StoredModel {
   const ModelShape& shape() const override { return config_.shape; }
 
   bool has_tokenizer() const override {
-    return std::ranges::any_of(tokenizer_file_names, [&](std::string_view name) {
+    return !reads_bytes() && std::ranges::any_of(tokenizer_file_names, [&](std::string_view name) {
       return shows_tokenizer(name) && is_present(folder_ / name);
     });
   }
 
-  TokenizerInfo read_tokenizer() const override {
-    TokenizerInfo tokenizer{.special_ids = config_.special_ids};
-    for (const std::string_view name : tokenizer_file_names) {
-      if (!is_present(folder_ / name)) continue;
-      std::string content = File::open(folder_ / name).read_all();
-      refuse_lfs_pointer(folder_ / name, content);
-      tokenizer.files.emplace(name, std::move(content));
-    }
-    return tokenizer;
+  bool reads_bytes() const override {
+    if (!is_present(folder_ / "tokenizer.json")) return false;
+    const File file = File::open(folder_ / "tokenizer.json");
+    const std::string ours = byte_tokenizer_files(config_.shape.vocab).at("tokenizer.json");
+    return file.size() == std::ssize(ours) && file.read_all() == ours;
   }
+
+  TokenizerInfo read_tokenizer() const override {
+    if (reads_bytes()) return {};
+    return {config_.special_ids, read_tokenizer_files(folder_ / "tokenizer.json")};
+  }
+
+  DType read_dtype() const override { return weights().dtype(); }
 
   void require_weights(std::span<const GlobalTensor> tensors) const override { weights().require_exactly(tensors); }
 
@@ -49,7 +51,7 @@ class HuggingFaceModel final : public StoredModel {
   /// Opened on first use, so that a run which takes only the shape does not mind absent or unreadable weights.
   const HuggingFaceWeights& weights() const {
     const std::lock_guard lock(mutex_);
-    if (!weights_) weights_.emplace(folder_, config_.shape);
+    if (!weights_) weights_.emplace(folder_, config_);
     return *weights_;
   }
 
@@ -62,11 +64,13 @@ class HuggingFaceModel final : public StoredModel {
 }  // namespace
 
 std::unique_ptr<StoredModel> StoredModel::open(const fs::path& folder) {
+  refuse_absent_step(folder);
   require<DataError>(is_present(folder),
                      "{}: no such folder; give a model or a run on this disk, as none is downloaded", folder.string());
   require<DataError>(is_folder(folder), "{}: not a folder; give the folder that holds the model", folder.string());
   if (is_present(folder / "config.json")) return std::make_unique<HuggingFaceModel>(folder);
   if (const auto checkpoint = find_checkpoint(folder)) return std::make_unique<CheckpointReader>(*checkpoint);
+  refuse_adapter(folder);
   require<DataError>(!is_folder(folder / "snapshots"),
                      "{0}: this folder of Hugging Face's cache holds revisions of a model; give one of {0}/snapshots/*",
                      folder.string());

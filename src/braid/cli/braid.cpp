@@ -2,137 +2,236 @@
 
 #include "braid/cli/data.h"
 #include "braid/cli/doctor.h"
+#include "braid/cli/export.h"
 #include "braid/cli/fit.h"
+#include "braid/cli/help.h"
 #include "braid/cli/inference.h"
 #include "braid/cli/plan.h"
 #include "braid/cli/program.h"
-#include "braid/cli/ready_configs.h"
+#include "braid/cli/settings.h"
 #include "braid/cli/train.h"
 
 namespace braid::cli {
 namespace {
 
-int run(CLI::App& app, const std::function<void()>& parse) {
+/// The arguments that several commands share.
+struct Arguments {
   std::string config;
   std::vector<std::string> overrides;
-  CLI::App* train_command = app.add_subcommand("train", "Train a model. Starts its own ranks unless a launcher did");
-  train_command->add_option("CONFIG", config, "A YAML file")->required();
-  train_command->add_option("KEY=VALUE", overrides, "Overrides, such as parallel.tensor=2");
-
-  PlanFlags planning;
-  CLI::App* plan_command = app.add_subcommand("plan", "Predict a run's memory, time and cost, without running it");
-  plan_command->add_option("CONFIG", config, "A YAML file")->required();
-  plan_command->add_option("KEY=VALUE", overrides, "Overrides, such as parallel.tensor=2");
-  plan_command
-      ->add_option("--cluster", planning.cluster, "A cluster file, or a100, h100 or rtx4090. By default, this machine")
-      ->transform(find_cluster)
-      ->type_name("FILE");
-  plan_command->add_option("--ranks", planning.ranks, "Plan for this many, whatever parallel.data says")
-      ->check(CLI::Range(1, 1 << 20));
-  CLI::Option* search = plan_command->add_flag("--search", planning.search, "Rank the layouts that fit");
-  plan_command->add_option("--top", planning.top, "How many of them")
-      ->check(CLI::Range(1, 1000))
-      ->needs(search)
-      ->capture_default_str();
-  plan_command->add_flag("--scaling", planning.scaling, "Show speed-up and efficiency against the number of devices");
-  plan_command->add_flag("--json", planning.json, "Print one JSON object");
-
-  std::string run_folder;
-  std::string out;
-  std::string dtype = "fp32";
-  CLI::App* export_command = app.add_subcommand("export", "Write a run's weights as a Hugging Face folder");
-  export_command->add_option("RUN", run_folder, "A run's folder, or one checkpoint in it")->required();
-  export_command->add_option("OUT", out, "A new or empty folder")->required();
-  export_command->add_option("--dtype", dtype, "The type of the weights")
-      ->check(CLI::IsMember({"fp32", "bf16"}))
-      ->capture_default_str();
-
   std::string model;
-  CLI::App* eval_command = app.add_subcommand("eval", "Score a model on data.validation");
-  eval_command->add_option("MODEL", model, "A Hugging Face folder or a run")->required();
-  eval_command->add_option("SETTINGS", overrides, "Perhaps a YAML file, then overrides such as data.validation=my.txt");
+  std::string out;
 
-  Sampling sampling;
-  CLI::App* sample_command = app.add_subcommand("sample", "Continue a prompt");
-  sample_command->option_defaults()->always_capture_default();
-  sample_command->add_option("MODEL", model, "A Hugging Face folder or a run")->required();
-  sample_command->add_option("KEY=VALUE", overrides, "Overrides, such as train.device=cpu")->default_str("");
-  sample_command->add_option("--prompt", sampling.prompt, "The text to start from")->required();
-  sample_command->add_flag("--chat", sampling.chat, "Answer the prompt as a user's message");
-  sample_command->add_option("--temperature", sampling.temperature, "0 takes the likeliest token");
-  sample_command->add_option("--top-p", sampling.top_p, "Draw among the likeliest tokens up to this probability");
-  sample_command->add_option("--seed", sampling.seed, "Of the draws")->check(CLI::NonNegativeNumber);
-  sample_command->add_option("--max-tokens", sampling.max_tokens, "Stop after this many");
-
-  ShowOptions show;
-  CLI::App* data_command =
-      app.add_subcommand("data", "Prepare a configuration's data, and print samples with their masks");
-  data_command->add_option("CONFIG", config, "A YAML file")->required();
-  data_command->add_option("KEY=VALUE", overrides, "Overrides, such as data.shuffle=false");
-  data_command->add_option("--samples", show.samples, "How many to print")
-      ->check(CLI::NonNegativeNumber)
-      ->capture_default_str();
-  data_command->add_flag("--validation", show.validation, "Take them from data.validation");
-  data_command->add_flag("--json", show.json, "Print ids, one sample a line");
-
-  Config text;
-  CLI::App* tokenize_command = app.add_subcommand("tokenize", "Write text as Megatron's token files");
-  tokenize_command->add_option("INPUT", text.data.train, "Files, folders or globs of text or JSON Lines")->required();
-  tokenize_command->add_option("--tokenizer", text.data.tokenizer, "A tokenizer.json, its folder, or bytes")
-      ->required();
-  tokenize_command->add_option("--out", out, "Writes this with .bin and with .idx")->type_name("PREFIX")->required();
-  tokenize_command->add_option("--eos-token", text.data.eos_token, "What follows each document, as data.eos_token");
-  tokenize_command->add_option("--threads", text.train.threads, "By default, one for each core")
-      ->check(CLI::Range(1, 4096));
-
-  std::vector<std::string> runs;
-  CLI::App* report_command = app.add_subcommand("report", "Write one HTML page with runs' curves, timeline and memory");
-  report_command->add_option("RUN", runs, "Runs' folders, finished or not")->required();
-  report_command->add_option("--out", out, "By default report.html: in the run's folder, or here for several runs")
-      ->type_name("FILE");
-
-  FitFlags fitting;
-  CLI::App* fit_command = app.add_subcommand("fit", "Fit a scaling law to finished runs, and forecast with it");
-  fit_command->add_option("RUN", fitting.runs, "Runs' folders that differ in tokens, parameters or both")->required();
-  fit_command->add_option("--parameters", fitting.parameters, "Forecast for this many, such as 7B")->type_name("COUNT");
-  fit_command->add_option("--tokens", fitting.tokens, "Forecast for this many, such as 2e12")->type_name("COUNT");
-  fit_command->add_option("--loss", fitting.loss, "Find the size and compute that this needs")->type_name("FLOAT");
-  fit_command->add_flag("--json", fitting.json, "Print one JSON object");
-
-  bool quick = false;
-  std::string cluster_file;
-  CLI::App* doctor_command = app.add_subcommand("doctor", "Check and time this machine's devices, kernels and links");
-  doctor_command->add_flag("--quick", quick, "Only check, and measure no speeds");
-  doctor_command->add_option("--write-cluster", cluster_file, "Also time the machine for braid plan, into a new file")
-      ->type_name("FILE");
-
-  std::string listed;
-  CLI::App* list_command = app.add_subcommand("list", "Print the ready configurations, or the keys that one may have");
-  list_command->add_option("WHAT", listed)->check(CLI::IsMember({"configs", "keys"}))->required();
-
-  for (CLI::App* command : app.get_subcommands({})) {
-    if (CLI::Option* file = command->get_option_no_throw("CONFIG")) {
-      file->transform(find_config)->description("A YAML file, or a ready one by name, such as quickstart");
-    }
+  /// For Settings, which tells a file from an override.
+  std::vector<std::string> words(const CLI::App& command) const {
+    std::vector<std::string> all = overrides;
+    if (command.count("CONFIG") > 0) all.insert(all.begin(), config);
+    return all;
   }
+};
+
+class Commands {
+ public:
+  explicit Commands(CLI::App& app) : app_(app) {
+    add_train();
+    add_plan();
+    add_export();
+    add_eval();
+    add_sample();
+    add_data();
+    add_tokenize();
+    add_report();
+    add_fit();
+    add_doctor();
+    add_list();
+    add_help();
+  }
+
+  /// After parsing.
+  int run() const {
+    refuse_unknown_arguments(app_);
+    return actions_.at(app_.get_subcommands().front())();
+  }
+
+ private:
+  CLI::App& add(const char* name, const char* purpose, std::initializer_list<std::string_view> examples) {
+    CLI::App& command = *app_.add_subcommand(name, purpose);
+    command.footer(format_examples(examples));
+    return command;
+  }
+
+  void add_settings(CLI::App& command) {
+    command.add_option("CONFIG", given_.config, "A YAML file, or a ready one by name. Keys alone will do too");
+    command.add_option("KEY=VALUE", given_.overrides, "Settings, which override the file's. See braid list keys");
+  }
+
+  void add_model(CLI::App& command) {
+    command.add_option("MODEL", given_.model, "A Hugging Face folder or a run")->required();
+  }
+
+  void add_train() {
+    CLI::App& command = add("train", "Train a model, or resume its run. Starts its own ranks unless a launcher did",
+                            {"train quickstart", "train run.yaml parallel.data=4 parallel.zero=3",
+                             "train model.from=SmolLM2-135M data.train=chats.jsonl data.seq_len=2048 train.epochs=2 "
+                             "train.global_batch=32 optimizer.lr=1e-5"});
+    add_settings(command);
+    actions_[&command] = [&] { return train(given_.words(command)); };
+  }
+
+  void add_plan() {
+    CLI::App& command = add("plan", "Predict a run's memory, time and cost, without running it",
+                            {"plan run.yaml", "plan llama-8b --cluster h100 --ranks 64 --search"});
+    add_settings(command);
+    command
+        .add_option("--cluster", planning_.cluster, "A cluster file, or a name from braid list clusters [this machine]")
+        ->transform([](const std::string& name) { return find_ready(ReadyKind::cluster, "--cluster", name); })
+        ->type_name("FILE");
+    command.add_option("--ranks", planning_.ranks, "Plan for this many, whatever parallel.data says")
+        ->check(CLI::Range(1, 1 << 20));
+    CLI::Option* search = command.add_flag("--search", planning_.search, "Rank the layouts that fit");
+    command.add_option("--top", planning_.top, "How many of them")
+        ->check(CLI::Range(1, 1000))
+        ->needs(search)
+        ->capture_default_str();
+    command.add_flag("--scaling", planning_.scaling, "Show speed-up and efficiency against the number of devices");
+    command.add_flag("--json", planning_.json, "Print one JSON object");
+    actions_[&command] = [&] { return plan(Settings(given_.words(command)).load(), planning_); };
+  }
+
+  void add_export() {
+    CLI::App& command =
+        add("export", "Write a run's weights as a Hugging Face folder",
+            {"export runs/chat my-model", "export runs/chat/checkpoints/step-500 my-model --dtype bf16"});
+    command.add_option("RUN", given_.model, "A run's folder, or one checkpoint in it")->required();
+    command.add_option("OUT", given_.out, "A new or empty folder")->required();
+    command.add_option("--dtype", dtype_, "The weights' type [that of the model which the run started from, or fp32]")
+        ->type_name("{fp32,bf16,fp16}");
+    actions_[&command] = [&] { return export_run(given_.model, given_.out, dtype_); };
+  }
+
+  void add_eval() {
+    CLI::App& command = add("eval", "Score a model on data.validation",
+                            {"eval runs/chat", "eval my-model data.validation=test.jsonl data.seq_len=2048"});
+    add_model(command);
+    command.add_option("SETTINGS", given_.overrides, "Perhaps a YAML file, then overrides as KEY=VALUE");
+    actions_[&command] = [&] { return evaluate(given_.model, given_.overrides); };
+  }
+
+  void add_sample() {
+    CLI::App& command = add("sample", "Continue a prompt, or chat",
+                            {"sample runs/quickstart --prompt 'Once upon a time'",
+                             "sample my-model --chat --prompt 'What is ZeRO?' --temperature 0",
+                             "sample my-model --system 'Be brief.' < questions.txt"});
+    add_model(command);
+    command.add_option("KEY=VALUE", given_.overrides, "Overrides, such as train.device=cpu");
+    command.add_option("--prompt", sampling_.prompt,
+                       "The text to start from [chat, with each line of standard input as a message]");
+    command.add_flag("--chat", sampling_.chat, "Answer the prompt as a user's message");
+    command.add_option_function<std::string>(
+        "--system", [&](const std::string& text) { sampling_.system = text; }, "Chat with this system message");
+    command.option_defaults()->always_capture_default();
+    command.add_option("--temperature", sampling_.temperature, "0 takes the likeliest token");
+    command.add_option("--top-p", sampling_.top_p, "Draw among the likeliest tokens up to this probability");
+    command.add_option("--seed", sampling_.seed, "Of the draws")->check(CLI::NonNegativeNumber);
+    command.add_option("--max-tokens", sampling_.max_tokens, "Stop after this many");
+    actions_[&command] = [&] {
+      return (command.count("--prompt") > 0 ? sample : converse)(given_.model, given_.overrides, sampling_);
+    };
+  }
+
+  void add_data() {
+    CLI::App& command = add("data", "Prepare a configuration's data, and print samples with their masks",
+                            {"data run.yaml", "data run.yaml data.shuffle=false --samples 1 --json"});
+    add_settings(command);
+    command.add_option("--samples", show_.samples, "How many to print")
+        ->check(CLI::NonNegativeNumber)
+        ->capture_default_str();
+    command.add_flag("--validation", show_.validation, "Take them from data.validation");
+    command.add_flag("--json", show_.json, "Print ids, one sample a line");
+    actions_[&command] = [&] { return show_data(Settings(given_.words(command)).load(), show_); };
+  }
+
+  void add_tokenize() {
+    CLI::App& command = add("tokenize", "Write text as Megatron's token files",
+                            {"tokenize 'corpus/*.jsonl' --tokenizer my-model --out corpus"});
+    command.add_option("INPUT", text_.data.train, "Files, folders or globs of text or JSON Lines")->required();
+    command.add_option("--tokenizer", text_.data.tokenizer, "A tokenizer.json, its folder, or bytes")->required();
+    command.add_option("--out", given_.out, "Writes this with .bin and with .idx")->type_name("PREFIX")->required();
+    command.add_option("--eos-token", text_.data.eos_token, "What follows each document [the tokenizer's]");
+    command.add_option("--threads", text_.train.threads, "For tokenizing [one for each core]")
+        ->check(CLI::Range(1, 4096));
+    actions_[&command] = [&] { return tokenize(text_, given_.out); };
+  }
+
+  void add_report() {
+    CLI::App& command = add("report", "Write one HTML page with runs' curves, timeline and memory",
+                            {"report runs/chat", "report runs/a runs/b --out compared.html"});
+    command.add_option("RUN", runs_, "Runs' folders, finished or not")->required();
+    command.add_option("--out", given_.out, "The page [report.html: in the run's folder, or here for several runs]")
+        ->type_name("FILE");
+    actions_[&command] = [&] {
+      print_line(write_report({runs_.begin(), runs_.end()}, given_.out, print_line).string());
+      return 0;
+    };
+  }
+
+  void add_fit() {
+    CLI::App& command = add("fit", "Fit a scaling law to finished runs, and forecast with it",
+                            {"fit runs/* --parameters 7B --tokens 2e12"});
+    command.add_option("RUN", fitting_.runs, "Runs' folders that differ in tokens, parameters or both")->required();
+    command.add_option("--parameters", fitting_.parameters, "Forecast for this many, such as 7B")->type_name("COUNT");
+    command.add_option("--tokens", fitting_.tokens, "Forecast for this many, such as 2e12")->type_name("COUNT");
+    command.add_option("--loss", fitting_.loss, "Find the size and compute that this needs")->type_name("FLOAT");
+    command.add_flag("--json", fitting_.json, "Print one JSON object");
+    actions_[&command] = [&] { return fit(fitting_); };
+  }
+
+  void add_doctor() {
+    CLI::App& command = add("doctor", "Check and time this machine's devices, kernels and links",
+                            {"doctor --quick", "doctor --write-cluster cluster.yaml"});
+    command.add_flag("--quick", quick_, "Only check, and measure no speeds");
+    command.add_option("--write-cluster", given_.out, "Also time the machine for braid plan, into a new file")
+        ->type_name("FILE");
+    actions_[&command] = [&] { return doctor(quick_, given_.out); };
+  }
+
+  void add_list() {
+    CLI::App& command =
+        add("list", "Print the ready configurations or clusters, or all keys with their meanings and defaults",
+            {"list keys | grep optimizer"});
+    command.add_option("WHAT", topic_)->check(CLI::IsMember({"configs", "clusters", "keys"}))->required();
+    actions_[&command] = [&] {
+      return topic_ == "keys" ? list_keys() : list_ready(topic_ == "configs" ? ReadyKind::config : ReadyKind::cluster);
+    };
+  }
+
+  void add_help() {
+    CLI::App& command = add("help", "Print this, or a command's options and examples", {"help train"});
+    command.add_option("COMMAND", topic_);
+    actions_[&command] = [&] { return print_help(app_, topic_); };
+  }
+
+  CLI::App& app_;
+  std::map<const CLI::App*, std::function<int()>> actions_;
+  Arguments given_;
+  PlanFlags planning_;
+  std::string dtype_;
+  Sampling sampling_;
+  ShowOptions show_;
+  Config text_;
+  std::vector<std::string> runs_;
+  FitFlags fitting_;
+  bool quick_ = false;
+  std::string topic_;
+};
+
+int run(CLI::App& app, const std::function<void()>& parse) {
+  app.formatter(plain_formatter());
+  app.allow_extras();  // refuse_unknown_arguments() has better advice than the parser
   app.require_subcommand(0, 1);
+  Commands commands(app);
+  app.footer(format_examples({"train quickstart", "sample runs/quickstart --prompt 'Once upon a time'", "help train"}));
   parse();
-  if (train_command->parsed()) return train(config, overrides);
-  if (plan_command->parsed()) return plan(load_config(config, overrides), planning);
-  if (eval_command->parsed()) return evaluate(model, overrides);
-  if (sample_command->parsed()) return sample(model, overrides, sampling);
-  if (data_command->parsed()) return show_data(load_config(config, overrides), show);
-  if (tokenize_command->parsed()) return tokenize(text, out);
-  if (fit_command->parsed()) return fit(fitting);
-  if (doctor_command->parsed()) return doctor(quick, cluster_file);
-  if (report_command->parsed()) {
-    print_line(write_report({runs.begin(), runs.end()}, out, print_line).string());
-    return 0;
-  }
-  if (list_command->parsed()) return listed == "keys" ? list_keys() : list_ready_configs();
-  if (!export_command->parsed()) throw CLI::RequiredError("A command");
-  export_model(run_folder, out, dtype == "bf16" ? DType::bf16 : DType::f32);
-  return 0;
+  return commands.run();
 }
 
 }  // namespace

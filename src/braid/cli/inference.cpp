@@ -1,11 +1,14 @@
 #include "braid/cli/inference.h"
 
 #include <cmath>
+#include <iostream>
 #include <utility>
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "braid/cli/ranks.h"
+#include "braid/cli/settings.h"
 #include "braid/cli/terminal.h"
 
 namespace braid::cli {
@@ -25,18 +28,26 @@ int evaluate_rank(const Config& config, const World& world) {
   return 0;
 }
 
+/// The next line that is not blank.
+std::optional<std::string> read_message() {
+  for (std::string line;;) {
+    if (isatty(STDIN_FILENO) != 0) std::cerr << "> ";
+    if (!std::getline(std::cin, line)) return std::nullopt;
+    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.find_first_not_of(" \t") != line.npos) return line;
+  }
+}
+
 }  // namespace
 
-int evaluate(const std::string& model, const std::vector<std::string>& settings) {
-  std::error_code ignored;
-  const bool has_file = !settings.empty() && (settings.front().find('=') == std::string::npos ||
-                                              std::filesystem::is_regular_file(settings.front(), ignored));
+int evaluate(const std::string& model, const std::vector<std::string>& words) {
   std::vector<std::string> arguments{"eval", "--", model};
-  arguments.insert(arguments.end(), settings.begin(), settings.end());
+  arguments.insert(arguments.end(), words.begin(), words.end());
   std::optional<TemporaryCache> cache;
   const auto load = [&](bool launched) {
-    Config config =
-        load_inference_config(model, has_file ? settings.front() : "", {settings.begin() + has_file, settings.end()});
+    const Settings settings(words);
+    Config config = load_inference_config(model, settings.file, settings.overrides);
     if (config.data.cache_dir.empty() && !launched) {
       config.data.cache_dir = cache.emplace().path();
       arguments.push_back("data.cache_dir=" + cache->path().string());  // for the ranks that this process starts
@@ -48,10 +59,23 @@ int evaluate(const std::string& model, const std::vector<std::string>& settings)
 
 // The prompt is shown with the first token, so that a refusal prints nothing.
 int sample(const std::string& model, const std::vector<std::string>& overrides, const Sampling& sampling) {
-  std::string unshown = sampling.chat ? "" : sampling.prompt;
+  std::string unshown = sampling.chat || sampling.system ? "" : sampling.prompt;
   sample_model(load_inference_config(model, {}, overrides), sampling,
                [&](std::string_view text) { print(std::exchange(unshown, {}).append(text)); });
   print_line(unshown);
+  return 0;
+}
+
+int converse(const std::string& model, const std::vector<std::string>& overrides, const Sampling& sampling) {
+  bool answered = false;
+  const auto next_message = [&] {
+    if (answered) print("\n");
+    std::optional<std::string> message = read_message();
+    answered |= message.has_value();
+    return message;
+  };
+  chat_with_model(load_inference_config(model, {}, overrides), sampling, next_message, print);
+  if (!answered) throw ConfigError("there is nothing to answer; give --prompt, or messages on standard input");
   return 0;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <sstream>
 #include <string>
 
 #include <CLI/CLI.hpp>
@@ -21,7 +22,10 @@ int run_program(const char* name, const char* purpose, int argc, char** argv, co
     try {
       return body(app, [&] { app.parse(argc, argv); });
     } catch (const CLI::Success& request) {  // for help or the version
-      return app.exit(request);
+      std::ostringstream text;
+      app.exit(request, text);
+      print(text.str());
+      return 0;
     } catch (const CLI::ParseError& error) {
       throw ConfigError(std::string(error.what()) + ". See " + name + " --help.");
     }

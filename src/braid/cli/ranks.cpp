@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "braid/cli/plan.h"
 #include "braid/cli/terminal.h"
 
 namespace braid::cli {
@@ -10,7 +11,7 @@ namespace {
 void announce_layout(const Config& chosen) {
   std::vector<std::string> settings = layout_overrides(chosen);
   std::erase_if(settings, [](const std::string& text) { return text.ends_with("=null"); });
-  print_line(fmt::format("parallel.auto chose {}", fmt::join(settings, " ")));
+  Progress().print(fmt::format("parallel.auto chose {}", fmt::join(settings, " ")));
 }
 
 }  // namespace
@@ -20,7 +21,7 @@ int run_on_ranks(const std::function<Config(bool launched)>& load, const RankBod
   if (const std::optional<World> world = World::from_environment()) {
     try {
       const Config given = load(true);
-      const Config config = choose_layout(given, *world);
+      const Config config = choose_layout(given, *world, {}, search_reporter());
       if (given.parallel.automatic && world->rank() == 0) announce_layout(config);
       return body(config, *world);
     } catch (const std::exception& error) {
@@ -30,7 +31,7 @@ int run_on_ranks(const std::function<Config(bool launched)>& load, const RankBod
   }
 
   const Config given = load(false);
-  const Config config = choose_layout(given);
+  const Config config = choose_layout(given, {}, search_reporter());
   if (given.parallel.automatic) announce_layout(config);
   const int ranks = Engine::check(config, Progress(stderr).data_callback());
   if (ranks == 1) return body(config, World());
@@ -40,9 +41,7 @@ int run_on_ranks(const std::function<Config(bool launched)>& load, const RankBod
     std::ranges::copy(layout_overrides(config), std::back_inserter(command));
     command.emplace_back("parallel.auto=false");
   }
-  LaunchOptions options{ranks, command, [](std::string_view line) { print_error("braid", line); }};
-  options.shutdown_timeout = std::chrono::hours(24);  // a step and a save take what they take, and have deadlines
-  return launch(options);
+  return launch({ranks, command, [](std::string_view line) { print_error("braid", line); }});
 }
 
 }  // namespace braid::cli

@@ -1,5 +1,6 @@
 #include "braid/cli/terminal.h"
 
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <utility>
@@ -16,10 +17,9 @@ using namespace std::chrono_literals;
 
 constexpr std::string_view erase_line = "\r\033[K";
 
-// A closed or full output must not end a run, so errors are ignored.
-void write(std::FILE* file, std::string_view text) {
-  std::ignore = std::fwrite(text.data(), 1, text.size(), file);
-  std::ignore = std::fflush(file);
+// Only print() minds a failure: a closed or full log must not end a run.
+bool write(std::FILE* file, std::string_view text) {
+  return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
 }
 
 std::string format_duration(double seconds) {
@@ -43,8 +43,12 @@ void guard_standard_streams() {
   }
 }
 
-void print(std::string_view text) { write(stdout, text); }
-void print_line(std::string_view line) { write(stdout, fmt::format("{}\n", line)); }
+void print(std::string_view text) {
+  if (write(stdout, text) || errno == EPIPE) return;
+  throw Error("cannot write to standard output: " + std::generic_category().message(errno));
+}
+
+void print_line(std::string_view line) { print(fmt::format("{}\n", line)); }
 
 void print_error(std::string_view program, std::string_view message) {
   write(stderr, fmt::format("{}{}: {}\n", isatty(STDERR_FILENO) ? erase_line : "", program, message));
@@ -112,13 +116,13 @@ void Progress::show(const std::string& line) {
   line_open_ = true;
 }
 
-// A line that is redrawn must fit the terminal, so it gives up the norm first, and then the words.
+// A line that is redrawn must fit the terminal, so it gives up the norm and the rate first, and then the words.
 std::string Progress::format(const StepMetrics& metrics, size_t columns) const {
   std::string line;
   for (int terseness = 0; terseness <= 2 && (line.empty() || line.size() > columns); ++terseness) {
     line =
         fmt::format("step {:>{}}/{}  loss {:.4f}", metrics.step, std::to_string(steps_).size(), steps_, metrics.loss);
-    if (terseness < 1) line += fmt::format("  norm {:.2f}", metrics.grad_norm);
+    if (terseness < 1) line += fmt::format("  norm {:.2f}  lr {:.2e}", metrics.grad_norm, metrics.lr);
     line += fmt::format("  {} {}", format_count(metrics.tokens_per_s), terseness < 2 ? "tokens/s" : "tok/s");
     if (metrics.mfu) line += fmt::format("  mfu {:.1f}%", 100 * *metrics.mfu);
     line += fmt::format("  {}{}", terseness < 2 ? "memory " : "", format_bytes(metrics.peak_bytes));

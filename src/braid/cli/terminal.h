@@ -9,7 +9,7 @@
 
 namespace braid::cli {
 
-/// These write to standard output, at once.
+/// These write a result to standard output, at once. They throw an Error if it is lost, unless its reader has left.
 void print(std::string_view text);
 void print_line(std::string_view line);
 

@@ -3,7 +3,10 @@
 #include <atomic>
 #include <csignal>
 
+#include <fmt/core.h>
+
 #include "braid/cli/ranks.h"
+#include "braid/cli/settings.h"
 #include "braid/cli/terminal.h"
 
 namespace braid::cli {
@@ -30,6 +33,16 @@ int64_t largest(int64_t own, const World& world) {
   return own;
 }
 
+std::string closing_line(const Config& config, int64_t steps, const std::optional<StepMetrics>& last) {
+  std::string line = fmt::format("done after {}", counted(steps, "step"));
+  if (last) line += fmt::format(", with a loss of {:.4f}", last->loss);
+  if (last && last->val_loss) line += fmt::format(" and {:.4f} on validation", *last->val_loss);
+  if (!config.checkpoint.enabled) return line + ". Nothing was saved, since checkpoint.enabled is false.";
+  const std::string run = (config.output / "").parent_path();
+  return fmt::format("{}. Next: braid export {} {}", line, settings::shell_word(run),
+                     settings::shell_word(run + "-model"));
+}
+
 int train_rank(const Config& config, const World& world) {
   if (config.checkpoint.enabled) save_on_signals(/*alone=*/world.store() == nullptr);
   Progress progress;
@@ -37,7 +50,9 @@ int train_rank(const Config& config, const World& world) {
   EngineOptions options{.log = [&](std::string_view line) { progress.print(line); },
                         .should_stop = [] { return stop_requested.load(); }};
   int64_t peak_bytes = 0;  // of the fullest rank, which every step takes alike
+  std::optional<StepMetrics> last;
   options.on_step = [&](StepMetrics metrics) {
+    last = metrics;
     // Replicas that average must not wait for each other.
     if (peak_bytes == 0) peak_bytes = config.sync.averages() ? metrics.peak_bytes : largest(metrics.peak_bytes, world);
     metrics.peak_bytes = peak_bytes;
@@ -47,22 +62,25 @@ int train_rank(const Config& config, const World& world) {
     if (stop_requested) throw Error("stopped by a signal while the data was being prepared");
     if (world.rank() == 0) progress.update(data);
   };
+  RunStatus status{};
   {
     Engine engine(config, world, options);
     steps = engine.config().train.steps;
-    if (engine.train() == RunStatus::done) return 0;
+    status = engine.train();
   }
-  if (world.rank() == 0) progress.print("run the same command again to resume");
-  return stopped_status;
+  const bool done = status == RunStatus::done;
+  if (world.rank() == 0)
+    progress.print(done ? closing_line(config, steps, last) : "run the same command again to resume");
+  return done ? 0 : status_after_stop();
 }
 
 }  // namespace
 
-int train(const std::string& file, const std::vector<std::string>& overrides) {
-  std::vector<std::string> arguments{"train", "--", file};
-  arguments.insert(arguments.end(), overrides.begin(), overrides.end());
+int train(const std::vector<std::string>& words) {
+  std::vector<std::string> arguments{"train", "--"};
+  arguments.insert(arguments.end(), words.begin(), words.end());
   const auto load = [&](bool /*launched*/) {
-    Config config = load_config(file, overrides);
+    Config config = Settings(words).load();
     require_training_data(config);
     return config;
   };

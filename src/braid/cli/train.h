@@ -6,6 +6,6 @@
 namespace braid::cli {
 
 /// `braid train`: runs as one rank of a launcher's job, or starts the ranks itself. Returns the exit status.
-int train(const std::string& file, const std::vector<std::string>& overrides);
+int train(const std::vector<std::string>& words);
 
 }  // namespace braid::cli

@@ -13,7 +13,7 @@ braid_layer(comm
     launch/tee.cpp launch/topology.cpp
     ucx/agreement.cpp ucx/call_queue.cpp ucx/collectives.cpp ucx/communicator.cpp ucx/link.cpp ucx/private_memory.cpp
     ucx/progress.cpp ucx/settings.cpp ucx/signals.cpp ucx/sum.cpp ucx/transport.cpp ucx/worker.cpp
-  USES world
+  USES gpu_variables world
   LIBRARIES PkgConfig::ucx Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(braid_comm INTERFACE LINKER:--undefined=braid_restore_signals)
 set_source_files_properties(ucx/signals.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # so that it alone is pulled in

@@ -9,6 +9,8 @@ namespace braid {
 
 /// The status of a program that was asked to stop, saved its work, and can be run again (EX_TEMPFAIL).
 inline constexpr int stopped_status = 75;
+/// What a rank returns after such a stop: `stopped_status`, but 0 under torchrun, which restarts a job on any other.
+int status_after_stop();
 
 /// Where a launcher that has bound a rank says how many ranks have the same CPUs.
 inline constexpr const char* cpu_sharers_variable = "BRAID_RANKS_ON_THESE_CPUS";

@@ -9,23 +9,32 @@ namespace {
 using settings::Key;
 using settings::Value;
 
+/// Of the keys that are required only without another, or with one.
+std::vector<std::string> missing_keys(const Config& config) {
+  std::vector<std::string> missing;
+  if (config.train.steps == 0 && !config.train.epochs)
+    missing.push_back(config.locate("train.steps") +
+                      " is missing; set it to the number of optimizer steps, or set train.epochs");
+  if (!config.optimizer.lr && loads_weights(config.model) && !config.model.from.empty()) {
+    missing.push_back(config.locate("optimizer.lr") +
+                      " has no default when weights are loaded, since a rate for new models can ruin trained ones; "
+                      "set it, such as to 2e-5");
+  }
+  return missing;
+}
+
 void check_combinations(const Config& config) {
   const DataConfig& data = config.data;
   const OptimizerConfig& optimizer = config.optimizer;
-  require<ConfigError>(config.train.steps > 0 || config.train.epochs,
-                       "{} is missing; set it to the number of optimizer steps, or set train.epochs",
-                       config.locate("train.steps"));
   require<ConfigError>(config.model.init != InitKind::weights || !config.model.from.empty(),
                        "{} is weights, but model.from is not set; set it, or use model.init: random",
                        config.locate("model.init"));
-  require<ConfigError>(optimizer.lr || !loads_weights(config.model),
-                       "{} has no default when weights are loaded, since a rate for new models can ruin trained ones; "
-                       "set it, such as to 2e-5",
-                       config.locate("optimizer.lr"));
   const double lr = optimizer.lr.value_or(default_learning_rate);
   require<ConfigError>(optimizer.schedule == DecayKind::constant || optimizer.min_lr <= lr,
                        "{} ({}) is above optimizer.lr ({}); lower it", config.locate("optimizer.min_lr"),
                        optimizer.min_lr, lr);
+  require<ConfigError>(!optimizer.warmup_ratio || optimizer.warmup_steps == 0,
+                       "{} and optimizer.warmup_steps are both set; keep one", config.locate("optimizer.warmup_ratio"));
   require<ConfigError>(data.validation.empty() || !data.validation_fraction,
                        "{} is given both as files and as a fraction; keep one", config.locate("data.validation"));
   require<ConfigError>(!config.train.max_minutes || config.checkpoint.enabled,
@@ -94,7 +103,9 @@ std::string Config::locate(const std::string& key) const {
 
 void validate(const Config& config) {
   Config copy = config;
-  settings::check_keys(settings::keys_of(copy), [&](std::string_view key) { return config.locate(std::string(key)); });
+  settings::check_keys(
+      settings::keys_of(copy), [&](std::string_view key) { return config.locate(std::string(key)); },
+      missing_keys(config));
   check_combinations(config);
   check_sync(config);
   check_large_batches(config);

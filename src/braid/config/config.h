@@ -148,6 +148,7 @@ struct OptimizerConfig {
   double min_lr = 0;
   std::optional<int64_t> reference_batch;
   std::optional<RateScaling> scaling;
+  std::optional<double> warmup_ratio;  ///< The engine turns it into `warmup_steps` when the run first starts.
 };
 
 struct CheckpointConfig {
@@ -185,8 +186,12 @@ struct Config {
   std::string locate(const std::string& key) const;
 };
 
-/// Reads a YAML file, then applies overrides such as "parallel.tensor=2". Paths become absolute. Throws ConfigError.
+/// Reads a YAML file, then applies overrides such as "parallel.tensor=2". Paths become absolute, and the config.yaml in
+/// a copy of a run's folder has that copy as its `output`. Throws ConfigError.
 Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
+
+/// The same without a file. The default `output` is then runs/run.
+Config config_from_overrides(const std::vector<std::string>& overrides);
 
 /// Reads what to_yaml() wrote. `origin` starts messages.
 Config parse_config(std::string_view yaml, const std::string& origin);
@@ -209,5 +214,12 @@ std::vector<ConfigDifference> differences(Config first, Config second);
 
 /// The dotted name of every key.
 std::vector<std::string_view> config_keys();
+
+struct KeyDescription {
+  std::string_view name;
+  std::string default_value;  ///< As YAML, or in words where it depends on other settings.
+  std::string_view meaning;
+};
+std::vector<KeyDescription> describe_keys();
 
 }  // namespace braid

@@ -1,13 +1,17 @@
+#include <fmt/format.h>
+
 #include "braid/config/keys.h"
 #include "braid/core/check.h"
 
 namespace braid::settings {
 
-void check_keys(const std::vector<Key>& keys, const std::function<std::string(std::string_view)>& locate) {
+void check_keys(const std::vector<Key>& keys, const std::function<std::string(std::string_view)>& locate,
+                std::vector<std::string> missing) {
   for (const Key& key : keys) {
     const Value value = key.field.write();
     if (value.kind == Value::Kind::null) {
-      require<ConfigError>(key.required_as.empty(), "{} is missing; set it to {}", locate(key.name), key.required_as);
+      if (!key.required_as.empty())
+        missing.push_back(fmt::format("{} is missing; set it to {}", locate(key.name), key.required_as));
       continue;
     }
     try {
@@ -16,6 +20,7 @@ void check_keys(const std::vector<Key>& keys, const std::function<std::string(st
       fail<ConfigError>("{} {}", locate(key.name), error.what());
     }
   }
+  require<ConfigError>(missing.empty(), "{}", fmt::join(missing, ". "));
 }
 
 std::string emit_keys(const std::vector<Key>& keys) {

@@ -1,6 +1,7 @@
 #include "braid/config/keys.h"
 
 #include "braid/config/model_shape.h"
+#include "braid/config/ready_files.h"
 
 namespace braid::settings {
 namespace {
@@ -18,6 +19,16 @@ Field architecture(std::optional<Architecture>& member) {
   options.reserve(families.size());
   for (const Family& family : families) options.emplace_back(family.name, family.arch);
   return choice<Architecture>(member, options);
+}
+
+// A file in the way of a name wins, as it does on the command line.
+Field cluster(std::filesystem::path& member) {
+  const Field file = path(member);
+  return {[&member, file](const Value& value, const std::filesystem::path& folder) {
+            file.read(value, folder);
+            if (!member.empty()) member = find_ready_file(ReadyKind::cluster, value.text, member);
+          },
+          file.write};
 }
 
 }  // namespace
@@ -72,7 +83,7 @@ std::vector<Key> keys_of(Config& config) {
       {"data.cache_dir", path(data.cache_dir)},
 
       {"parallel.auto", flag(parallel.automatic)},
-      {"parallel.cluster", path(parallel.cluster)},
+      {"parallel.cluster", cluster(parallel.cluster)},
       {"parallel.data", whole(parallel.data, 1, most_degree)},
       {"parallel.tensor", whole(parallel.tensor, 1, most_degree)},
       {"parallel.pipeline", whole(parallel.pipeline, 1, most_degree)},
@@ -134,6 +145,7 @@ std::vector<Key> keys_of(Config& config) {
        choice<DecayKind>(optimizer.schedule,
                          {{"constant", constant}, {"cosine", cosine}, {"linear", linear}, {"wsd", wsd}})},
       {"optimizer.warmup_steps", whole(optimizer.warmup_steps, 0, most_count)},
+      {"optimizer.warmup_ratio", real(optimizer.warmup_ratio, below_one)},
       {"optimizer.decay_steps", whole(optimizer.decay_steps, 0, most_count)},
       {"optimizer.min_lr", real(optimizer.min_lr, non_negative)},
       {"optimizer.reference_batch", whole(optimizer.reference_batch, 1, most_count)},

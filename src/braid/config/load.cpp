@@ -6,6 +6,7 @@
 #include "braid/config/source_text.h"
 #include "braid/config/spelling.h"
 #include "braid/core/check.h"
+#include "braid/core/folders.h"
 
 namespace braid {
 namespace {
@@ -85,9 +86,11 @@ void apply_override(Config& config, const std::string& text) {
                        excerpt(name));
   const Value value = parse_override(text.substr(equals + 1), {"command line: " + excerpt(name), false});
   Reader(config, {"command line", false}, fs::current_path()).read(name, value, 0);
-  // These give a run's length in two ways, so each replaces the other.
+  // These pairs give a length in two ways, so each replaces the other.
   if (name == "train.steps") config.train.epochs.reset();
   if (name == "train.epochs" && config.train.epochs) config.train.steps = 0;
+  if (name == "optimizer.warmup_steps") config.optimizer.warmup_ratio.reset();
+  if (name == "optimizer.warmup_ratio" && config.optimizer.warmup_ratio) config.optimizer.warmup_steps = 0;
 }
 
 Config read_config(std::string_view yaml, const Origin& origin, const fs::path& folder) {
@@ -95,6 +98,14 @@ Config read_config(std::string_view yaml, const Origin& origin, const fs::path& 
   config.origins[""] = origin.name;
   Reader(config, origin, folder).read_document(settings::parse_yaml(yaml, origin));
   return config;
+}
+
+// A run's config.yaml names the folder in which it was written, but its copy must never train in the original.
+void follow_copied_run(Config& config, const fs::path& file) {
+  const fs::path folder = settings::resolve_path(fs::absolute(file).parent_path().string(), {});
+  const auto is_run = [](const fs::path& run) { return is_present(run / "metrics.jsonl"); };
+  if (file.filename() != "config.yaml" || config.output.empty() || !is_run(folder) || !is_run(config.output)) return;
+  if (!fs::equivalent(folder, config.output)) config.output = folder;
 }
 
 }  // namespace
@@ -109,8 +120,16 @@ Config parse_config(std::string_view yaml, const std::string& origin) {
 
 Config load_config(const fs::path& file, const std::vector<std::string>& overrides) {
   Config config = read_config(settings::read_source_text(file), {file.string()}, fs::absolute(file).parent_path());
+  follow_copied_run(config, file);
   apply_overrides(config, overrides);
   if (config.output.empty()) config.output = fs::current_path() / "runs" / file.stem();
+  return config;
+}
+
+Config config_from_overrides(const std::vector<std::string>& overrides) {
+  Config config;
+  apply_overrides(config, overrides);
+  if (config.output.empty()) config.output = fs::current_path() / "runs" / "run";
   return config;
 }
 

@@ -61,6 +61,10 @@ ModelShape new_shape(const Config& config) {
   return shape;
 }
 
+std::string stored_folder(const Config& config) {
+  return config.model.from.empty() ? config.checkpoint.from : config.model.from;
+}
+
 // Compares the keys as written, which covers every type and gives the words for the message.
 void check_agreement(const Config& config, const ModelShape& stored) {
   Config given = config;
@@ -73,7 +77,7 @@ void check_agreement(const Config& config, const ModelShape& stored) {
     const std::string asked = given_keys[i].field.write().text;
     const std::string held = actual_keys[i].field.write().text;
     require<ConfigError>(asked.empty() || asked == held, "{} is {}, but the model in {} has {}; leave the key out",
-                         config.locate(std::string(given_keys[i].name)), asked, config.model.from.string(),
+                         config.locate(std::string(given_keys[i].name)), asked, stored_folder(config),
                          held.empty() ? "none" : held);
   }
 }
@@ -94,7 +98,7 @@ void check_gpt2(const Config& config, const ModelShape& shape) {
                        config.locate(shape.rope_scaling ? "model.rope_scaling.factor" : "model.rope_theta"));
   require<ConfigError>(config.data.seq_len <= shape.positions,
                        "{} ({}) is past the {} positions of the model in {}; lower it", config.locate("data.seq_len"),
-                       config.data.seq_len, shape.positions, config.model.from.string());
+                       config.data.seq_len, shape.positions, stored_folder(config));
 }
 
 void check_possible(const Config& config, const ModelShape& shape) {
@@ -113,7 +117,7 @@ void check_possible(const Config& config, const ModelShape& shape) {
     fail<ConfigError>(
         "{0} ({1}) is longer than the sliding_window of the model in {2}, which Braid does not implement; "
         "lower it to {3}",
-        config.locate("data.seq_len"), config.data.seq_len, config.model.from.string(), shape.window->tokens);
+        config.locate("data.seq_len"), config.data.seq_len, stored_folder(config), shape.window->tokens);
   }
 }
 
@@ -121,9 +125,32 @@ void check_possible(const Config& config, const ModelShape& shape) {
 
 ModelShape resolve_shape(const Config& config, const std::optional<ModelShape>& stored) {
   if (stored) check_agreement(config, *stored);
-  const ModelShape shape = stored ? *stored : new_shape(config);
+  ModelShape shape = stored ? *stored : new_shape(config);
   check_possible(config, shape);
+  shape.positions = std::max(shape.positions, config.data.seq_len);
   return shape;
+}
+
+ModelShape adapt_shape(ModelShape source, const Config& config) {
+  source.rope_theta = config.model.rope_theta.value_or(source.rope_theta);
+  source.rope_scaling = new_rope_scaling(config);
+  source.norm_eps = config.model.norm_eps.value_or(source.norm_eps);
+  return source;
+}
+
+void inherit_model(Config& config, const Config& source, const std::string& origin) {
+  Config defaults;
+  Config theirs = source;
+  const auto usual = settings::keys_of(defaults);
+  const auto inherited = settings::keys_of(theirs);
+  const auto own = settings::keys_of(config);
+  for (size_t i = 0; i < own.size(); ++i) {
+    const std::string name(own[i].name);
+    if (!name.starts_with("model.") || name == "model.from" || name == "model.init") continue;
+    if (config.origins.contains(name) || own[i].field.write().text != usual[i].field.write().text) continue;
+    own[i].field.read(inherited[i].field.write(), {});
+    config.origins[name] = origin;
+  }
 }
 
 void write_shape(ModelConfig& model, const ModelShape& shape) {

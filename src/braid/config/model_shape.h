@@ -73,6 +73,13 @@ struct ModelShape {
 /// Throws ConfigError for an impossible shape, or one that data.seq_len does not fit.
 ModelShape resolve_shape(const Config& config, const std::optional<ModelShape>& stored);
 
+/// For a branch, whose keys may change what no tensor depends on: the shape of its source, with those changes.
+ModelShape adapt_shape(ModelShape source, const Config& config);
+
+/// Gives each key of `config.model` that is not set the value that it has in `source`, except for where the weights
+/// come from.
+void inherit_model(Config& config, const Config& source, const std::string& origin);
+
 /// Sets every shape key of `model` that applies to the architecture, and head_size unless it is hidden / heads.
 void write_shape(ModelConfig& model, const ModelShape& shape);
 

@@ -8,7 +8,6 @@
 namespace braid::settings {
 namespace {
 
-constexpr int64_t size_limit = 1 << 20;
 constexpr std::string_view no_break_space = "\xC2\xA0";
 
 std::string with_plain_line_ends(std::string_view text) {
@@ -46,7 +45,7 @@ void check_lines(const std::string& text, const std::string& name) {
 std::string read_source_text(const std::filesystem::path& file) {
   std::string text;
   try {
-    text = with_plain_line_ends(read_text_file(file, size_limit));
+    text = with_plain_line_ends(read_text_file(file, most_source_bytes));
   } catch (const DataError& error) {
     throw ConfigError(error.what());
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
 #include <fmt/core.h>
 
@@ -10,25 +11,77 @@ namespace {
 
 using Names = std::vector<std::string_view>;
 
-// What other trainers call a setting, where that is too far from our name to be found by spelling.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 16> foreign_names{{
+/// What Transformers, DeepSpeed, torchtitan, Megatron-LM and nanoGPT call a setting, with spaces between the names.
+struct ForeignNames {
+  std::string_view names;
+  std::string_view advice;  ///< One of our keys, or a sentence.
+};
+
+constexpr std::array foreign_names = std::to_array<ForeignNames>({
+    {"output_dir out_dir dump_folder save_dir", "output"},
+    {"model_name_or_path model_name pretrained_model_name_or_path base_model init_from initial_load_path "
+     "hf_assets_path",
+     "model.from"},
+    {"n_embd dim d_model", "model.hidden"},
+    {"n_layer n_layers num_hidden_layers", "model.layers"},
+    {"n_head n_heads num_attention_heads", "model.heads"},
+    {"n_kv_heads num_key_value_heads num_query_groups", "model.kv_heads"},
+    {"head_dim kv_channels", "model.head_size"},
+    {"intermediate_size ffn_hidden_size", "model.ffn"},
+    {"tie_word_embeddings", "model.tie_embeddings"},
+    {"rms_norm_eps layer_norm_epsilon", "model.norm_eps"},
+    {"initializer_range", "model.init_std"},
+    {"dataset dataset_name dataset_path data_path train_file train_dataset", "data.train"},
+    {"eval_dataset validation_file val_set_size", "data.validation"},
+    {"tokenizer_name tokenizer_path", "data.tokenizer"},
+    {"block_size sequence_length sequence_len seq_length max_length max_seq_length max_seq_len cutoff_len",
+     "data.seq_len"},
+    {"dp data_parallel_size data_parallel_degree data_parallel_replicate_degree", "parallel.data"},
+    {"data_parallel_shard_degree zero_hpz_partition_size", "parallel.shard_size"},
+    {"tp tp_size tensor_parallel_degree tensor_parallel_size tensor_model_parallel_size", "parallel.tensor"},
+    {"pp pipeline_parallel_degree pipeline_parallel_size pipeline_model_parallel_size", "parallel.pipeline"},
+    {"pipeline_parallel_schedule", "parallel.schedule"},
+    {"sequence_parallel", "parallel.sequence"},
+    {"zero_optimization zero_stage stage fsdp deepspeed", "parallel.zero"},
+    {"offload_optimizer offload_param cpu_offload enable_cpu_offload", "parallel.offload"},
+    {"ddp_timeout", "parallel.timeout_s"},
+    {"max_iters max_steps train_iters", "train.steps"},
+    {"num_train_epochs num_epochs", "train.epochs"},
+    {"batch_size train_batch_size global_batch_size", "train.global_batch"},
+    {"per_device_train_batch_size train_micro_batch_size_per_gpu local_batch_size micro_batch_size",
+     "train.micro_batch"},
+    {"gradient_accumulation_steps accumulate_grad_batches grad_accum",
+     "set train.global_batch to the samples in a step and train.micro_batch to those in one pass, and the accumulation "
+     "follows"},
+    {"dtype torch_dtype bf16 fp16 mixed_precision mixed_precision_param", "train.precision"},
+    {"gradient_checkpointing activation_checkpointing activation_checkpoint recompute_granularity", "train.recompute"},
+    {"attn_implementation", "train.attention"},
+    {"deterministic full_determinism", "train.reproducible"},
+    {"eval_steps eval_interval", "train.eval_every"},
+    {"optim", "optimizer.name"},
     {"learning_rate", "optimizer.lr"},
-    {"max_grad_norm", "optimizer.clip_norm"},
-    {"grad_clip", "optimizer.clip_norm"},
-    {"batch_size", "train.global_batch"},
-    {"max_iters", "train.steps"},
-    {"dtype", "train.precision"},
-    {"block_size", "data.seq_len"},
-    {"sequence_length", "data.seq_len"},
-    {"n_embd", "model.hidden"},
-    {"n_layer", "model.layers"},
-    {"n_head", "model.heads"},
-    {"num_hidden_layers", "model.layers"},
-    {"intermediate_size", "model.ffn"},
-    {"dp", "parallel.data"},
-    {"tp", "parallel.tensor"},
-    {"pp", "parallel.pipeline"},
-}};
+    {"adam_beta1 adam_beta2 beta1 beta2", "optimizer.betas"},
+    {"adam_epsilon adam_eps", "optimizer.eps"},
+    {"max_grad_norm grad_clip gradient_clipping clip_grad max_norm", "optimizer.clip_norm"},
+    {"lr_scheduler_type lr_scheduler scheduler lr_decay_style decay_type", "optimizer.schedule"},
+    {"warmup_iters warmup_num_steps lr_warmup_iters", "optimizer.warmup_steps"},
+    {"lr_warmup_fraction", "optimizer.warmup_ratio"},
+    {"save_steps save_interval interval", "checkpoint.every"},
+    {"save_total_limit keep_latest_k", "checkpoint.keep"},
+    {"resume resume_from_checkpoint load load_step",
+     "the same command resumes by itself from the newest checkpoint in output, and checkpoint.from branches from "
+     "another"},
+    {"report_to enable_tensorboard", "telemetry.tensorboard"},
+    {"logging_steps log_interval log_freq steps_per_print", "metrics.jsonl has every step, so leave it out"},
+});
+
+std::optional<std::string> advise_on_foreign(std::string_view name) {
+  for (const auto& [names, advice] : foreign_names) {
+    if (fmt::format(" {} ", names).find(fmt::format(" {} ", name)) == std::string::npos) continue;
+    return advice.find(' ') == advice.npos ? fmt::format("did you mean {}?", advice) : std::string(advice);
+  }
+  return std::nullopt;
+}
 
 std::string_view leaf_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 std::string_view section_of(std::string_view key) {
@@ -53,29 +106,13 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return cost.back().back();
 }
 
-// The keys whose last part is nearest to that of `unknown`, if any is near. A name within another, such as "hidden" in
-// "hidden_size", is near. Of equally near keys, those in the same section win.
-Names nearest(std::string_view unknown, const Names& keys) {
-  const std::string_view written = leaf_of(unknown);
-  const size_t tolerated = std::clamp<size_t>(written.size() / 3, 1, 3);
-  Names best;
-  std::pair<size_t, size_t> best_score{tolerated + 2, 0};
-  for (const std::string_view key : keys) {
-    const std::string_view name = leaf_of(key);
-    size_t distance = edit_distance(written, name);
-    if (distance > tolerated) {
-      const bool nested = written.find(name) != written.npos || name.find(written) != name.npos;
-      if (!nested || std::min(written.size(), name.size()) < 3) continue;
-      distance = tolerated + 1;
-    }
-    const std::pair score{distance, std::min<size_t>(edit_distance(section_of(unknown), section_of(key)), 3)};
-    if (score < best_score) best.clear();
-    if (score <= best_score) {
-      best.push_back(key);
-      best_score = score;
-    }
+// Whether the names differ only in a word that says nothing, as "hidden_size" and "hidden" do, or `written` is the
+// start or a word of `name`.
+bool is_variant(std::string_view written, std::string_view name) {
+  for (const char* form : {"{}_size", "num_{}", "n_{}", "use_{}", "enable_{}", "{}_type", "{}_path", "{}_dir"}) {
+    if (written == fmt::format(fmt::runtime(form), name)) return true;
   }
-  return best;
+  return written.size() >= 3 && fmt::format("_{}", name).find(fmt::format("_{}", written)) != std::string::npos;
 }
 
 // The names directly in `section`. Those at the top include the sections.
@@ -91,12 +128,34 @@ Names names_in(std::string_view section, const Names& keys) {
 
 }  // namespace
 
+// The keys whose last part is nearest to that of `unknown`, if any is near. Of equally near keys, those in the same
+// section win.
+Names nearest(std::string_view unknown, const Names& keys) {
+  const std::string_view written = leaf_of(unknown);
+  const size_t tolerated = std::clamp<size_t>(written.size() / 3, 1, 2);
+  Names best;
+  std::pair<size_t, size_t> best_score{tolerated + 2, 0};
+  for (const std::string_view key : keys) {
+    const std::string_view name = leaf_of(key);
+    size_t distance = edit_distance(written, name);
+    if (distance > tolerated) {
+      if (!is_variant(written, name)) continue;
+      distance = tolerated + 1;
+    }
+    const std::pair score{distance, std::min<size_t>(edit_distance(section_of(unknown), section_of(key)), 3)};
+    if (score < best_score) best.clear();
+    if (score <= best_score) {
+      best.push_back(key);
+      best_score = score;
+    }
+  }
+  return best;
+}
+
 std::string advise_on_key(std::string_view unknown, const Names& keys) {
   const std::string written = lower_case(excerpt(unknown));
   const std::string_view section = section_of(written);
-  for (const auto& [foreign, ours] : foreign_names) {
-    if (leaf_of(written) == foreign) return fmt::format("did you mean {}?", ours);
-  }
+  if (const std::optional<std::string> advice = advise_on_foreign(leaf_of(written))) return *advice;
   const Names top = names_in({}, keys);
   Names candidates = keys;
   for (const std::string_view name : top) {
@@ -108,6 +167,12 @@ std::string advise_on_key(std::string_view unknown, const Names& keys) {
   const Names siblings = names_in(section, keys);
   if (section.empty() || siblings.empty()) return fmt::format("the top level has {}", join(top, "and"));
   return fmt::format("{} has {}", section, join(siblings, "and"));
+}
+
+std::string advise_on_name(std::string_view unknown, const Names& names) {
+  const Names near = nearest(lower_case(excerpt(unknown)), names);
+  if (near.empty()) return fmt::format("there are {}", join(names, "and"));
+  return fmt::format("did you mean {}?", join(near, "or"));
 }
 
 std::string join(const Names& words, std::string_view conjunction) {
@@ -123,6 +188,13 @@ std::string excerpt(std::string_view text) {
   size_t length = std::min({text.size(), text.find('\n'), size_t{60}});
   while (length < text.size() && length > 0 && (text[length] & 0xC0) == 0x80) --length;  // keep characters whole
   return std::string(text.substr(0, length)) + (length < text.size() ? "..." : "");
+}
+
+std::string shell_word(const std::string& text) {
+  if (text.find_first_of(" \t\n\\\"'`$&|;<>()[]{}*?!#~") == text.npos) return text;
+  std::string quoted;
+  for (const char letter : text) quoted += letter == '\'' ? R"('\'')" : std::string(1, letter);
+  return fmt::format("'{}'", quoted);
 }
 
 std::string lower_case(std::string_view text) {

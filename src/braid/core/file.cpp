@@ -14,20 +14,38 @@
 namespace braid {
 namespace {
 
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
 template <class E>
 [[noreturn]] void fail_with_errno(const std::filesystem::path& path, std::string_view action) {
-  const std::string reason = std::generic_category().message(errno);
+  const std::string reason = last_error().message();
   fail<E>("{}: cannot {}: {}", path.string(), action, reason);
 }
 
 }  // namespace
 
+void fail_reading(const std::filesystem::path& path, std::string_view action, std::error_code error) {
+  const std::string message = fmt::format("{}: cannot {}: {}", path.string(), action, error.message());
+  switch (error.value()) {
+    case ENOENT:
+    case ENOTDIR:
+    case ELOOP:
+    case ENAMETOOLONG:
+      throw DataError(message);
+    case EACCES:
+    case EPERM:
+      throw Unreadable(message);
+    default:
+      throw Error(message);
+  }
+}
+
 File File::open(const std::filesystem::path& path) {
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);  // a pipe must not block
-  if (descriptor < 0) fail_with_errno<DataError>(path, "open");
+  if (descriptor < 0) fail_reading(path, "open", last_error());
   File file(path, descriptor);
   struct stat status{};
-  if (fstat(descriptor, &status) != 0) fail_with_errno<DataError>(path, "open");
+  if (fstat(descriptor, &status) != 0) fail_reading(path, "open", last_error());
   require<DataError>(S_ISREG(status.st_mode), "{}: expected a file, not a {}", path.string(),
                      S_ISDIR(status.st_mode) ? "folder" : "pipe or device");
   return file;
@@ -88,7 +106,7 @@ File::~File() {
 
 int64_t File::size() const {
   struct stat status{};
-  if (fstat(descriptor_, &status) != 0) fail_with_errno<DataError>(path_, "read");
+  if (fstat(descriptor_, &status) != 0) fail_reading(path_, "read", last_error());
   return status.st_size;
 }
 
@@ -97,7 +115,7 @@ void File::read(int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = pread(descriptor_, bytes.data(), bytes.size(), offset);
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_with_errno<DataError>(path_, "read");
+    if (count < 0) fail_reading(path_, "read", last_error());
     if (count == 0) fail<DataError>("{}: the file is truncated: it ends before byte {}", path_.string(), offset);
     offset += count;
     bytes = bytes.subspan(count);
@@ -137,7 +155,10 @@ void File::flush() {
   if (fsync(descriptor_) != 0) fail_with_errno<Error>(path_, "write");
 }
 
-bool File::try_lock() { return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+LockResult File::lock() {
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return LockResult::taken;
+  return errno == EWOULDBLOCK ? LockResult::held_by_another : LockResult::unsupported;
+}
 
 void replace_file(const std::filesystem::path& path, std::string_view content) {
   File draft = File::extend(path.parent_path() / fmt::format(".{}.partial", path.filename().string()));
@@ -160,8 +181,9 @@ void flush_folder(const std::filesystem::path& folder) {
   const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) fail_with_errno<Error>(folder, "open");
   const bool flushed = fsync(descriptor) == 0 || errno == EINVAL;  // some file systems cannot, and need not
+  const std::error_code error = last_error();
   close(descriptor);
-  if (!flushed) fail_with_errno<Error>(folder, "write");
+  require<Error>(flushed, "{}: cannot write: {}", folder.string(), error.message());
 }
 
 }  // namespace braid

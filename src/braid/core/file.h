@@ -7,13 +7,27 @@
 #include <string>
 #include <string_view>
 
+#include "braid/core/error.h"
 #include "braid/core/range.h"
 
 namespace braid {
 
 class Mapping;
 
-/// An open file. Failures name it: a DataError when reading, and an Error when writing.
+/// A file may be sound, but is not for this process to read: it lacks the permission, or a later release wrote it.
+class Unreadable : public DataError {
+ public:
+  using DataError::DataError;
+};
+
+/// Throws for a failed attempt to read `path`. Only a file that is missing gives a plain DataError, so a failing disk
+/// is never taken for damaged content.
+[[noreturn]] void fail_reading(const std::filesystem::path& path, std::string_view action, std::error_code error);
+
+enum class LockResult : std::uint8_t { taken, held_by_another, unsupported };
+
+/// An open file. Failures name it: those of fail_reading(), a DataError for one that is too short, and an Error when
+/// writing.
 class File {
  public:
   /// Opens a regular file for reading.
@@ -44,8 +58,8 @@ class File {
   /// Returns once the contents are on disk.
   void flush();
 
-  /// Takes the file's exclusive lock until it is closed. Also true where the file system has no locks.
-  bool try_lock();
+  /// Tries to take the file's exclusive lock, until it is closed.
+  LockResult lock();
 
  private:
   File(std::filesystem::path path, int descriptor);

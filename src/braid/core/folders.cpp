@@ -1,22 +1,41 @@
 #include "braid/core/folders.h"
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include <unistd.h>
 
 #include "braid/core/check.h"
 #include "braid/core/file.h"
 
 namespace braid {
+namespace {
 
 namespace fs = std::filesystem;
 
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
+bool is_out_of_reach(std::error_code error) {
+  return std::ranges::count(std::array{ENOENT, ENOTDIR, ELOOP, ENAMETOOLONG, EACCES}, error.value()) > 0;
 }
 
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
+fs::file_type type_of(const fs::path& path, bool follow_link) {
+  std::error_code error;
+  const fs::file_status status = follow_link ? fs::status(path, error) : fs::symlink_status(path, error);
+  if (!error) return status.type();
+  if (!is_out_of_reach(error)) fail_reading(path, "look it up", error);
+  return fs::file_type::not_found;
+}
+
+}  // namespace
+
+bool is_present(const fs::path& path) { return type_of(path, /*follow_link=*/false) != fs::file_type::not_found; }
+bool is_folder(const fs::path& path) { return type_of(path, /*follow_link=*/true) == fs::file_type::directory; }
+
+bool may_change_folder(const fs::path& folder) {
+  if (access(folder.c_str(), R_OK | W_OK) == 0) return true;
+  const std::error_code error(errno, std::generic_category());
+  if (!is_out_of_reach(error) && errno != EROFS && errno != EPERM) fail_reading(folder, "look it up", error);
+  return false;
 }
 
 bool is_plain_name(std::string_view name) {
@@ -29,7 +48,7 @@ std::vector<std::string> list_folder(const fs::path& folder) {
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     names.push_back(entry->path().filename());
   }
-  require<DataError>(!error, "{}: cannot open the folder: {}", folder.string(), error.message());
+  if (error) fail_reading(folder, "open the folder", error);
   std::ranges::sort(names);
   return names;
 }
@@ -52,6 +71,16 @@ void move_to_new(const fs::path& from, const fs::path& to) {
   std::error_code error;
   fs::rename(from, to, error);
   require<Error>(!error, "{}: cannot rename to {}: {}", from.string(), to.string(), error.message());
+}
+
+void flush_parents(const fs::path& path) {
+  std::error_code error;
+  fs::path folder = fs::canonical(path, error);
+  require<Error>(!error, "{}: cannot open: {}", path.string(), error.message());
+  while (folder.has_relative_path()) {
+    folder = folder.parent_path();
+    if (may_change_folder(folder)) flush_folder(folder);
+  }
 }
 
 void write_new_file(const fs::path& path, std::string_view content) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include <iconv.h>
+#include <nlohmann/json.hpp>
 
 #include "braid/core/check.h"
 #include "braid/core/file.h"
@@ -56,6 +57,11 @@ std::string read_text_file(const std::filesystem::path& path, int64_t most_bytes
 bool is_utf8(std::string_view text) {
   const auto ascii = [](unsigned char byte) { return byte < 0x80; };
   return std::ranges::all_of(text, ascii) || recode(std::string(text), "UTF-8", "UTF-16LE");
+}
+
+std::string without_broken_utf8(std::string_view text) {
+  using nlohmann::json;
+  return json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace)).get<std::string>();
 }
 
 void refuse_lfs_pointer(const std::filesystem::path& path, std::string_view start) {

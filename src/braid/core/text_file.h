@@ -12,6 +12,8 @@ namespace braid {
 std::string read_text_file(const std::filesystem::path& path, std::int64_t most_bytes);
 
 bool is_utf8(std::string_view text);
+/// Puts U+FFFD in place of whatever is not UTF-8.
+std::string without_broken_utf8(std::string_view text);
 
 /// Throws a DataError if a file that starts like this is what `git clone` leaves in place of a large one.
 void refuse_lfs_pointer(const std::filesystem::path& path, std::string_view start);

@@ -50,20 +50,28 @@ bool is_abandoned(const fs::path& draft) {
   return !error && written < fs::file_time_type::clock::now() - 24h;
 }
 
-// An entry's lock. Its holder adds a line now and then, which tells those who wait how far it is.
+// An entry's lock. Its holder tells those who wait how far it is, in another file, since SMB lets none read this one.
+// Where the file system has no locks, each process builds the entry, and the first to finish publishes it.
 class BuildLock {
  public:
-  explicit BuildLock(const fs::path& entry) : file_(File::extend(entry.string() + ".lock")) {}
+  explicit BuildLock(const fs::path& entry)
+      : file_(File::extend(entry.string() + ".lock")), notes_(entry.string() + ".progress") {}
+  BuildLock(const BuildLock&) = delete;
+  BuildLock& operator=(const BuildLock&) = delete;
+  ~BuildLock() {
+    std::error_code harmless;
+    if (noted_ != Clock::time_point()) fs::remove(notes_, harmless);
+  }
 
   /// Returns once this process has the lock, or the entry is there.
   void await(const fs::path& entry, std::string_view task, std::chrono::duration<double> patience,
              const OnDataProgress& report) {
     std::string note;
-    for (auto changed = Clock::now(); !file_.try_lock() && !is_folder(entry);
+    for (auto changed = Clock::now(); file_.lock() == LockResult::held_by_another && !is_folder(entry);
          std::this_thread::sleep_for(poll_interval)) {
       DataProgress progress{task};
       std::string holder;
-      std::ifstream lines(file_.path());
+      std::ifstream lines(notes_);
       std::getline(lines >> progress.done >> progress.total >> std::ws, holder);
       if (!holder.empty()) {
         const std::string now = fmt::format("{} {}", progress.done, holder);
@@ -82,13 +90,14 @@ class BuildLock {
   void note(const DataProgress& progress) {
     if (Clock::now() - noted_ < poll_interval) return;
     noted_ = Clock::now();
-    File notes = File::extend(file_.path());  // closing it sends the line to a network file system's server
+    File notes = File::extend(notes_);  // closing it sends the line to a network file system's server
     notes.truncate(0);
     notes.append(fmt::format("{} {} process {} on {}\n", progress.done, progress.total, getpid(), host_name()));
   }
 
  private:
   File file_;
+  fs::path notes_;
   std::string holder_ = "another process";
   DataProgress last_;
   Clock::time_point noted_;
@@ -173,8 +182,8 @@ fs::path Cache::obtain(std::string_view task, const std::string& key, const Buil
 
 WatchedFile Cache::open(const fs::path& file) {
   WatchedFile watched(file);
-  if (opened_.size() < most_mapped_files) watched.map();
-  return opened_.emplace_back(std::move(watched));
+  if (opened_files_++ < most_mapped_files) watched.map();
+  return watched;
 }
 
 fs::path Cache::build_once(std::string_view task, const std::string& key, const Build& build) {

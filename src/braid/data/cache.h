@@ -48,8 +48,6 @@ class Cache {
 
   /// Opens a file of an entry. The first few hundred are mapped, and the rest take no descriptor between reads.
   WatchedFile open(const std::filesystem::path& file);
-  /// All that open() gave.
-  const std::vector<WatchedFile>& opened() const { return opened_; }
 
  private:
   std::filesystem::path build_once(std::string_view task, const std::string& key, const Build& build);
@@ -59,7 +57,7 @@ class Cache {
   OnDataProgress progress_;
   std::optional<DraftFolder> temporary_;
   bool swept_ = false;  // of abandoned drafts
-  std::vector<WatchedFile> opened_;
+  size_t opened_files_ = 0;
 };
 
 /// Throws the DataError for an entry whose files are not as they were built.

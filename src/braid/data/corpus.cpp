@@ -25,7 +25,6 @@ Corpus open_corpus(std::span<const InputFile> files, const Encoder& encoder, int
   Corpus corpus{.stream = stream, .stamp = corpus_stamp(files, encoder)};
   for (auto next = files.begin(); next != files.end();) {
     if (is_read_in_place(*next)) {
-      corpus.in_place.push_back(next->parts.front());
       if (!next->has_tokens()) ++corpus.documents.texts;
       auto file = std::make_unique<TokenFile>(*next++, vocab);
       file->scan(scanned_tokens - stream->size());

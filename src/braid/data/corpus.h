@@ -9,9 +9,8 @@ namespace braid {
 /// Files as one stream of tokens.
 struct Corpus {
   std::shared_ptr<const TokenStream> stream;
-  std::string stamp;                  ///< Changes with the stream.
-  DocumentCounts documents;           ///< Those of text and records, and not of token files.
-  std::vector<WatchedFile> in_place;  ///< The files that the stream reads as they are.
+  std::string stamp;         ///< Changes with the stream.
+  DocumentCounts documents;  ///< Those of text and records, and not of token files.
 };
 
 /// Reads in place what it can, and tokenizes the rest into the cache. Ids up to position 2^26 are checked against

@@ -104,7 +104,6 @@ class Opener {
     const bool has_examples = trained.has_examples() || scored.has_examples();
     result_.packing = data_.packing.value_or(has_examples ? Packing::documents : Packing::stream);
     result_.trains_chats = trained.chats > 0;
-    result_.trains_eos = trained.texts + trained.completions > 0;
 
     if (is_synthetic(data_.train))
       add_training(synthesize("synthetic training", (synthetic_training_tokens - 1) / data_.seq_len));
@@ -120,7 +119,6 @@ class Opener {
     }
     result_.train = train_.size() == 1 ? std::move(train_.front()) : mix(std::move(train_), data_.train_weights);
     if (!validation_.empty()) result_.validation = concatenate(std::move(validation_));
-    std::ranges::copy(cache_->opened(), std::back_inserter(result_.read_files));
     result_.cache = cache_;
     return std::move(result_);
   }
@@ -138,7 +136,6 @@ class Opener {
       source.corpus =
           naming_key(config_, source.key, [&] { return open_corpus(source.files, encoder_, vocab_, *cache_); });
       documents += source.corpus.documents;
-      std::ranges::copy(source.corpus.in_place, std::back_inserter(result_.read_files));
       for (const std::string& note : source.left_out) result_.notes.push_back(fmt::format("{}: {}", source.key, note));
     }
     return documents;
@@ -234,13 +231,6 @@ class Opener {
 };
 
 }  // namespace
-
-std::optional<std::string> Datasets::changed_file() const {
-  for (const WatchedFile& file : read_files) {
-    if (std::optional<std::string> change = file.change()) return change;
-  }
-  return std::nullopt;
-}
 
 Datasets open_datasets(const Config& config, int64_t vocab, const DataOptions& options) {
   const DataConfig& data = config.data;

@@ -19,6 +19,7 @@ struct OverlongCounts {
   int64_t lost_tokens = 0;
 };
 
+/// A read from a file that has changed since it was opened throws DataChanged.
 struct Datasets {
   /// Indexed by the run's global sample counter, which goes on past size(): each pass has its own shuffled order.
   std::unique_ptr<Dataset> train;
@@ -29,17 +30,11 @@ struct Datasets {
   std::vector<std::string> notes;  ///< For the user: what each key gave, and what was truncated or left out.
 
   bool trains_chats = false;  ///< The training data holds a chat.
-  bool trains_eos = false;    ///< It holds text or a completion, which end on the tokenizer's EOS if there is one.
   OverlongCounts train_overlong;
   OverlongCounts validation_overlong;
 
   std::vector<WatchedFile> train_files;  ///< The user's files behind `train`, in order, for identify_files().
-  std::vector<WatchedFile> read_files;   ///< What samples are read from: files in place, and the cache's.
   std::shared_ptr<const Cache> cache;    ///< Keeps a temporary one in being.
-
-  /// Says which of `read_files` has changed, been replaced or vanished, if any has, for one stat() a file. Reading
-  /// from such a file throws DataChanged.
-  std::optional<std::string> changed_file() const;
 };
 
 struct DataOptions {

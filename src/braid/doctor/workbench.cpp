@@ -19,6 +19,8 @@ void with_type(DType dtype, std::byte* data, const Body& body) {
       return body(reinterpret_cast<int32_t*>(data));
     case DType::i64:
       return body(reinterpret_cast<int64_t*>(data));
+    case DType::f16:
+      break;
   }
 }
 

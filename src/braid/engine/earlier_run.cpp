@@ -4,8 +4,10 @@
 
 #include "braid/checkpoint/history.h"
 #include "braid/checkpoint/manifest.h"
+#include "braid/config/spelling.h"
 #include "braid/core/check.h"
 #include "braid/core/folders.h"
+#include "braid/engine/job.h"
 #include "braid/telemetry/run_folder.h"
 
 namespace braid {
@@ -13,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The paths of the data and the tokenizer are here since the samples are compared instead.
+// The paths of the data and the tokenizer, and data.overlong, are here since the samples are compared instead.
 constexpr std::array free_keys{"output",
                                "data.train",
                                "data.validation",
@@ -31,7 +33,6 @@ constexpr std::array free_keys{"output",
 
 bool may_change(std::string_view key, const Config& before, const Job& job) {
   if (key == "train.steps" || key == "train.epochs") return job.config.train.steps >= job.steps_of(before.train);
-  if (key == "data.packing") return !before.data.packing && !job.packs_documents();  // a run from before that key
   if (key == "model.from") return !before.model.from.empty() && !is_present(before.model.from);  // it was moved
   return key.starts_with("parallel.") || key.starts_with("checkpoint.") || key.starts_with("telemetry.") ||
          std::ranges::count(free_keys, key) > 0;
@@ -68,6 +69,26 @@ std::optional<EarlierRun> find_unsaved(const Config& config) {
   return EarlierRun{yaml, load_config(yaml)};
 }
 
+EarlierRun read_saved(const fs::path& checkpoint) {
+  const CheckpointInfo info = read_manifest(checkpoint / manifest_name).info;
+  return {checkpoint, parse_config(info.config, checkpoint.string()), info.step, info.shape.has_value(),
+          info.data.files};
+}
+
+// A run that has checkpoints goes on from its newest. That is what a branch's own command means when it is run again,
+// but a roll-back would go on from the wrong step, and in time remove the checkpoint that it names.
+void refuse_unused_trunk(const Config& config, const EarlierRun& earlier) {
+  const auto real = [](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path) / "."); };
+  const fs::path& from = config.checkpoint.from;
+  if (from.empty() || real(from) == real(config.output)) return;
+  const fs::path& before = earlier.config.checkpoint.from;
+  const bool own = real(from / "../..") == real(config.output);
+  require<ConfigError>(!own && !before.empty() && real(from) == real(before),
+                       "{} is {}, but {} has checkpoints of its own, up to step {}, which are never overwritten. Set "
+                       "another output to branch, or checkpoint.from=null to resume.",
+                       config.locate("checkpoint.from"), from.string(), config.output.string(), *earlier.step);
+}
+
 }  // namespace
 
 std::optional<EarlierRun> EarlierRun::find(const Config& config) {
@@ -79,14 +100,20 @@ std::optional<EarlierRun> EarlierRun::find(const Config& config) {
   if (checkpoints.empty()) return find_unsaved(config);
   for (const fs::path& folder : checkpoints) {
     try {
-      return EarlierRun{folder, parse_config(read_manifest(folder / manifest_name).info.config, folder.string()), true};
-    } catch (const NewerFormat&) {
+      const EarlierRun earlier = read_saved(folder);
+      refuse_unused_trunk(config, earlier);
+      return earlier;
+    } catch (const Unreadable&) {
       throw;
     } catch (const DataError&) {
       continue;  // restore() reports it
     }
   }
   return std::nullopt;
+}
+
+EarlierRun EarlierRun::find_trunk(const Config& config) {
+  return read_saved(checkpoint_to_branch_from(config.checkpoint.from, config.locate("checkpoint.from")));
 }
 
 void EarlierRun::require_continued_by(const Job& job) const {
@@ -97,7 +124,29 @@ void EarlierRun::require_continued_by(const Job& job) const {
     changes += fmt::format("{}{} was {} and is now {}", changes.empty() ? "" : "; ", key, before, now);
   }
   require<ConfigError>(changes.empty(), "{}: this is not the run of {}: {}. {}", resolved.locate("output"),
-                       source.string(), changes, how_to_branch);
+                       source.string(), changes, how_to_go_on(job));
+}
+
+std::string EarlierRun::how_to_go_on(const Job& job) const {
+  if (!step) return "Earlier results are never overwritten. Set output to another folder.";
+  const std::string run = (job.config.output / "").parent_path();
+  std::string output = run + "-branch";
+  for (int number = 2; is_present(output); ++number) output = fmt::format("{}-branch-{}", run, number);
+  // A branch counts on from its source's step, and counts no epochs of other data.
+  const int64_t steps = job.config.train.steps;
+  const int64_t last = steps > *step ? steps : *step + std::max<int64_t>(steps > 0 ? steps : *step, 1);
+  return fmt::format(
+      "Earlier results are never overwritten. To branch from them, add to the command: output={} checkpoint.from={}{}",
+      settings::shell_word(output), settings::shell_word(source),
+      job.config.train.epochs || last != steps ? fmt::format(" train.steps={}", last) : "");
+}
+
+fs::path checkpoint_to_branch_from(const fs::path& run, std::string_view asker) {
+  refuse_absent_step(run);
+  const std::optional<fs::path> folder = find_checkpoint(run);
+  require<ConfigError>(folder.has_value(), "{}: {} has no checkpoint. Give a run's folder, or one checkpoints/step-N.",
+                       asker, run.string());
+  return *folder;
 }
 
 }  // namespace braid

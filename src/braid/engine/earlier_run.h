@@ -3,27 +3,34 @@
 #include <filesystem>
 #include <optional>
 
-#include "braid/engine/job.h"
+#include "braid/config/config.h"
+#include "braid/data/watched_file.h"
 
 namespace braid {
 
-/// The run that an `output` holds already.
+struct Job;
+
+/// A run that a job goes on from: the one that its `output` holds already, or the one that it branches from.
 struct EarlierRun {
   std::filesystem::path source;  ///< Its newest checkpoint that has a sound manifest, or else its config.yaml.
   Config config;
-  bool saved = false;  ///< `source` is a checkpoint.
+  std::optional<int64_t> step;  ///< If `source` is a checkpoint.
+  bool has_shape = false;       ///< It is the checkpoint of a model that needs no program's layers.
+  std::vector<FileIdentity> data_files;
 
   /// Empty for a folder without results. Throws a ConfigError for one with results that no run could continue.
   static std::optional<EarlierRun> find(const Config& config);
+  /// The run of checkpoint.from.
+  static EarlierRun find_trunk(const Config& config);
 
   /// Throws a ConfigError that shows the differences unless `job` is this run, perhaps longer or in another
   /// layout.
   void require_continued_by(const Job& job) const;
+  /// Ends a message that refuses to resume this run as `job`, with the arguments that branch from it instead.
+  std::string how_to_go_on(const Job& job) const;
 };
 
-/// Ends a message that refuses to resume.
-inline constexpr std::string_view how_to_branch =
-    "Earlier results are never overwritten. To go on from them in another way, set another output, and "
-    "checkpoint.from to this one.";
+/// The newest checkpoint of `run`, or the one that it names. Throws a ConfigError that starts with `asker` for none.
+std::filesystem::path checkpoint_to_branch_from(const std::filesystem::path& run, std::string_view asker);
 
 }  // namespace braid

@@ -34,9 +34,10 @@ Config load_inference_config(const fs::path& model, const fs::path& file, const 
   config.model.from = fs::absolute(model);
 
   DataConfig& data = config.data;
-  // A run's packing was chosen for its own data.
-  if (file.empty() && config.origins.contains("data.validation") && !config.origins.contains("data.packing"))
-    data.packing.reset();
+  if (file.empty() && config.origins.contains("data.validation")) {  // the run chose these for its own data
+    if (!config.origins.contains("data.packing")) data.packing.reset();
+    if (!config.origins.contains("data.overlong")) data.overlong = DataConfig().overlong;
+  }
   const int64_t positions = stored->shape().positions;
   if (data.seq_len == 0)
     data.seq_len = positions > 0 ? std::min(positions, longest_default_sequence) : longest_default_sequence;

@@ -38,10 +38,16 @@ struct Sampling {
   double top_p = 1;        ///< Only the likeliest tokens that add up to this probability are drawn.
   uint64_t seed = 0;
   int64_t max_tokens = 128;
+  std::optional<std::string> system;  ///< A system message, which makes it a chat.
 };
 
-/// Continues the prompt with model.from on one device, up to an end-of-text token, max_tokens or the last position.
-/// `on_text` gets each token's bytes as they come.
+/// Continues the prompt with model.from on one device, up to a stop token of the model's files, max_tokens or the last
+/// position. `on_text` gets each token's bytes as they come.
 void sample_model(const Config& config, const Sampling& sampling, const std::function<void(std::string_view)>& on_text);
+
+/// The same for a conversation, which goes on while `next_message` gives one of the user's. The prompt is not used.
+void chat_with_model(const Config& config, const Sampling& sampling,
+                     const std::function<std::optional<std::string>()>& next_message,
+                     const std::function<void(std::string_view)>& on_text);
 
 }  // namespace braid

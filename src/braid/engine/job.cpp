@@ -2,12 +2,13 @@
 
 #include <cmath>
 
+#include "braid/config/source_text.h"
 #include "braid/core/check.h"
 #include "braid/core/file.h"
 #include "braid/core/folders.h"
+#include "braid/core/text.h"
 #include "braid/data/encoder.h"
 #include "braid/engine/backend.h"
-#include "braid/engine/earlier_run.h"
 #include "braid/engine/model_check.h"
 #include "braid/parallel/tensor/output_head.h"
 
@@ -16,6 +17,29 @@ namespace {
 
 BatchSchedule batches_of(const TrainConfig& train) {
   return {train.global_batch, train.start_batch.value_or(train.global_batch), train.ramp_steps.value_or(1)};
+}
+
+// Rounds up, but 1.1 x 100 is a little above 110 in binary.
+double whole_steps(double exact) { return std::ceil(exact * (1 - 1e-15)); }
+
+// A step's program is built in full, and takes about 2 KiB for each.
+void check_micro_batches(const Job& job) {
+  constexpr int64_t most = 1 << 19;
+  const TrainConfig& train = job.config.train;
+  const int64_t count = ceil_div(train.global_batch, train.micro_batch * job.replicas());
+  require<ConfigError>(
+      count <= most,
+      "{} is {}, which gives each replica {} micro-batches a step, and the most is {}. It counts samples, "
+      "not tokens: lower it, or raise train.micro_batch.",
+      job.config.locate("train.global_batch"), train.global_batch, count, most);
+}
+
+void require_readable_yaml(const Config& config) {
+  const int64_t bytes = std::ssize(to_yaml(config));
+  require<ConfigError>(bytes <= settings::most_source_bytes,
+                       "{}: with its paths in full, the run's config.yaml would have {}, and could not be read back. "
+                       "Name folders or globs instead of their files.",
+                       config.locate("data.train"), format_bytes(bytes));
 }
 
 void check_replicas(const Job& job) {
@@ -52,12 +76,14 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
                        "{} is still open: pass the configuration through choose_layout() first",
                        config.locate("parallel.auto"));
   const std::optional<EarlierRun> earlier = here ? EarlierRun::find(config) : std::nullopt;
-  const bool resumes = earlier && earlier->saved;
-  Config located = config;  // a checkpoint stands in for a model that is gone
-  if (resumes && !task.model && !config.model.from.empty() && !is_present(config.model.from))
-    located.model.from = earlier->source;
-  if (!config.model.from.empty()) stored = StoredModel::open(located.model.from);
-  tokenizer = JobTokenizer(located, stored.get());
+  const bool resumes = earlier && earlier->step;
+  if (resumes) {
+    origin = earlier;
+    config.checkpoint.from = earlier->config.checkpoint.from;  // a branch stays one, also where that key is left out
+  } else if (!config.checkpoint.from.empty() && (here || is_present(config.checkpoint.from))) {
+    origin = EarlierRun::find_trunk(config);
+  }
+  open_model();
   // A run keeps its precision on a device whose default is another.
   if (earlier && !config.train.precision) config.train.precision = earlier->config.train.precision;
   if (here) resolve_device(config);
@@ -65,12 +91,19 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
   const ModelDepth depth = resolve_model();
   config.parallel.data = resolve_layout(config, depth, ranks);
   check_replicas(*this);
+  check_micro_batches(*this);
   if (purpose == JobPurpose::evaluate) config.train.global_batch = filling_batch();
   if (here) {
     if (config.parallel.offload == Offload::disk)
       require_writable(offload_folder(), config.locate("parallel.offload_dir"));
-    if (loads_weights(config.model) && !resumes) stored->require_weights(stored_tensors);
-    open_data(options.on_progress);
+    if (loads_weights(config.model) && !origin) stored->require_weights(stored_tensors);
+    try {
+      open_data(options.on_progress);
+    } catch (const DataError& error) {
+      if (!resumes) throw;
+      fail<DataError>("{}. If the run's samples can no longer be given: {}", error.what(),
+                      earlier->how_to_go_on(*this));
+    }
   } else if (!config.data.validation.empty() || config.data.validation_fraction || task.validation) {
     validation_samples = filling_batch();
   }
@@ -78,7 +111,31 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
   if (shape.layers > 0) write_shape(config.model, shape);
   config.model.init = loads_weights(config.model) ? InitKind::weights : InitKind::random;
   config.optimizer.lr = config.optimizer.lr.value_or(default_learning_rate);
+  resolve_warmup(earlier);
   if (earlier) earlier->require_continued_by(*this);
+  if (!earlier && !config.output.empty()) require_readable_yaml(config);
+}
+
+void Job::open_model() {
+  const bool branch = origin && !config.checkpoint.from.empty();
+  if (branch) inherit_model(config, origin->config, origin->source.string());
+  // A checkpoint has the shape and the tokenizer too, so it stands in for a model that is gone or that a branch omits.
+  Config located = config;
+  if (origin && origin->has_shape && !task.model &&
+      (config.model.from.empty() ? branch : !is_present(config.model.from)))
+    located.model.from = origin->source;
+  if (!located.model.from.empty()) stored = StoredModel::open(located.model.from);
+  tokenizer = JobTokenizer(located, stored.get());
+}
+
+// A run keeps the warm-up that it first started with, however long it is made. So does a branch, which counts on.
+void Job::resolve_warmup(const std::optional<EarlierRun>& earlier) {
+  const std::optional<double> ratio = std::exchange(config.optimizer.warmup_ratio, std::nullopt);
+  if (!ratio) return;
+  const std::optional<EarlierRun>& first = earlier ? earlier : origin;
+  config.optimizer.warmup_steps =
+      first ? first->config.optimizer.warmup_steps
+            : static_cast<int64_t>(whole_steps(*ratio * static_cast<double>(config.train.steps)));
 }
 
 ModelDepth Job::resolve_model() {
@@ -89,7 +146,9 @@ ModelDepth Job::resolve_model() {
   if (!stored && !given.vocab) given.vocab = tokenizer.given_vocab();
   format = {config.data.seq_len, task.feature_width, task.label_width, given.vocab};
   if (!task.model || stored || given.hidden || given.layers || given.heads) {
-    shape = resolve_shape(config, stored ? std::optional(stored->shape()) : std::nullopt);
+    std::optional<ModelShape> held = stored ? std::optional(stored->shape()) : std::nullopt;
+    if (held && given.from.empty()) held = adapt_shape(*held, config);
+    shape = resolve_shape(config, held);
     check_tensor_degree(config, shape);
     format.vocab = shape.vocab;
     if (loads_weights(given)) stored_tensors = make_model(recipe(0)).tensors();
@@ -103,14 +162,12 @@ ModelDepth Job::resolve_model() {
 }
 
 void Job::open_data(const OnDataProgress& progress) {
+  if (origin && !config.data.tokenizer && origin->config.data.tokenizer == byte_tokenizer) {
+    config.data.tokenizer = byte_tokenizer;
+    tokenizer = JobTokenizer(config, stored.get());
+  }
   data = open_task_data(config, task, format, {[this] { return tokenizer.encoder(); }, progress});
   if (data.has_text && tokenizer.is_bytes()) {
-    if (!config.data.tokenizer && shape.vocab > 256) {
-      data.notes.push_back(
-          fmt::format("warning: text is read as bytes, though the model has {} token ids; set data.tokenizer to its "
-                      "tokenizer.json, or to bytes",
-                      shape.vocab));
-    }
     config.data.tokenizer = byte_tokenizer;
     tokenizer = JobTokenizer(config, stored.get());  // which hands on none of the model's special ids
   }
@@ -139,8 +196,8 @@ int64_t Job::steps_of(const TrainConfig& train) const {
   const std::string key = config.locate("train.epochs");
   require<ConfigError>(data.train != nullptr, "{} is set, but there is no training data; set train.steps instead", key);
   require<ConfigError>(!has_synthetic_data(), "{} is set, but synthetic data has no end; set train.steps instead", key);
-  const double exact = batches_of(train).steps_for(*train.epochs * static_cast<double>(data.train->size()));
-  const double steps = std::ceil(exact * (1 - 1e-15));  // 1.1 x 100 is a little above 110 in binary
+  const double steps =
+      whole_steps(batches_of(train).steps_for(*train.epochs * static_cast<double>(data.train->size())));
   require<ConfigError>(steps <= std::numeric_limits<int32_t>::max(), "{} makes {:g} steps, which is too many; lower it",
                        key, steps);
   return static_cast<int64_t>(steps);
@@ -180,14 +237,21 @@ std::optional<AttentionShape> Job::attention() const {
 
 BatchSchedule Job::batches() const { return batches_of(config.train); }
 
-double Job::rate_at(int64_t step) const {
+RateSchedule Job::rates_of(const Config& run, DecayStart start) const {
+  const OptimizerConfig& optimizer = run.optimizer;
+  const int64_t steps = run.train.steps > 0 ? run.train.steps : steps_of(run.train);
+  return {.decay = optimizer.schedule,
+          .peak = optimizer.lr.value_or(default_learning_rate),
+          .minimum = optimizer.min_lr,
+          .steps = steps,
+          .warmup_steps = optimizer.warmup_steps,
+          .decay_steps = optimizer.decay_steps.value_or(ceil_div(steps, 10)),
+          .start = start};
+}
+
+double Job::rate_at(int64_t step, DecayStart start) const {
   const OptimizerConfig& optimizer = config.optimizer;
-  const RateSchedule schedule{.decay = optimizer.schedule,
-                              .peak = optimizer.lr.value_or(default_learning_rate),
-                              .minimum = optimizer.min_lr,
-                              .steps = config.train.steps,
-                              .warmup_steps = optimizer.warmup_steps,
-                              .decay_steps = optimizer.decay_steps.value_or(ceil_div(config.train.steps, 10))};
+  const RateSchedule schedule = rates_of(config, start);
   if (!optimizer.reference_batch) return schedule.at(step);
   const double growth = static_cast<double>(batches().at(step)) / static_cast<double>(*optimizer.reference_batch);
   return schedule.at(step) * (optimizer.scaling == RateScaling::sqrt ? std::sqrt(growth) : growth);

@@ -4,6 +4,7 @@
 
 #include "braid/checkpoint/stored_model.h"
 #include "braid/config/config.h"
+#include "braid/engine/earlier_run.h"
 #include "braid/engine/job_tokenizer.h"
 #include "braid/engine/layout.h"
 #include "braid/engine/own_data.h"
@@ -59,8 +60,10 @@ struct Job {
   /// The samples that keep the pipeline busy in evaluation.
   int64_t filling_batch() const { return config.train.micro_batch * replicas() * 4 * config.parallel.pipeline; }
   BatchSchedule batches() const;
+  /// The schedule of a resolved configuration, which may be that of an earlier run on this data.
+  RateSchedule rates_of(const Config& run, DecayStart start) const;
   /// Scaled to the step's batch.
-  double rate_at(int64_t step) const;
+  double rate_at(int64_t step, DecayStart start) const;
   std::filesystem::path offload_folder() const;
   bool packs_documents() const { return config.data.packing == Packing::documents; }
   bool has_synthetic_data() const {
@@ -73,7 +76,8 @@ struct Job {
   JobPurpose purpose;
   Task task;
   int64_t prompt_tokens;
-  std::unique_ptr<StoredModel> stored;
+  std::optional<EarlierRun> origin;     ///< The run whose checkpoint this one resumes, or branches from.
+  std::unique_ptr<StoredModel> stored;  ///< model.from, or a checkpoint in its place.
   JobTokenizer tokenizer;
   ModelShape shape;  ///< Without layers if the task's model is made from no transformer.
   std::vector<GlobalTensor> tensors;
@@ -83,7 +87,9 @@ struct Job {
   int64_t validation_samples = 0;  ///< In a plan, enough to stand for any number.
 
  private:
+  void open_model();
   ModelDepth resolve_model();
+  void resolve_warmup(const std::optional<EarlierRun>& earlier);
   void open_data(const OnDataProgress& progress);
   ModelRecipe recipe(int tensor_rank) const;
 };

@@ -23,7 +23,23 @@ std::optional<int64_t> JobTokenizer::given_vocab() const {
 
 Encoder JobTokenizer::encoder() const {
   if (given_) return *given_;
-  if (is_bytes()) return Encoder::of(config_);
+  if (is_bytes()) {
+    constexpr int64_t byte_values = 256;
+    if (config_.data.tokenizer) return Encoder::of(config_);
+    if (stored_) {
+      require<ConfigError>(
+          stored_->shape().vocab <= byte_values || stored_->reads_bytes(),
+          "{} has {} token ids but no tokenizer, so it cannot read text. Download its tokenizer.json, or "
+          "add data.tokenizer=PATH, or data.tokenizer=bytes if it is meant to read bytes.",
+          config_.model.from.string(), stored_->shape().vocab);
+    } else {
+      require<ConfigError>(config_.model.vocab.value_or(0) <= byte_values,
+                           "{} is {}, but there is no tokenizer for the text. Add data.tokenizer=PATH, or "
+                           "data.tokenizer=bytes if the model is meant to read bytes.",
+                           config_.locate("model.vocab"), config_.model.vocab.value_or(0));
+    }
+    return Encoder::of(config_);
+  }
   const fs::path& from = config_.model.from;
   const fs::path folder = is_present(from / "config.json") ? from : find_checkpoint(from).value_or(from);
   require<ConfigError>(is_present(folder / "tokenizer.json"),
@@ -35,28 +51,22 @@ Encoder JobTokenizer::encoder() const {
   return Encoder::of(own);
 }
 
-TokenizerInfo JobTokenizer::info() const {
+TokenizerInfo JobTokenizer::info(TokenizerInfo inherited, const Datasets& data) const {
   if (config_.data.tokenizer == byte_tokenizer) return {};
-  TokenizerInfo models = stored_ ? stored_->read_tokenizer() : TokenizerInfo{};
-  if (config_.data.eos_token && !is_bytes()) {  // generation must stop at the token that was trained
-    std::vector<int64_t>& ends = models.special_ids["eos_token_id"];
-    const int64_t chosen = encoder().eos().value();
-    if (std::ranges::count(ends, chosen) == 0) ends.push_back(chosen);
+  if (given_) {
+    const Tokenizer& tokenizer = *given_->tokenizer();
+    std::map<std::string, std::string> files = read_tokenizer_files(tokenizer.path());
+    // With another vocabulary, nothing that the model's files say of its ids still holds.
+    if (inherited.files["tokenizer.json"] != files.at("tokenizer.json")) {
+      inherited = {};
+      if (const std::vector<int32_t> prefix = tokenizer.prefix_ids(); !prefix.empty())
+        inherited.special_ids["bos_token_id"] = {prefix.front()};
+    }
+    files.merge(inherited.files);
+    inherited.files = std::move(files);
   }
-  if (!given_) return models;
-
-  const Tokenizer& tokenizer = *given_->tokenizer();
-  TokenizerInfo info;
-  for (const std::string_view name : tokenizer_file_names) {
-    const fs::path file = name == "tokenizer.json" ? tokenizer.path() : tokenizer.path().parent_path() / name;
-    if (is_present(file)) info.files.emplace(name, File::open(file).read_all());
-  }
-  if (info.files == models.files) return models;
-  if (const std::optional<int32_t> eos = given_->eos()) info.special_ids["eos_token_id"] = {*eos};
-  if (const std::vector<int32_t> prefix = tokenizer.prefix_ids(); !prefix.empty()) {
-    info.special_ids["bos_token_id"] = {prefix.front()};
-  }
-  return info;
+  const bool encodes = given_ || (!is_bytes() && (data.has_text || config_.data.eos_token));
+  return encodes ? as_trained(std::move(inherited), encoder(), data.trains_chats) : inherited;
 }
 
 }  // namespace braid

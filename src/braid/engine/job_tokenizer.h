@@ -5,10 +5,9 @@
 
 #include "braid/checkpoint/stored_model.h"
 #include "braid/config/config.h"
+#include "braid/data/datasets.h"
 
 namespace braid {
-
-class Encoder;
 
 /// A job's tokenizer: data.tokenizer, or else that of model.from, or else bytes.
 class JobTokenizer {
@@ -20,9 +19,10 @@ class JobTokenizer {
   bool is_bytes() const;
   /// Empty unless data.tokenizer is a path.
   std::optional<int64_t> given_vocab() const;
+  /// Throws a ConfigError where bytes would stand in, unasked, for the tokenizer of a larger vocabulary.
   Encoder encoder() const;
-  /// What a run hands on to its checkpoints and exports.
-  TokenizerInfo info() const;
+  /// What a run on this data hands on to its checkpoints and exports, given what its model has had so far.
+  TokenizerInfo info(TokenizerInfo inherited, const Datasets& data) const;
 
  private:
   Config config_;

@@ -35,7 +35,13 @@ void Output::open(const CheckpointInfo& start, Rank& rank) {
   }
   if (lock_)
     folder_.emplace(config_.output, start.config, start.folder.empty() ? 0 : start.step, config_.telemetry.tensorboard);
-  saver_.emplace(config_, world_, rank.io(), token_, [this] { folder_->flush(); }, log_);
+  saver_.emplace(
+      config_, world_, rank.io(), token_,
+      [this] {
+        lock_->require_held();
+        folder_->flush();
+      },
+      log_);
   if (!start.folder.empty()) saver_->stand_at(start);
 }
 
@@ -62,8 +68,10 @@ void Output::vote(Votes& votes) {
   votes.writing = saver_->is_writing();
 }
 
-void Output::move_on(const Votes& votes) {
-  if (saver_ && config_.checkpoint.enabled && !votes.writing) saver_->commit();
+void Output::move_on(const CheckpointInfo& state, const Votes& votes) {
+  if (!saver_) return;
+  saver_->note_step(/*finite=*/state.skips_in_a_row == 0);
+  if (config_.checkpoint.enabled && !votes.writing) saver_->commit();
 }
 
 bool Output::is_due(int64_t step, const Votes& votes) const {
@@ -71,12 +79,15 @@ bool Output::is_due(int64_t step, const Votes& votes) const {
   return votes.stop || step == config_.train.steps || saver_->is_due(step) || (votes.save && !votes.writing);
 }
 
-void Output::save_due(const CheckpointInfo& state, const Votes& votes) {
-  if (background_ && !votes.stop && state.step != config_.train.steps) {
+bool Output::save_due(const CheckpointInfo& state, const Votes& votes) {
+  const bool goes_on = !votes.stop && state.step != config_.train.steps;
+  if (goes_on && state.skips_in_a_row > 0 && !saver_->is_milestone(state.step)) return false;
+  if (background_ && goes_on) {
     saver_->start(state);
   } else {
     save(state);
   }
+  return true;
 }
 
 std::filesystem::path Output::save(const CheckpointInfo& state) { return saver_.value().save(state); }
@@ -85,18 +96,36 @@ void Output::outdate() {
   if (saver_) saver_->outdate();
 }
 
-void Output::finish_saving() {
+std::string Output::finish_diverged(int64_t first_skipped) {
+  std::vector<std::filesystem::path> good;
   if (saver_) saver_->finish();
+  if (lock_) good = list_checkpoints(config_.output);
+  std::erase_if(good, [&](const std::filesystem::path& folder) {
+    return step_of_checkpoint(folder) >= first_skipped || is_present(folder / damage_marker);
+  });
+  std::string advice;
+  if (!good.empty()) advice = fmt::format(" The last good checkpoint is {}", good[0].string());
+  if (good.size() > 1 && step_of_checkpoint(good[0]) + 1 == first_skipped)
+    advice += fmt::format(", but it has the weights that gave them, and {} is the one before", good[1].string());
+  if (!good.empty()) advice += ". To go on from there, set checkpoint.from to it, and another output.";
+  return world_.all_gather("ending a diverged run", advice).front();
 }
 
 void Output::append(const StepMetrics& metrics) {
-  if (folder_) folder_->append(metrics);
+  if (!folder_) return;
+  lock_->require_held();
+  folder_->append(metrics);
 }
 
-void Output::summarise(RunStatus status, const CheckpointInfo& state, const RankUsage& usage) {
+void Output::summarise(RunStatus status, const CheckpointInfo& state, const Datasets& data, const RankUsage& usage) {
   if (config_.output.empty()) return;
   const std::vector<std::string> ranks = world_.all_gather(RunFolder::summarise(usage));
-  if (folder_) folder_->finish(status, state.step, state.step - state.updates, ranks);
+  std::map<std::string, std::map<std::string, int64_t>> overlong;
+  for (const auto& [name, lost] : {std::pair{"train", data.train_overlong}, {"validation", data.validation_overlong}}) {
+    if (lost.dropped + lost.truncated == 0) continue;
+    overlong[name] = {{"dropped", lost.dropped}, {"truncated", lost.truncated}, {"lost_tokens", lost.lost_tokens}};
+  }
+  if (folder_) folder_->finish(status, state.step, state.step - state.updates, ranks, overlong);
   world_.barrier();
 }
 

@@ -25,21 +25,22 @@ class Output {
   /// Sets `save` and `writing`.
   void vote(Votes& votes);
   /// Commits a background save once the votes show that all ranks have written it.
-  void move_on(const Votes& votes);
+  void move_on(const CheckpointInfo& state, const Votes& votes);
   /// Whether a checkpoint should follow this step.
   bool is_due(int64_t step, const Votes& votes) const;
-  /// Collective. Writes that one, in the background if training goes on and may.
-  void save_due(const CheckpointInfo& state, const Votes& votes);
+  /// Collective. Writes that one, in the background if training goes on and may. A skipped step has nothing new, so
+  /// it gets none unless it is a milestone or the job's last. Returns whether it did.
+  bool save_due(const CheckpointInfo& state, const Votes& votes);
   /// Collective. Returns the committed checkpoint of this state.
   std::filesystem::path save(const CheckpointInfo& state);
   /// Says that the state was changed between steps, so that its checkpoint no longer holds it.
   void outdate();
-  /// Collective. Commits a save that is under way.
-  void finish_saving();
+  /// Collective. Commits a save that is under way. Returns a sentence on the checkpoints from before that step, if any.
+  std::string finish_diverged(int64_t first_skipped);
 
   void append(const StepMetrics& metrics);
   /// Collective.
-  void summarise(RunStatus status, const CheckpointInfo& state, const RankUsage& usage);
+  void summarise(RunStatus status, const CheckpointInfo& state, const Datasets& data, const RankUsage& usage);
 
  private:
   void lock();

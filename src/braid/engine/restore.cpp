@@ -1,9 +1,11 @@
 #include "braid/engine/restore.h"
 
+#include <set>
+
 #include "braid/checkpoint/checkpoint_reader.h"
 #include "braid/checkpoint/history.h"
 #include "braid/core/check.h"
-#include "braid/core/checksum.h"
+#include "braid/engine/data_identity.h"
 #include "braid/engine/earlier_run.h"
 
 namespace braid {
@@ -11,42 +13,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Large data is probed at even distances.
-std::string fingerprint(const Job& job) {
-  constexpr int64_t probed_tokens = int64_t{1} << 24;
-  constexpr int64_t probed_of_a_task = 64;  // which may take long to make each
-  if (!job.data.train) return "the program's batches";
-  if (job.has_synthetic_data()) return std::string(synthetic_source);
-  const Dataset& data = *job.data.train;
-  const int64_t probes =
-      std::min(data.size(), job.task.train ? probed_of_a_task : ceil_div(probed_tokens, job.format.length));
-  Checksum checksum;
-  SampleStorage storage(job.format);
-  for (int64_t probe = 0; probe < probes; ++probe) {
-    const Sample sample = storage.read(data, split(data.size(), probes, probe).begin);
-    checksum.add(std::as_bytes(sample.inputs));
-    checksum.add(std::as_bytes(sample.targets));
-    if (job.packs_documents()) checksum.add(std::as_bytes(sample.positions));
-    checksum.add(std::as_bytes(sample.features));
-    checksum.add(std::as_bytes(sample.labels));
-  }
-  return fmt::format("{} samples with checksum {}", data.size(), checksum.text());
-}
-
 class Restorer {
  public:
-  Restorer(const Job& job, const World& world, StateIo& io, const Log& log)
-      : job_(job), config_(job.config), world_(world), io_(io), log_(log) {}
+  Restorer(const Job& job, const World& world, StateIo& io, const Log& log, const OnDataProgress& progress)
+      : job_(job), config_(job.config), world_(world), io_(io), log_(log), progress_(progress) {}
 
   CheckpointInfo restore() {
     std::optional<CheckpointInfo> info;
-    if (!config_.output.empty()) info = load_newest(config_.output, /*own=*/true);
+    if (!config_.output.empty()) info = resume_newest();
     // Another job may have come and gone between the first look and the lock.
     if (const auto earlier = !info && world_.rank() == 0 ? EarlierRun::find(config_) : std::nullopt) {
       earlier->require_continued_by(job_);
     }
     if (!info && !config_.checkpoint.from.empty()) info = branch_from(config_.checkpoint.from);
-    if (!config_.output.empty() && config_.checkpoint.enabled) identify_data();
+    if (!config_.output.empty() && config_.checkpoint.enabled) look_at_data();
     return publish(info ? *info : start_afresh());
   }
 
@@ -59,9 +39,11 @@ class Restorer {
   std::string from_rank_0(const std::string& value) const { return world_.all_gather("restoring", value).front(); }
   std::string asker() const { return live_ ? "Engine::load()" : config_.locate("checkpoint.from"); }
 
-  void identify_data() {
-    if (data_.empty()) data_ = fingerprint_data(job_, world_);
+  void look_at_data() {
+    if (data_.samples.empty()) data_ = identify_data(job_, world_, progress_);
   }
+
+  bool has_same_data(const CheckpointInfo& info) const { return describe_change(info.data, data_).empty(); }
 
   CheckpointInfo publish(CheckpointInfo info) {
     io_.publish();
@@ -74,49 +56,60 @@ class Restorer {
 
   CheckpointInfo start_afresh() {
     const WeightSource random = random_weights(config_.train.seed, config_.train.threads.value_or(1));
+    std::set<std::string_view> stored;
+    for (const GlobalTensor& tensor : job_.stored_tensors) stored.insert(tensor.name);
     io_.load_weights([&](const GlobalTensor& tensor, const Box& box, std::span<float> values) {
-      const bool stored = std::ranges::count(job_.stored_tensors, tensor.name, &GlobalTensor::name) > 0;
-      stored ? job_.stored->read(tensor, box, values) : random(tensor, box, values);
+      stored.contains(tensor.name) ? job_.stored->read(tensor, box, values) : random(tensor, box, values);
     });
-    return {.tokenizer = world_.rank() == 0 ? job_.tokenizer.info() : TokenizerInfo{}};
-  }
-
-  CheckpointInfo branch_from(const fs::path& run) {
-    const std::optional<CheckpointInfo> info = load_newest(run, /*own=*/false);
-    require<ConfigError>(info.has_value(), "{}: {} has no checkpoint. Give a run's folder, or one checkpoints/step-N.",
-                         asker(), run.string());
-    return *info;
+    if (world_.rank() != 0) return {};
+    return {.tokenizer = job_.tokenizer.info(job_.stored ? job_.stored->read_tokenizer() : TokenizerInfo{}, job_.data),
+            .dtype = stored.empty() ? DType::f32 : job_.stored->read_dtype()};
   }
 
   // Rank 0 lists them, and each rank checks what it reads. So all pass over the same ones.
-  std::optional<CheckpointInfo> load_newest(const fs::path& run, bool own) {
-    const std::vector<fs::path> folders = world_.rank() == 0 ? list_checkpoints(run) : std::vector<fs::path>{};
+  std::optional<CheckpointInfo> resume_newest() {
+    const std::vector<fs::path> folders =
+        world_.rank() == 0 ? list_checkpoints(config_.output) : std::vector<fs::path>{};
     std::string first_damage;
     for (size_t index = 0;; ++index) {
       const fs::path folder = from_rank_0(index < folders.size() ? folders[index].string() : "");
       if (folder.empty()) break;
-      identify_data();
       CheckpointInfo info;
-      std::string damage;
-      for (const std::string& fault : world_.all_gather("restoring", try_loading(folder, own, info))) {
-        if (damage.empty()) damage = fault;
-      }
-      if (own && world_.rank() == 0) mark_damage(folder, damage);
-      if (damage.empty() && live_) io_.load_state(CheckpointReader(folder), info.has_replicas);
-      if (damage.empty() && !info.has_replicas) note_lost_replicas(folder, info);
-      if (damage.empty()) return own ? resume(folder, info) : branch(folder, info);
+      const std::string damage = load(folder, /*own=*/true, info);
+      if (world_.rank() == 0) mark_damage(folder, damage);
+      if (damage.empty()) return resume(folder, info);
       log_(fmt::format("warning: {} is left in place and passed over: {}", folder.string(), damage));
       if (first_damage.empty()) first_damage = damage;
     }
-    require<DataError>(first_damage.empty(), "{}: no checkpoint there can be read: {}", run.string(), first_damage);
+    require<DataError>(first_damage.empty(), "{}: no checkpoint there can be read: {}", config_.output.string(),
+                       first_damage);
     return std::nullopt;
   }
 
-  /// Returns what is damaged, if anything.
+  // A run that resumes from an older checkpoint takes the same steps again, but a branch would be another model.
+  CheckpointInfo branch_from(const fs::path& run) {
+    const fs::path folder = from_rank_0(checkpoint_to_branch_from(run, asker()));
+    CheckpointInfo info;
+    const std::string damage = load(folder, /*own=*/false, info);
+    require<DataError>(damage.empty(), "{}: {}", asker(), damage);
+    return branch(folder, info);
+  }
+
+  /// Returns what any rank found damaged, if anything.
+  std::string load(const fs::path& folder, bool own, CheckpointInfo& info) {
+    look_at_data();
+    for (const std::string& damage : world_.all_gather("restoring", try_loading(folder, own, info))) {
+      if (!damage.empty()) return damage;
+    }
+    if (live_) io_.load_state(CheckpointReader(folder), info.has_replicas);
+    if (!info.has_replicas) note_lost_replicas(folder, info);
+    return "";
+  }
+
   std::string try_loading(const fs::path& folder, bool own, CheckpointInfo& info) {
     try {
       const CheckpointReader reader(folder);
-      info = reader.info();
+      info = world_.rank() == 0 ? reader.read_info() : reader.info();
       if (own) {
         require_same_run(folder, info);
         require<ConfigError>(has_same_tensors(info),
@@ -125,11 +118,10 @@ class Restorer {
       } else {
         require_fit(folder, reader);
       }
-      if (world_.rank() == 0) info.tokenizer = reader.read_tokenizer();
       info.has_replicas = has_same_sync(folder, info) && io_.finds_replicas_in(reader);
       live_ ? io_.try_state(reader, info.has_replicas) : io_.load_state(reader, info.has_replicas);
       return "";
-    } catch (const NewerFormat&) {
+    } catch (const Unreadable&) {
       throw;
     } catch (const DataError& error) {
       return error.what();
@@ -137,10 +129,11 @@ class Restorer {
   }
 
   void require_same_run(const fs::path& folder, const CheckpointInfo& info) const {
-    EarlierRun{folder, parse_config(info.config, folder.string())}.require_continued_by(job_);
-    require<ConfigError>(info.data.empty() || info.data == data_,
-                         "{}: the data has changed since {}: it was {} and is now {}. {}", config_.locate("data.train"),
-                         folder.string(), info.data, data_, how_to_branch);
+    const EarlierRun earlier{folder, parse_config(info.config, folder.string()), info.step};
+    earlier.require_continued_by(job_);
+    if (has_same_data(info)) return;
+    fail<ConfigError>("{}: the data has changed since {}: {}. {}", config_.locate("data.train"), folder.string(),
+                      describe_change(info.data, data_), earlier.how_to_go_on(job_));
   }
 
   bool has_same_sync(const fs::path& folder, const CheckpointInfo& info) const {
@@ -174,8 +167,8 @@ class Restorer {
     const std::string key = asker();
     const std::optional<ModelShape>& shape = reader.info().shape;
     require<ConfigError>(has_same_tensors(reader.info()) && (!shape || shape->heads == job_.shape.heads),
-                         "{}: {} holds a model of another shape. Copy the model section from its run's config.yaml.",
-                         key, folder.string());
+                         "{}: {} holds a model of another shape. Leave out the keys that set the shape.", key,
+                         folder.string());
     for (const std::string& state : io_.state_names()) {
       require<ConfigError>(reader.holds(state),
                            "{}: {} has no {}, which this optimizer needs. To take only its weights, use model.from.",
@@ -185,7 +178,7 @@ class Restorer {
                          "{}: {} has a tokenizer, but this run reads text as bytes. Set data.tokenizer to that folder.",
                          key, folder.string());
     if (live_) return;  // a program may load any step, if only to look at it
-    require<ConfigError>(!config_.train.epochs || reader.info().data == data_,
+    require<ConfigError>(!config_.train.epochs || has_same_data(reader.info()),
                          "{}: a branch counts steps from its source's start, and this is other data. For that many "
                          "passes over it, set train.steps to {} instead. To take only the weights, use model.from.",
                          config_.locate("train.epochs"), reader.info().step + config_.train.steps);
@@ -197,29 +190,44 @@ class Restorer {
   CheckpointInfo resume(const fs::path& folder, CheckpointInfo info) const {
     log_(fmt::format("resuming after step {} from {}", info.step, folder.string()));
     const Config before = parse_config(info.config, folder.string());
-    if (!config_.checkpoint.from.empty() && config_.checkpoint.from != before.checkpoint.from) {
-      log_(
-          "warning: checkpoint.from is not used, since this output has checkpoints; a branch needs an output of its "
-          "own");
-    }
     const int64_t steps = job_.steps_of(before.train);
     if (steps < config_.train.steps && config_.optimizer.schedule != DecayKind::constant) {
       log_(fmt::format("the rate's decay now stretches to step {} instead of {}", config_.train.steps, steps));
     }
     info.folder = folder;
+    info.milestone = info.step == steps;
     return info;
   }
 
   CheckpointInfo branch(const fs::path& folder, CheckpointInfo info) const {
     log_(fmt::format("branching after step {} from {}", info.step, folder.string()));
-    if (!info.data.empty() && info.data != data_) {
+    if (!has_same_data(info)) {
       log_("the data is not that run's, so it is read from its start");
       info.samples = 0;
     }
+    info.decay_start = decay_start_of_branch(folder, info);
     info.metrics.clear();
     info.skips_in_a_row = 0;
-    if (world_.rank() == 0 && job_.tokenizer.given_vocab()) info.tokenizer = job_.tokenizer.info();
+    if (world_.rank() == 0) info.tokenizer = job_.tokenizer.info(std::move(info.tokenizer), job_.data);
     return info;
+  }
+
+  // A schedule that the branch keeps, or only stretches, goes on as in a resumed run. Any other decays from here.
+  DecayStart decay_start_of_branch(const fs::path& folder, const CheckpointInfo& info) const {
+    Config source = parse_config(info.config, folder.string());
+    // Epochs of other data cannot be counted again, so such a run is taken to end here.
+    if (source.train.steps == 0 && (!has_same_data(info) || !source.train.epochs))
+      source.train.steps = std::max<int64_t>(info.step, 1);
+    const RateSchedule before = job_.rates_of(source, info.decay_start);
+    const RateSchedule now = job_.rates_of(config_, {});
+    const bool same_form = now.decay == before.decay && config_.optimizer.decay_steps == source.optimizer.decay_steps;
+    if (now.decay == DecayKind::constant || info.step <= now.warmup_steps || info.step >= now.steps) return {};
+    if (same_form && now.steps >= before.steps) return info.decay_start;
+    // A cool-down that ends no later than its source starts at that one's rate, and never heats the model up again.
+    const bool cools_down = now.peak == before.peak && now.peak > 0 && now.steps <= before.steps;
+    const DecayStart start{info.step, cools_down ? before.at(info.step) / before.peak : 1};
+    log_(fmt::format("the new schedule decays from {:.3g}, after step {}", start.share * now.peak, start.step));
+    return start;
   }
 
   const Job& job_;
@@ -227,22 +235,21 @@ class Restorer {
   const World& world_;
   StateIo& io_;
   const Log& log_;
+  const OnDataProgress& progress_;
   bool live_ = false;  // the rank has a state, which a failure must leave as it is
-  std::string data_;
+  DataIdentity data_;
 };
 
 }  // namespace
 
-CheckpointInfo restore(const Job& job, const World& world, StateIo& io, const Log& log) {
-  return Restorer(job, world, io, log).restore();
+CheckpointInfo restore(const Job& job, const World& world, StateIo& io, const Log& log,
+                       const OnDataProgress& progress) {
+  return Restorer(job, world, io, log, progress).restore();
 }
 
-CheckpointInfo restore_from(const fs::path& run, const Job& job, const World& world, StateIo& io, const Log& log) {
-  return Restorer(job, world, io, log).replace(run);
-}
-
-std::string fingerprint_data(const Job& job, const World& world) {
-  return world.all_gather("identifying the data", world.rank() == 0 ? fingerprint(job) : "").front();
+CheckpointInfo restore_from(const fs::path& run, const Job& job, const World& world, StateIo& io, const Log& log,
+                            const OnDataProgress& progress) {
+  return Restorer(job, world, io, log, progress).replace(run);
 }
 
 }  // namespace braid

@@ -2,6 +2,7 @@
 
 #include "braid/core/check.h"
 #include "braid/engine/backend.h"
+#include "braid/engine/data_identity.h"
 #include "braid/engine/restore.h"
 #include "braid/engine/startup.h"
 #include "braid/models/flops.h"
@@ -20,10 +21,12 @@ Run::Run(Config config, Task task, World world, EngineOptions options)
       peak_(peak_flops(job_.config, rank_.device(), world_)),
       flops_per_token_(static_cast<double>(training_flops_per_token(rank_.trainer().stage().model))),
       averaging_(rank_.trainer().updater().averaging()) {
+  if (!job_.data.train_files.empty()) files_.emplace(job_, *job_.data.train, world_.rank());
   describe();
   output_.claim();
-  go_on_from(restore(job_, world_, rank_.io(), log_));
+  go_on_from(restore(job_, world_, rank_.io(), log_, options_.on_data_progress));
   output_.open(progress_, rank_);
+  progress_.milestone = false;  // that was for the checkpoint that it came from
   if (output_.lacks_line(progress_)) {
     StepMetrics metrics = RunFolder::parse(progress_.metrics);
     record(metrics);
@@ -101,7 +104,9 @@ double Run::evaluate() {
 
 double Run::score() {
   double loss = 0;
-  with_model([&] { loss = rank_.trainer().evaluate(*job_.data.validation); });
+  const ReadAhead samples(job_, *job_.data.validation, world_.rank());
+  with_model([&] { loss = rank_.trainer().evaluate(samples); });
+  watch_for_change(samples);
   return loss;
 }
 
@@ -134,14 +139,14 @@ std::filesystem::path Run::save(const std::filesystem::path& folder) {
   catch_up();
   std::filesystem::path saved;
   with_model([&] {
-    if (progress_.data.empty()) progress_.data = fingerprint_data(job_, world_);
+    if (progress_.data.samples.empty()) progress_.data = identify_data(job_, world_, options_.on_data_progress);
     saved = folder.empty() ? output_.save(progress_) : save_under(folder, progress_, world_, rank_.io());
   });
   return saved;
 }
 
 void Run::load(const std::filesystem::path& folder) {
-  go_on_from(restore_from(folder, job_, world_, rank_.io(), log_));
+  go_on_from(restore_from(folder, job_, world_, rank_.io(), log_, options_.on_data_progress));
   output_.outdate();
 }
 

@@ -4,6 +4,7 @@
 
 #include "braid/engine/bulletin.h"
 #include "braid/engine/output.h"
+#include "braid/engine/read_ahead.h"
 #include "braid/telemetry/timing/profiler.h"
 
 namespace braid {
@@ -53,7 +54,7 @@ class Run {
   void describe();
   void go_on_from(CheckpointInfo start);
 
-  Votes vote();
+  Votes vote(int64_t step);
   Votes train_on(const Dataset& dataset, Range batch, StepMetrics& metrics);
   /// Returns whether this step's metrics are complete, and if so replaces the replica's own with them.
   bool hear_from_replicas(StepMetrics& metrics, Votes& votes);
@@ -67,6 +68,8 @@ class Run {
   /// Tells on_step of the steps that were recorded, unless it is running.
   void announce();
   void watch_for_divergence(int64_t step);
+  /// Collective. If a file has changed under any rank's `data`, saves this step and throws DataChanged.
+  void watch_for_change(const ReadAhead& data);
 
   Clock::time_point started_ = Clock::now();
   World world_;
@@ -80,6 +83,7 @@ class Run {
   double flops_per_token_;
   Averaging* averaging_;              // or null
   std::optional<Bulletin> bulletin_;  // with it
+  std::optional<ReadAhead> files_;    // if the training data is in files
 
   CheckpointInfo progress_;  // all that a checkpoint needs beside the rank's state
   std::deque<StepMetrics> unannounced_;

@@ -20,7 +20,7 @@ double seconds_since(std::chrono::steady_clock::time_point start) {
 RunStatus Run::train() {
   const int64_t steps = job_.config.train.steps;
   watch_for_divergence(progress_.step);  // a restart does not make it a success
-  if (steps_done() >= steps) log_(fmt::format("all {} steps are done already", steps));
+  if (steps_done() >= steps) log_(fmt::format("the run is done already, at step {}", steps_done()));
   for (stopping_ = false; !finished();) step();
   const RunStatus status = steps_done() < steps ? RunStatus::stopped : RunStatus::done;
   if (status == RunStatus::stopped) log_(fmt::format("stopped after step {} of {}", steps_done(), steps));
@@ -31,20 +31,24 @@ RunStatus Run::train() {
                      *scale)
                : "gradient noise scale: not known yet. It takes more readings, or is far above the batch.");
   }
-  output_.summarise(status, progress_, usage());
+  output_.summarise(status, progress_, job_.data, usage());
   return status;
 }
 
 StepMetrics Run::step() {
   require<ConfigError>(job_.data.train != nullptr,
                        "there is nothing to train on: set data.train or Task::train, or give step() a batch");
-  const int64_t first = progress_.samples;
-  progress_.samples += next_batch_size();
-  return step(*job_.data.train, {first, progress_.samples});
+  const Range batch{progress_.samples, progress_.samples + next_batch_size()};
+  if (files_ && !files_->holds(batch)) {
+    files_->fetch(batch);
+    watch_for_change(*files_);
+  }
+  progress_.samples = batch.end;
+  return step(files_ ? *files_ : *job_.data.train, batch);
 }
 
 StepMetrics Run::step(const Dataset& dataset, Range batch) {
-  StepMetrics metrics{.step = progress_.step + 1, .lr = job_.rate_at(progress_.step + 1)};
+  StepMetrics metrics{.step = progress_.step + 1, .lr = job_.rate_at(progress_.step + 1, progress_.decay_start)};
   Votes votes;
   occupy([&] { votes = train_on(dataset, batch, metrics); });
   const int64_t tokens = batch.size() * job_.config.data.seq_len;
@@ -60,10 +64,14 @@ StepMetrics Run::step(const Dataset& dataset, Range batch) {
   return metrics;
 }
 
-Votes Run::vote() {
+Votes Run::vote(int64_t step) {
   const std::optional<double> limit = job_.config.train.max_minutes;
   const bool late = limit && seconds_since(started_) >= 60 * *limit;
   Votes votes{.stop = late || (options_.should_stop && options_.should_stop())};
+  if (files_ && step != job_.config.train.steps) {
+    files_->fetch({progress_.samples, progress_.samples + job_.batches().at(step + 1)});
+    votes.stop |= !files_->change().empty();
+  }
   output_.vote(votes);
   return votes;
 }
@@ -79,7 +87,7 @@ Votes Run::train_on(const Dataset& dataset, Range batch, StepMetrics& metrics) {
   const StepPlan plan{.number = metrics.step,
                       .update = averaging_ ? metrics.step : progress_.updates + 1,
                       .rate = metrics.lr,
-                      .vote = [this] { return vote(); },
+                      .vote = [&] { return vote(metrics.step); },
                       .note = [&] { return bulletin_->note(metrics.step); }};
   rank_.device().begin_range(fmt::format("step {}", metrics.step).c_str());
   profiler_.start_step(metrics.step);
@@ -144,16 +152,18 @@ void Run::conclude(StepMetrics& metrics, Votes votes) {
   stopping_ = votes.stop;
   // Before the evaluation, so that nothing is lost if that fails.
   const auto save_start = Clock::now();
-  output_.move_on(votes);
+  output_.move_on(progress_, votes);
   if (output_.is_due(metrics.step, votes)) {
-    with_model([&] { output_.save_due(progress_, votes); });
-    metrics.save_s = seconds_since(save_start);
+    with_model([&] {
+      if (output_.save_due(progress_, votes)) metrics.save_s = seconds_since(save_start);
+    });
   }
   record(metrics);
   profiler_.publish(/*last=*/stopping_ || metrics.step == job_.config.train.steps);
   unannounced_.push_back(metrics);
   announce();
   watch_for_divergence(metrics.step);
+  if (votes.stop && files_) watch_for_change(*files_);
 }
 
 void Run::count(const StepMetrics& metrics) {
@@ -190,10 +200,19 @@ void Run::announce() {
 void Run::watch_for_divergence(int64_t step) {
   const int64_t skips_in_a_row = progress_.skips_in_a_row;
   if (skips_in_a_row < (step == job_.config.train.steps ? 2 : most_skips_in_a_row)) return;
-  output_.finish_saving();
-  world_.barrier();  // so that the step is on record before any rank ends the job
-  fail<Error>("training has diverged: the gradients of steps {} to {} were not finite. Try a lower optimizer.lr.",
-              step - skips_in_a_row + 1, step);
+  const int64_t first = step - skips_in_a_row + 1;
+  const std::string advice = output_.finish_diverged(first);  // so the step is on record before any rank ends the job
+  fail<Error>("training has diverged: the gradients of steps {} to {} were not finite. Try a lower optimizer.lr.{}",
+              first, step, advice);
+}
+
+void Run::watch_for_change(const ReadAhead& data) {
+  for (const std::string& change : world_.all_gather("looking at the data's files", data.change())) {
+    if (change.empty()) continue;
+    if (job_.config.output.empty() || !job_.config.checkpoint.enabled || progress_.step == 0) throw DataChanged(change);
+    fail<DataChanged>("{}, so the run stops. It has saved {}, and the same command resumes once the data is as it was.",
+                      change, save({}).string());
+  }
 }
 
 }  // namespace braid

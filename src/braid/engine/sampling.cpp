@@ -1,8 +1,8 @@
 #include <cmath>
-#include <set>
 
 #include "braid/core/check.h"
 #include "braid/core/random.h"
+#include "braid/core/text_file.h"
 #include "braid/data/encoder.h"
 #include "braid/engine/backend.h"
 #include "braid/engine/decoder.h"
@@ -12,30 +12,6 @@
 
 namespace braid {
 namespace {
-
-struct Prompt {
-  std::vector<int32_t> ids;
-  std::set<int64_t> stops;  // the ids that end the text
-};
-
-Prompt encode_prompt(const Sampling& sampling, const Encoder& encoder, const TokenizerInfo& info) {
-  Prompt prompt;
-  if (const auto listed = info.special_ids.find("eos_token_id"); listed != info.special_ids.end()) {
-    prompt.stops.insert(listed->second.begin(), listed->second.end());
-  }
-  if (const std::optional<int32_t> eos = encoder.eos()) prompt.stops.insert(*eos);
-  if (sampling.chat) {
-    const ChatTemplate& chat = encoder.chat();
-    prompt.ids = chat.encode(std::array{Message{"user", sampling.prompt}}, /*generation_prompt=*/true).ids;
-    prompt.stops.insert(chat.end_of_turn());
-    return prompt;
-  }
-  Encoded text;
-  encoder.encode(sampling.prompt, /*starts=*/true, /*ends=*/false, text);
-  prompt.ids = std::move(text.ids);
-  if (prompt.ids.empty() && encoder.eos()) prompt.ids.push_back(*encoder.eos());  // documents follow one
-  return prompt;
-}
 
 void check(const Config& config, const Sampling& sampling) {
   require<ConfigError>(sampling.temperature >= 0 && std::isfinite(sampling.temperature),
@@ -49,47 +25,101 @@ void check(const Config& config, const Sampling& sampling) {
                        "sampling runs on one device; leave out parallel.data, parallel.tensor and parallel.pipeline");
 }
 
+using OnText = std::function<void(std::string_view)>;
+
+class Sampler {
+ public:
+  Sampler(const Config& config, const Sampling& sampling)
+      : config_(config),
+        sampling_(sampling),
+        stored_(StoredModel::open(config.model.from)),
+        random_(sampling.seed, "sampling") {
+    check(config, sampling);
+    const JobTokenizer tokenizer(config, stored_.get());
+    encoder_ = tokenizer.encoder();
+    stops_ = stop_ids(tokenizer.info(stored_->read_tokenizer(), {}));
+  }
+
+  const Encoder& encoder() const { return encoder_; }
+
+  void generate(std::vector<int32_t> ids, const OnText& on_text) {
+    const ModelShape& shape = stored_->shape();
+    const int64_t given = std::ssize(ids);
+    require<ConfigError>(given > 0, "the prompt is empty, and this model has no token to start from");
+    require<DataError>(std::ranges::max(ids) < shape.vocab, "the prompt has the id {}, but the model has only {}",
+                       std::ranges::max(ids), shape.vocab);
+    require<ConfigError>(given <= most_positions(), "the prompt has {} tokens, but the model takes only {} positions",
+                         given, most_positions());
+    // The last token is never read, so it needs no position.
+    const int64_t positions = std::min(given + sampling_.max_tokens - 1, most_positions());
+    const Job job(config_for(positions), 1, {.purpose = JobPurpose::sample, .prompt_tokens = given});
+    const World world;
+    Rank rank(job, world, {});
+    rank.io().load_weights(std::bind_front(&StoredModel::read, stored_.get()));
+    rank.io().publish();
+
+    Decoder decoder(rank.trainer().stage(), positions, shape.vocab);
+    for (int64_t length = given; length <= positions; ++length) {
+      const double uniform = random_.words(draws_++)[0] * 0x1p-32;
+      ids = {choose_token(decoder.extend(ids), sampling_.temperature, sampling_.top_p, uniform)};
+      if (std::ranges::count(stops_, ids.front()) > 0) return;
+      on_text(encoder_.decode(ids));
+    }
+  }
+
+ private:
+  Config config_for(int64_t positions) const {
+    Config alone = config_;
+    alone.data = {.seq_len = positions};
+    alone.parallel = {};
+    alone.train.threads = config_.train.threads.value_or(default_threads(World()));
+    return alone;
+  }
+
+  int64_t most_positions() const {
+    const ModelShape& shape = stored_->shape();
+    if (shape.arch == Architecture::gpt2) return shape.positions;
+    return shape.window ? shape.window->tokens : most::width;
+  }
+
+  const Config& config_;
+  const Sampling& sampling_;
+  std::unique_ptr<StoredModel> stored_;
+  Encoder encoder_;
+  std::vector<int64_t> stops_;
+  RandomSequence random_;
+  int64_t draws_ = 0;
+};
+
 }  // namespace
 
-void sample_model(const Config& config, const Sampling& sampling,
-                  const std::function<void(std::string_view)>& on_text) {
-  check(config, sampling);
-  const auto stored = StoredModel::open(config.model.from);
-  const ModelShape& shape = stored->shape();
-  const JobTokenizer tokenizer(config, stored.get());
-  require<ConfigError>(!tokenizer.is_bytes() || config.data.tokenizer || shape.vocab <= 256,
-                       "{} has {} token ids but no tokenizer; add data.tokenizer=PATH, or data.tokenizer=bytes",
-                       config.model.from.string(), shape.vocab);
-  const Encoder encoder = tokenizer.encoder();
-  const Prompt prompt = encode_prompt(sampling, encoder, tokenizer.info());
-  const int64_t given = std::ssize(prompt.ids);
-  require<ConfigError>(given > 0, "the prompt is empty, and this model has no token to start from");
-  require<DataError>(std::ranges::max(prompt.ids) < shape.vocab, "the prompt has the id {}, but the model has only {}",
-                     std::ranges::max(prompt.ids), shape.vocab);
+void sample_model(const Config& config, const Sampling& sampling, const OnText& on_text) {
+  if (sampling.chat || sampling.system) {
+    std::optional<std::string> message = sampling.prompt;
+    return chat_with_model(config, sampling, [&] { return std::exchange(message, std::nullopt); }, on_text);
+  }
+  Sampler sampler(config, sampling);
+  const Encoder& encoder = sampler.encoder();
+  Encoded text;
+  encoder.encode(sampling.prompt, /*starts=*/true, /*ends=*/false, text);
+  if (text.ids.empty() && encoder.eos()) text.ids.push_back(*encoder.eos());  // documents follow one
+  sampler.generate(std::move(text.ids), on_text);
+}
 
-  // The last token is never read, so it needs no position.
-  Config alone = config;
-  alone.data = {.seq_len = given + sampling.max_tokens - 1};
-  if (shape.arch == Architecture::gpt2) alone.data.seq_len = std::min(alone.data.seq_len, shape.positions);
-  if (shape.window) alone.data.seq_len = std::min(alone.data.seq_len, shape.window->tokens);
-  require<ConfigError>(given <= alone.data.seq_len, "the prompt has {} tokens, but the model takes only {} positions",
-                       given, alone.data.seq_len);
-  alone.parallel = {};
-  alone.train.threads = config.train.threads.value_or(default_threads(World()));
-  const Job job(alone, 1, {.purpose = JobPurpose::sample, .prompt_tokens = given});
-  const World world;
-  Rank rank(job, world, {});
-  rank.io().load_weights(std::bind_front(&StoredModel::read, stored.get()));
-  rank.io().publish();
-
-  Decoder decoder(rank.trainer().stage(), alone.data.seq_len, shape.vocab);
-  const RandomSequence random(sampling.seed, "sampling");
-  std::vector<int32_t> next = prompt.ids;
-  for (int64_t index = 0; given + index <= alone.data.seq_len; ++index) {
-    const double uniform = random.words(index)[0] * 0x1p-32;
-    next = {choose_token(decoder.extend(next), sampling.temperature, sampling.top_p, uniform)};
-    if (prompt.stops.contains(next.front())) return;
-    on_text(encoder.decode(next));
+void chat_with_model(const Config& config, const Sampling& sampling,
+                     const std::function<std::optional<std::string>()>& next_message, const OnText& on_text) {
+  Sampler sampler(config, sampling);
+  const ChatTemplate& chat = sampler.encoder().chat();
+  std::vector<Message> messages;
+  if (sampling.system) messages.push_back({"system", *sampling.system});
+  while (const std::optional<std::string> message = next_message()) {
+    messages.push_back({"user", *message});
+    std::string answer;
+    sampler.generate(chat.encode(messages, /*generation_prompt=*/true).ids, [&](std::string_view text) {
+      answer += text;
+      on_text(text);
+    });
+    messages.push_back({"assistant", without_broken_utf8(answer)});
   }
 }
 

@@ -41,9 +41,9 @@ Saver::Saver(const Config& config, const World& world, StateIo& io, std::string 
       before_commit_(std::move(before_commit)),
       log_(std::move(log)) {}
 
-bool Saver::is_due(int64_t step) const {
-  return divides(config_.checkpoint.every, step) || divides(config_.checkpoint.keep_every, step);
-}
+bool Saver::is_due(int64_t step) const { return divides(config_.checkpoint.every, step) || is_milestone(step); }
+
+bool Saver::is_milestone(int64_t step) const { return divides(config_.checkpoint.keep_every, step); }
 
 bool Saver::is_overdue() const {
   const std::chrono::duration<double, std::ratio<60>> period(config_.checkpoint.every_minutes);
@@ -65,6 +65,8 @@ void Saver::start(const CheckpointInfo& info) {
 void Saver::stand_at(const CheckpointInfo& info) {
   saved_step_ = info.step;
   committed_ = info.folder;
+  at_end_ = info.milestone;
+  diverging_ = info.skips_in_a_row > 0;
 }
 
 fs::path Saver::save(const CheckpointInfo& info) {
@@ -79,18 +81,22 @@ void Saver::begin(const CheckpointInfo& info) {
   finish();
   saved_step_ = info.step;
   uncommitted_ = info;
-  uncommitted_->milestone = divides(config_.checkpoint.keep_every, info.step);
+  uncommitted_->milestone = is_milestone(info.step);
   last_save_ = Clock::now();
 }
 
 void Saver::commit() {
   const std::optional<CheckpointInfo> info = std::exchange(uncommitted_, std::nullopt);
   if (!info || world_.rank() != 0) return;
-  commit_ = std::async(std::launch::async, [this, info = *info] {
+  const fs::path former_end = std::exchange(at_end_, info->step == config_.train.steps) ? committed_ : "";
+  commit_ = std::async(std::launch::async, [this, info = *info, former_end, rotates = !diverging_] {
     before_commit_();
+    if (!former_end.empty()) mark_milestone(former_end);
     fs::path folder = commit_checkpoint(draft_folder(config_.output, info.step, writer_), info, world_.size());
-    remove_old_checkpoints(folder, config_.checkpoint.keep,
-                           [this](std::string_view line) { warnings_.emplace_back(line); });
+    if (rotates) {
+      remove_old_checkpoints(folder, config_.checkpoint.keep,
+                             [this](std::string_view line) { warnings_.emplace_back(line); });
+    }
     return folder;
   });
 }

@@ -29,12 +29,16 @@ class Saver {
 
   /// Whether checkpoint.every or keep_every ask for this step, or every_minutes for any.
   bool is_due(int64_t step) const;
+  bool is_milestone(int64_t step) const;
   bool is_overdue() const;
   /// Throws what the background threads have met.
   bool is_writing();
 
   /// Collective. Starts a checkpoint in the background, once the one before it is written.
   void start(const CheckpointInfo& info);
+  /// Says whether the last step's gradient was finite. While it is not, no checkpoint is removed: the newest may be the
+  /// very one that has diverged.
+  void note_step(bool finite) { diverging_ = !finite; }
   /// Commits that checkpoint in the background. Call it only once no rank is_writing().
   void commit();
   /// Collective. Returns the folder of the last checkpoint that was started, once that is committed.
@@ -62,6 +66,8 @@ class Saver {
 
   int64_t saved_step_ = -1;
   std::optional<CheckpointInfo> uncommitted_;
+  bool diverging_ = false;
+  bool at_end_ = false;                // `committed_` is what the run ended with, so it stays if the run is made longer
   std::filesystem::path committed_;    // on rank 0
   std::vector<std::string> warnings_;  // written by the committing thread, and logged after its end
   std::atomic<bool> abandoned_ = false;

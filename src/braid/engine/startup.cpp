@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "braid/config/keys.h"
 #include "braid/core/check.h"
 #include "braid/core/file.h"
 #include "braid/core/text.h"
@@ -43,6 +44,37 @@ void require_same_config(const World& world, const Job& job) {
   }
   fail<ConfigError>("the ranks have different configurations: rank 0 has `{}` where rank {} has `{}`", our_line, rank,
                     their_line);
+}
+
+/// The value of a key that takes a word.
+std::string word_of(Config config, std::string_view name) {
+  const std::vector<settings::Key> keys = settings::keys_of(config);
+  return std::ranges::find(keys, name, &settings::Key::name)->field.write().text;
+}
+
+std::string describe_layout(const Job& job) {
+  const Config& config = job.config;
+  const ParallelConfig& parallel = config.parallel;
+  std::string line = fmt::format("layout: data {} × tensor {} × pipeline {}, ZeRO {}, {}", job.replicas(),
+                                 parallel.tensor, parallel.pipeline, parallel.zero, name_of(job.precision()));
+  if (job.zero().shards_optimizer && job.shard_size() < job.replicas())
+    line += fmt::format(", sharded within groups of {}", job.shard_size());
+  if (parallel.sequence && parallel.tensor > 1) line += ", sequence parallel";
+  if (parallel.pipeline > 1) line += ", schedule " + word_of(config, "parallel.schedule");
+  if (config.train.recompute != Recompute::none) line += ", recompute " + word_of(config, "train.recompute");
+  if (parallel.offload != Offload::none) line += ", offload to " + word_of(config, "parallel.offload");
+  if (config.train.reproducible) line += ", reproducible";
+  return line;
+}
+
+std::string describe_optimizer(const Config& config) {
+  const OptimizerConfig& optimizer = config.optimizer;
+  std::string line = fmt::format("optimizer: {}, lr {:g}", word_of(config, "optimizer.name"), optimizer.lr.value());
+  if (optimizer.reference_batch) line += fmt::format(" for a batch of {}", *optimizer.reference_batch);
+  if (optimizer.warmup_steps > 0) line += fmt::format(" after {} of warm-up", counted(optimizer.warmup_steps, "step"));
+  if (optimizer.warmup_steps > config.train.steps) return line + ", which this run ends before";
+  if (optimizer.schedule == DecayKind::constant) return line;
+  return fmt::format("{}, {} decay to {:g}", line, word_of(config, "optimizer.schedule"), optimizer.min_lr);
 }
 
 std::string describe_sync(const Job& job) {
@@ -106,16 +138,14 @@ std::vector<std::string> describe_job(const Job& job) {
   std::vector lines{
       fmt::format("model: {}, {} parameters, {}",
                   job.task.model ? "the program's own" : family_of(job.shape.arch).title, format_count(parameters),
-                  loads_weights(config.model) ? "from " + config.model.from.string() : "random weights"),
-      fmt::format("layout: data {} × tensor {} × pipeline {}, ZeRO {}, {}", job.replicas(), config.parallel.tensor,
-                  config.parallel.pipeline, config.parallel.zero, name_of(job.precision())),
-      fmt::format("batch: {} sequences of {} tokens, in micro-batches of {}", config.train.global_batch,
-                  config.data.seq_len, config.train.micro_batch),
+                  job.origin                    ? "from " + job.origin->source.string()
+                  : loads_weights(config.model) ? "from " + config.model.from.string()
+                                                : "random weights"),
+      describe_layout(job),
+      describe_optimizer(config),
+      fmt::format("batch: {} of {}, in micro-batches of {}", counted(config.train.global_batch, "sequence"),
+                  counted(config.data.seq_len, "token"), config.train.micro_batch),
   };
-  if (job.zero().shards_optimizer && job.shard_size() < job.replicas())
-    lines[1] += fmt::format(", sharded within groups of {}", job.shard_size());
-  if (config.parallel.sequence && config.parallel.tensor > 1) lines[1] += ", sequence parallel";
-  if (config.train.reproducible) lines[1] += ", reproducible";
   if (slots > config.train.global_batch) {
     lines.back() += fmt::format(", filled up to {} with masked ones", slots);
   }
@@ -128,7 +158,9 @@ std::vector<std::string> describe_job(const Job& job) {
     lines.emplace_back("schedule: no weight gradient is deferred, so that full recomputation keeps one input a layer");
   }
   if (config.train.epochs)
-    lines.push_back(fmt::format("length: {:g} epochs make {} steps", *config.train.epochs, config.train.steps));
+    lines.push_back(fmt::format("length: {:g} {} {}", *config.train.epochs,
+                                config.train.epochs == 1 ? "epoch makes" : "epochs make",
+                                counted(config.train.steps, "step")));
   lines.insert(lines.end(), job.data.notes.begin(), job.data.notes.end());
   return lines;
 }

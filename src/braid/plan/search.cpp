@@ -46,7 +46,7 @@ std::vector<std::string> choose(Config config, const Cluster& cluster, std::opti
   const std::optional<EarlierRun> earlier = EarlierRun::find(config);
   if (earlier && !config.train.precision) config.train.precision = earlier->config.train.precision;
   resolve_device(config);
-  if (earlier && earlier->saved) {
+  if (earlier && earlier->step) {
     if (!task.model && !config.model.from.empty() && !is_present(config.model.from))
       config.model.from = earlier->source;
     const std::optional<Config> same = resumed_layout(Planner(config, cluster, task), earlier->config, ranks);

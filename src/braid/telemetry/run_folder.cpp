@@ -1,11 +1,12 @@
 #include "braid/telemetry/run_folder.h"
 
 #include <cmath>
-#include <fstream>
+#include <sstream>
 
 #include <nlohmann/json.hpp>
 
 #include "braid/core/check.h"
+#include "braid/core/folders.h"
 #include "braid/core/json.h"
 
 namespace braid {
@@ -67,8 +68,7 @@ StepMetrics RunFolder::parse(const std::string& line) {
 RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml, int64_t step, bool tensorboard)
     : folder_(folder), config_yaml_(config_yaml), metrics_(File::extend(folder / metrics_name)) {
   if (tensorboard) events_.emplace(folder / events_name);
-  std::ifstream lines(metrics_.path());
-  require<Error>(lines.is_open(), "{}: cannot be read", metrics_.path().string());
+  std::istringstream lines(File::open(metrics_.path()).read_all());
   for (std::string line; std::getline(lines, line) && !lines.eof() && step_of(line) <= step;) {
     kept_bytes_ += std::ssize(line) + 1;
     last_kept_step_ = std::max(last_kept_step_, step_of(line));
@@ -79,8 +79,7 @@ RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml, int64
 // A summary is of the whole run, so it goes too.
 void RunFolder::move_on() {
   if (std::exchange(moved_on_, true)) return;
-  std::error_code absent;
-  fs::remove(folder_ / summary_name, absent);
+  remove_tree(folder_ / summary_name);
   metrics_.truncate(kept_bytes_);
   replace_file(folder_ / config_name, config_yaml_);
   align_events();
@@ -90,7 +89,7 @@ void RunFolder::move_on() {
 void RunFolder::align_events() {
   const int64_t last_event = EventLog::cut_after(folder_ / events_name, last_kept_step_);
   if (!events_ || last_event == last_kept_step_) return;
-  std::ifstream lines(metrics_.path());
+  std::istringstream lines(File::open(metrics_.path()).read_all());
   for (std::string line; std::getline(lines, line);) {
     try {
       if (const StepMetrics metrics = parse(line); metrics.step > last_event) events_->append(metrics);
@@ -118,10 +117,12 @@ std::string RunFolder::summarise(const RankUsage& usage) {
   return rank.dump();
 }
 
-void RunFolder::finish(RunStatus status, int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks) {
-  if (!moved_on_ && fs::exists(folder_ / summary_name)) return;  // that of the job which did the work
+void RunFolder::finish(RunStatus status, int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks,
+                       const std::map<std::string, std::map<std::string, int64_t>>& overlong) {
+  if (!moved_on_ && is_present(folder_ / summary_name)) return;  // that of the job which did the work
   Json summary{
       {"status", status == RunStatus::done ? "done" : "stopped"}, {"steps", steps}, {"skipped_steps", skipped_steps}};
+  if (!overlong.empty()) summary["overlong"] = overlong;
   for (const std::string& rank : ranks) summary["ranks"].push_back(Json::parse(rank));
   metrics_.flush();
   replace_file(folder_ / summary_name, summary.dump(2) + "\n");

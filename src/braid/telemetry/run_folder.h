@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <span>
 #include <string>
 
@@ -33,8 +34,9 @@ class RunFolder {
   void append(const StepMetrics& metrics);
   /// Returns once the lines are on disk. Any thread may call it.
   void flush() { metrics_.flush(); }
-  /// `ranks` are from summarise().
-  void finish(RunStatus status, int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks);
+  /// `ranks` are from summarise(). `overlong` has counts by their names, for each of the data sets that lost tokens.
+  void finish(RunStatus status, int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks,
+              const std::map<std::string, std::map<std::string, int64_t>>& overlong = {});
 
  private:
   void move_on();

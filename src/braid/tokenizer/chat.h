@@ -32,6 +32,8 @@ class ChatTemplate {
   /// other than system, user and assistant.
   Encoded encode(std::span<const Message> messages, bool generation_prompt) const;
   int32_t end_of_turn() const { return end_of_turn_; }
+  /// The template with which Transformers gives the same ids.
+  const std::string& jinja() const { return format_.jinja; }
 
  private:
   Tokenizer tokenizer_;

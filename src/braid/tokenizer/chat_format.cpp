@@ -10,6 +10,25 @@
 namespace braid {
 namespace {
 
+/// What ChatTemplate does for a kind alone, as a template for Transformers.
+std::string plain_template(ChatKind kind) {
+  if (kind == ChatKind::chatml) {
+    return R"({%- for turn in messages -%}
+  {{- '<|im_start|>' ~ turn.role ~ '\n' ~ turn.content ~ '<|im_end|>\n' -}}
+{%- endfor -%}
+{%- if add_generation_prompt -%}
+  {{- '<|im_start|>assistant\n' -}}
+{%- endif -%})";
+  }
+  return R"({{- '<|begin_of_text|>' -}}
+{%- for turn in messages -%}
+  {{- '<|start_header_id|>' ~ turn.role ~ '<|end_header_id|>\n\n' ~ (turn.content | trim) ~ '<|eot_id|>' -}}
+{%- endfor -%}
+{%- if add_generation_prompt -%}
+  {{- '<|start_header_id|>assistant<|end_header_id|>\n\n' -}}
+{%- endif -%})";
+}
+
 // A template is a program, so only one that is known letter for letter is known to do what ChatTemplate does. The keys
 // are checksums of the source, as recognise() leaves it.
 std::map<std::string, ChatFormat> known_templates() {
@@ -46,6 +65,9 @@ std::optional<std::string> take_default_system(std::string& source) {
 }
 
 std::optional<ChatFormat> recognise(std::string_view jinja) {
+  for (const ChatKind kind : {ChatKind::chatml, ChatKind::llama3}) {
+    if (jinja == plain_template(kind)) return ChatFormat{kind};
+  }
   if (jinja.starts_with("\xEF\xBB\xBF")) jinja.remove_prefix(3);
   std::string source = tokenizer::replace_all(tokenizer::replace_all(jinja, "\r\n", "\n"), "\\n", "\n");
   if (source.ends_with('\n')) source.pop_back();  // as Jinja does
@@ -61,16 +83,21 @@ std::optional<ChatFormat> recognise(std::string_view jinja) {
 
 }  // namespace
 
+bool knows_chat_template(const Tokenizer& tokenizer) { return recognise(tokenizer.chat_template()).has_value(); }
+
 ChatFormat chat_format_of(const Tokenizer& tokenizer, std::optional<ChatKind> kind) {
-  const std::optional<ChatFormat> own = recognise(tokenizer.chat_template());
-  if (own && kind.value_or(own->kind) == own->kind) return *own;
+  std::optional<ChatFormat> own = recognise(tokenizer.chat_template());
+  if (own && kind.value_or(own->kind) == own->kind) {
+    own->jinja = tokenizer.chat_template();
+    return *own;
+  }
   require<ConfigError>(kind.has_value(),
                        "{}: {}; set data.chat_template to chatml or llama3 for the plain form of that template",
                        tokenizer.path().string(),
                        tokenizer.chat_template().empty()
                            ? "the files beside it have no chat template"
                            : "its chat template is none that Braid knows (those of SmolLM2, Qwen2 to 3 and Llama 3)");
-  return {*kind};
+  return {.kind = *kind, .jinja = plain_template(*kind)};
 }
 
 }  // namespace braid

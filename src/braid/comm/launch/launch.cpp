@@ -70,6 +70,11 @@ int run_job(LaunchOptions options, const std::string& program, const Node::Body&
 
 }  // namespace
 
+// Braid's launcher sets torchrun's variables too, and its store's address beside them.
+int status_after_stop() {
+  return std::getenv("TORCHELASTIC_RUN_ID") != nullptr && std::getenv(store_variable) == nullptr ? 0 : stopped_status;
+}
+
 int launch(const LaunchOptions& options) {
   require<ConfigError>(!options.command.empty(), "there is no program to launch");
   const auto execute = [&](const Round& round, int rank) -> int {

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "braid/comm/gpu/variables.h"
+
 namespace braid {
 
 void set_variables(const LaunchOptions& options, const Round& round, int local_rank) {
@@ -24,6 +26,8 @@ void set_variables(const LaunchOptions& options, const Round& round, int local_r
   set(store_variable, round.store.text());
   setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", /*replace=*/0);
   if (options.ranks > 1) setenv("OMP_NUM_THREADS", "1", /*replace=*/0);
+  // CUDA and NCCL read these once, and the program may use them before it calls Braid.
+  for (const auto& [name, value] : gpu::rank_variables(round.store.is_local() ? "lo" : "")) set(name.c_str(), value);
 }
 
 void substitute(std::string& text, std::string_view name, std::string_view value) {

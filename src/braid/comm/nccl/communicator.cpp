@@ -18,6 +18,8 @@ ncclDataType_t type_of(Tensor tensor) {
       return ncclInt32;
     case DType::i64:
       return ncclUint64;  // the same sums, and certain to wrap
+    case DType::f16:
+      break;
   }
   fail<Bug>("NCCL has no type for {}", name_of(tensor.dtype));
 }

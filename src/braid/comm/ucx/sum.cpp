@@ -45,6 +45,8 @@ void sum(Tensor result, std::span<const void* const> terms) {
       return sum_as<uint32_t>(result, terms);
     case DType::i64:
       return sum_as<uint64_t>(result, terms);
+    case DType::f16:
+      break;
   }
 }
 

@@ -28,6 +28,8 @@ void add_bytes(Tensor to, const Bytes& from) {
       return add_as<uint32_t>(to, from);
     case DType::i64:
       return add_as<uint64_t>(to, from);
+    case DType::f16:
+      break;
   }
 }
 

@@ -1,0 +1,181 @@
+// From a run to the files that other programs read. tests/published/exports.py asks those programs themselves.
+
+#include <csignal>
+
+#include "braid/checkpoint/stored_model.h"
+#include "braid/tokenizer/tokenizer.h"
+#include "engine/faulty_disk.h"
+#include "engine/runs.h"
+#include "support/letter_tokenizer.h"
+
+namespace braid::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Ids = std::vector<int64_t>;
+
+class Exports : public Runs {
+ protected:
+  /// A model that stops only at </s>, and has no chat template.
+  Exports() {
+    write_letter_tokenizer(folder_, "base");
+    fs::remove(folder_ / "base/chat_template.jinja");
+    folder_.write("base/generation_config.json", R"({"eos_token_id": 131, "temperature": 0.5})");
+    describe_base("");
+  }
+
+  void describe_base(const std::string& more) const {
+    folder_.write("base/config.json", R"({"model_type": "llama", "hidden_size": 16, "intermediate_size": 32,
+        "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 134, "max_position_embeddings": 16,
+        "bos_token_id": 130, "eos_token_id": 131)" +
+                                          more + "}");
+  }
+
+  Config tuning(const std::string& model, const Names& more, const std::string& output = "run") const {
+    Names settings{"model.from=" + (folder_ / model).string(),
+                   "output=" + (folder_ / output).string(),
+                   "data.train=" + chats_.string(),
+                   "data.seq_len=32",
+                   "train.steps=1",
+                   "train.global_batch=1",
+                   "train.device=cpu",
+                   "train.threads=1",
+                   "optimizer.lr=0.02"};
+    settings.insert(settings.end(), more.begin(), more.end());
+    return config_from_overrides(settings);
+  }
+
+  std::unique_ptr<StoredModel> train_and_export(const Config& config) const {
+    Engine(config).train();
+    export_model(config.output, out_);
+    return StoredModel::open(out_);
+  }
+
+  fs::path chats_ = folder_.write(
+      "chats.jsonl", R"({"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "yo"}]})");
+  fs::path out_ = folder_ / "out";
+};
+
+TEST_F(Exports, ABaseModelThatLearntToChatStopsAndHasItsTemplate) {
+  const auto model =
+      train_and_export(tuning("base", {"model.init=random", "data.chat_template=chatml", "train.steps=60"}));
+  const TokenizerInfo info = model->read_tokenizer();
+  EXPECT_EQ(info.special_ids.at("eos_token_id"), (Ids{letters::eos, letters::turn_end}));
+  EXPECT_EQ(stop_ids(info), (Ids{letters::eos, letters::turn_end}));
+  EXPECT_TRUE(contains(info.files.at("generation_config.json"), {R"("temperature": 0.5)"}));
+  EXPECT_EQ(model->shape().positions, 32);
+
+  const auto answer = [&] {
+    std::string text;
+    sample_model(load_inference_config(out_, {}, {"train.device=cpu"}),
+                 {.prompt = "hi", .chat = true, .temperature = 0, .max_tokens = 4},
+                 [&](std::string_view part) { text += part; });
+    return text;
+  };
+  EXPECT_EQ(answer(), "yo");
+  folder_.write("out/generation_config.json", R"({"eos_token_id": 131})");
+  EXPECT_TRUE(answer().starts_with("yo<|im_end|>")) << "sampling must not hide files that would not stop";
+}
+
+TEST_F(Exports, TheTrainedTemplateReplacesTheSourcesOther) {
+  folder_.write("base/tokenizer_config.json", R"({"eos_token": "</s>", "chat_template": "[INST]"})");
+  train_and_export(tuning("base", {"model.init=random", "data.chat_template=chatml"}));
+  for (const char* file : {"tokenizer_config.json", "chat_template.jinja"}) {
+    EXPECT_TRUE(contains(read_file(out_ / file), {"<|im_start|>"}));
+    EXPECT_FALSE(contains(read_file(out_ / file), {"[INST]"}));
+  }
+}
+
+TEST_F(Exports, ABareTokenizerGetsItsClassAndItsEos) {
+  const fs::path bare = folder_.write("bare/mine.json", read_file(folder_ / "base/tokenizer.json"));
+  const auto model = train_and_export(config("model.vocab=null data.eos_token=</s> data.tokenizer=" + bare.string()));
+  EXPECT_EQ(stop_ids(model->read_tokenizer()), Ids{letters::eos});
+  EXPECT_TRUE(
+      contains(read_file(out_ / "tokenizer_config.json"), {"PreTrainedTokenizerFast", R"("eos_token": "</s>")"}));
+}
+
+TEST_F(Exports, BytesGetATokenizerWithTheSameIds) {
+  EXPECT_TRUE(train_and_export(config())->reads_bytes());
+  std::vector<int32_t> ids;
+  Tokenizer::load(out_ / "tokenizer.json").encode("a é\n", ids);
+  EXPECT_EQ(ids, (std::vector<int32_t>{'a', ' ', 0xC3, 0xA9, '\n'}));
+}
+
+TEST_F(Exports, AModelWithoutItsTokenizerReadsNoTextUnlessBytesAreAskedFor) {
+  const auto check = [&](const Names& more) { return [=, this] { Engine::check(tuning("base", more)); }; };
+  for (const char* file : {"tokenizer.json", "tokenizer_config.json"}) fs::remove(folder_ / "base" / file);
+  folder_.write("base/config.json",
+                std::regex_replace(read_file(folder_ / "base/config.json"), std::regex("134"), "300"));
+  const Names text{"model.init=random", "data.train=" + data_.string()};
+  EXPECT_TRUE(throws<ConfigError>(check(text), {"no tokenizer", "data.tokenizer=bytes"}));
+  EXPECT_NO_THROW(check({text[0], text[1], "data.tokenizer=bytes"})());
+}
+
+TEST_F(Exports, HaveTheTypeOfTheSourceAlsoAfterABranch) {
+  Engine(config("train.steps=1", "first")).train();
+  EXPECT_EQ(export_model(folder_ / "first", folder_ / "plain").dtype, DType::f32);
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    const std::string name(name_of(dtype));
+    export_model(folder_ / "first", folder_ / name, dtype);
+    Engine(tuning(name, {"data.train=" + data_.string()}, name + "-run")).train();
+    Engine(config(fmt::format("train.steps=2 checkpoint.from={}-run", (folder_ / name).string()), name + "-branch"))
+        .train();
+    EXPECT_EQ(export_model(folder_ / (name + "-branch"), folder_ / (name + "-out")).dtype, dtype);
+    EXPECT_EQ(StoredModel::open(folder_ / (name + "-out"))->read_dtype(), dtype);
+  }
+}
+
+TEST_F(Exports, ToFp16AreRefusedWhereItOverflows) {
+  {
+    Engine engine(config());
+    engine.write_parameter("model.norm.weight", std::vector<float>(*engine.config().model.hidden, 7e4));
+    engine.save();
+  }
+  EXPECT_TRUE(
+      throws<ConfigError>([&] { export_model(folder_ / "run", out_, DType::f16); }, {"model.norm.weight", "bf16"}));
+  EXPECT_FALSE(is_present(out_));
+}
+
+TEST_F(Exports, ARetryClearsWhatAKilledOneLeft) {
+  Engine(config("train.steps=1")).train();
+  for (const bool exists : {false, true}) {
+    for (int fault = 1;; ++fault) {
+      fs::remove_all(out_);
+      if (exists) fs::create_directory(out_);
+      run_local_ranks(1, [&](World&) {
+        before_disk_call = [left = fault](const char*) mutable { return --left == 0 ? raise(SIGKILL) : 0; };
+        export_model(folder_ / "run", out_);
+        return 0;
+      });
+      if (is_present(out_ / "config.json")) break;
+      export_model(folder_ / "run", out_);
+      EXPECT_EQ(list_folder(out_),
+                (Names{"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}));
+      EXPECT_FALSE(list_folder(folder_.path()).front().starts_with(".out."));
+    }
+    for (const std::string& name : list_folder(folder_.path())) {
+      if (name.starts_with(".out.")) fs::remove_all(folder_ / name);
+    }
+  }
+}
+
+TEST_F(Exports, AFolderIsReadAsTransformersReadsItOrIsRefused) {
+  const auto open = [&] { StoredModel::open(out_)->read_dtype(); };
+  train_and_export(config());
+  const std::string settings = read_file(out_ / "config.json");
+  export_model(folder_ / "run", folder_ / "narrow", DType::bf16);
+  fs::rename(folder_ / "narrow/model.safetensors", out_ / "other.safetensors");
+  folder_.write("out/config.json", R"({"transformers_weights": "other.safetensors",)" + settings.substr(1));
+  EXPECT_EQ(StoredModel::open(out_)->read_dtype(), DType::bf16);
+  folder_.write("out/config.json", R"({"transformers_weights": "../x.safetensors",)" + settings.substr(1));
+  EXPECT_TRUE(throws<DataError>(open, {"transformers_weights"}));
+  folder_.write("out/config.json", settings);
+  folder_.write("out/adapter_config.json", "{}");
+  EXPECT_TRUE(throws<DataError>(open, {"adapter_config.json", "merge"}));
+
+  describe_base(R"(, "rope_scaling": {"rope_type": "default"}, "rope_parameters": {"rope_theta": 500000})");
+  EXPECT_TRUE(throws<DataError>([&] { StoredModel::open(folder_ / "base"); }, {"rope_parameters", "rope_scaling"}));
+}
+
+}  // namespace
+}  // namespace braid::test
