@@ -17,6 +17,7 @@ import tempfile
 from pathlib import Path
 
 PAIRS = [("What is 17 + 25?", "It is 42."), ("Name a café drink.", "Mocha, I'd say.")]
+FAMILIES = ["gpt2", "mistral", "qwen2", "qwen3"]
 TEXT = "In 2024, 35 cafés' <menus> had 1234 lines.\n\n  Done . "
 
 
@@ -79,7 +80,7 @@ def train(name, kind, *settings):
 
 def train_all(base):
     loads = (base / "model.safetensors").exists()
-    learning = ["optimizer.lr=1e-2", "train.steps=150"]
+    learning = ["optimizer.lr=1e-2", "train.steps=100"]
     tuning = [f"model.from={base}", *(["optimizer.lr=1e-4", "train.steps=12"] if loads else ["model.init=random", *learning])]
     fresh = ["model.hidden=32", "model.layers=1", "model.heads=2", *learning]
     Path("bare").mkdir()
@@ -92,6 +93,7 @@ def train_all(base):
         train("bare-text", "text", *fresh, f"data.tokenizer={bare}", f"data.eos_token={eos}"),
         train("bare-chat", "chat", *fresh, "model.arch=qwen2", f"data.tokenizer={bare}", f"data.eos_token={eos}", "data.chat_template=chatml"),
         train("gpt2-text", "text", *fresh, f"data.tokenizer={gpt2}"),
+        *(train(f"gpt2-in-{arch}", "text", *fresh, f"data.tokenizer={gpt2}", f"model.arch={arch}") for arch in FAMILIES),
         train("bytes", "text", *fresh),
     ]
 
@@ -101,8 +103,11 @@ def judge(folder, kind, documents):
     import transformers
 
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    trusted = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
+    assert trusted(TEXT)["input_ids"] == tokenizer(TEXT)["input_ids"]
     assert len(tokenizer) <= model.config.vocab_size
     assert model.config.max_position_embeddings >= 160
     generator = transformers.pipeline("text-generation", folder, device="cpu")
@@ -140,5 +145,5 @@ else:
         os.chdir(scratch)
         cases = json.dumps(train_all(given[0] if given else smollm2_as_a_base_model()))
         for packages in (os.environ["TRANSFORMERS_4"], ""):
-            environment = os.environ | {"PYTHONPATH": packages}
+            environment = os.environ | {"PYTHONPATH": packages, "HF_MODULES_CACHE": scratch}
             subprocess.run([sys.executable, SELF, "--judge", cases], env=environment, timeout=3600, check=True)

@@ -126,6 +126,21 @@ TokenizerInfo as_trained(TokenizerInfo info, const Encoder& encoder, bool chats)
   return info;
 }
 
+void keep_rules_under_qwen2(TokenizerInfo& info) {
+  constexpr std::string_view qwens_split =
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  const auto pipeline = info.files.find("tokenizer.json");
+  if (pipeline == info.files.end() || pipeline->second.find(Settings(qwens_split).dump()) != std::string::npos) return;
+  edit(info, "tokenizer_config.json", [](Settings& config) {
+    use_pipeline_as_it_is(config);
+    config["auto_map"]["AutoTokenizer"] = {nullptr, "plain_tokenizer.PlainTokenizer"};
+  });
+  // Only trust_remote_code loads it. Otherwise Transformers takes its parent.
+  info.files["plain_tokenizer.py"] =
+      "from transformers import PreTrainedTokenizerFast\n\n\nclass PlainTokenizer(PreTrainedTokenizerFast):\n    "
+      "pass\n";
+}
+
 std::map<std::string, std::string> byte_tokenizer_files(int64_t vocab) {
   const Settings bytes{
       {"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};

@@ -39,6 +39,10 @@ std::map<std::string, std::string> read_tokenizer_files(const std::filesystem::p
 /// at the tokens that ended the examples and, if there were `chats`, applies their template. All else stays.
 TokenizerInfo as_trained(TokenizerInfo info, const Encoder& encoder, bool chats);
 
+/// For a Qwen2 model, Transformers 5 splits text by Qwen's own rules, whatever class the files name, unless they also
+/// name code. So where the tokenizer has other rules, this names a class that only runs tokenizer.json.
+void keep_rules_under_qwen2(TokenizerInfo& info);
+
 /// The files with which Transformers turns text into its bytes, for a model that has `vocab` ids.
 std::map<std::string, std::string> byte_tokenizer_files(int64_t vocab);
 
