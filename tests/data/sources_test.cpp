@@ -54,6 +54,15 @@ TEST_F(DataSets, OneFolderMayServeBothKeys) {
   EXPECT_EQ(read(*open({"d"}, 2).validation, 0).targets, ids_of("yz"));
 }
 
+TEST_F(DataSets, AFolderThatIsTheTrainingSplitKeepsAllItsFiles) {
+  for (const char* file : {"set/train/part.jsonl", "set/train/web-dev.jsonl"})
+    folder_.write(file, R"({"text": "abcd"})");
+  for (const char* source : {"set", "set/train", "set/train/*.jsonl"})
+    EXPECT_EQ(open({source}, 3).train_files.size(), 2) << source;
+  fs::rename(folder_ / "set/train/part.jsonl", folder_ / "set/train/train.jsonl");
+  EXPECT_EQ(open({"set/train"}, 3).train_files.size(), 1);
+}
+
 TEST_F(DataSets, AFolderOfPlainTextKeepsAllItsFiles) {
   folder_.write("d/README.md", "ab");
   folder_.write("d/test.txt", "cd");

@@ -6,7 +6,7 @@ braid_test(task SOURCES access_test.cpp task_test.cpp USES test_training)
 braid_test(resume
   SOURCES changed_data_test.cpp exports_test.cpp faulty_disk.cpp file_errors_test.cpp release_test.cpp resume_test.cpp
     run_lock_test.cpp saving_test.cpp
-  USES test_training
+  USES plan test_training
   LIBRARIES ${CMAKE_DL_LIBS})
 set_source_files_properties(faulty_disk.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 braid_test(diagnosis SOURCES diagnosis_test.cpp USES test_training)

@@ -86,6 +86,20 @@ TEST_F(Exports, TheTrainedTemplateReplacesTheSourcesOther) {
   }
 }
 
+TEST_F(Exports, ABranchGoesOnWithWhatItsSourceTrainedAndNotWithModelFrom) {
+  const std::string other = std::regex_replace(read_file(folder_ / "base/tokenizer.json"), std::regex(R"("a b")"), "");
+  const std::string tokenizer = "data.tokenizer=" + folder_.write("other/tokenizer.json", other).string();
+  folder_.write("chats.jsonl", std::regex_replace(read_file(chats_), std::regex("yo"), "ab"));
+  Engine(tuning("base", {"model.init=random", "data.chat_template=chatml", tokenizer}, "trunk")).train();
+  const Names settings{"model.init=random", "train.steps=2", "data.seq_len=30",
+                       "checkpoint.from=" + (folder_ / "trunk").string()};
+  const Config branch = tuning("base", settings);
+  EXPECT_EQ(std::ranges::count(preview_data(branch, 1, false).samples.at(0).inputs, letters::ab), 0);
+  const auto model = train_and_export(branch);
+  EXPECT_EQ(model->read_tokenizer().files.at("tokenizer.json"), other);
+  EXPECT_EQ(model->shape().positions, 32);
+}
+
 TEST_F(Exports, ABareTokenizerGetsItsClassAndItsEos) {
   const fs::path bare = folder_.write("bare/mine.json", read_file(folder_ / "base/tokenizer.json"));
   const auto model = train_and_export(config("model.vocab=null data.eos_token=</s> data.tokenizer=" + bare.string()));

@@ -103,12 +103,17 @@ TEST_F(Resume, DoesNotMakeADivergedRunASuccess) {
   }
 }
 
-TEST_F(Resume, NoticesThatTheConfigurationOfAMovedRunNamesItsOldFolder) {
+TEST_F(Resume, TheConfigurationOfAMovedRunFollowsItUnlessItIsEdited) {
   train(config(), 1);
   fs::rename(folder_ / "run", folder_ / "moved");
   const fs::path file = folder_ / "moved/config.yaml";
-  EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(load_config(file)); }, {"is gone", "output="}));
-  EXPECT_EQ(Engine(load_config(file, {"output=" + (folder_ / "moved").string()})).steps_done(), 1);
+  EXPECT_EQ(Engine(load_config(file)).steps_done(), 1);
+  EXPECT_FALSE(fs::exists(folder_ / "run"));
+
+  folder_.write(file, std::regex_replace(read_file(file), std::regex("/run\n"), "/edited\n"));
+  for (const int64_t step : {2, 3}) train(load_config(file), step);
+  EXPECT_EQ(checkpoints("edited"), (Names{"step-2", "step-3"}));
+  EXPECT_EQ(checkpoints("moved"), Names{"step-1"});
 }
 
 TEST_F(Resume, TheConfigurationInACopyOfARunChangesOnlyThatCopy) {
@@ -171,7 +176,11 @@ TEST_F(Branch, TakesTheOptimizersStateAndLeavesItsSourceAlone) {
   EXPECT_TRUE(contains(other.log, {"branching after step 4", "read from its start"}));
   EXPECT_TRUE(other.end == same.start) << "a step at rate 0 must keep what was loaded";
   fs::remove_all(folder_ / "trunk");
-  EXPECT_EQ(train(config(changed)).steps.at(0).step, 7);
+  Config shapeless = config(changed + " parallel.auto=true parallel.data=1");
+  shapeless.model = {};
+  shapeless.origins.clear();
+  shapeless.checkpoint.from = folder_ / "moved";
+  EXPECT_EQ(train(choose_layout(shapeless)).steps.at(0).step, 7);
 }
 
 TEST_F(Branch, IntoItsOwnSourceIsRefused) {

@@ -81,19 +81,35 @@ def train(name, kind, *settings):
 def train_all(base):
     loads = (base / "model.safetensors").exists()
     learning = ["optimizer.lr=1e-2", "train.steps=100"]
-    tuning = [f"model.from={base}", *(["optimizer.lr=1e-4", "train.steps=12"] if loads else ["model.init=random", *learning])]
+    tuning = [
+        f"model.from={base}",
+        *(["optimizer.lr=1e-4", "train.steps=12"] if loads else ["model.init=random", *learning]),
+    ]
     fresh = ["model.hidden=32", "model.layers=1", "model.heads=2", *learning]
     Path("bare").mkdir()
     bare = shutil.copy(base / "tokenizer.json", "bare")
     eos = json.loads((base / "tokenizer_config.json").read_text())["eos_token"]
-    gpt2 = download("openai-community/gpt2", "config.json", "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt")
+    gpt2 = download(
+        "openai-community/gpt2", "config.json", "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"
+    )
     return [
         train("chat", "chat", *tuning, "data.chat_template=chatml"),
         train("completion", "completion", *tuning),
         train("bare-text", "text", *fresh, f"data.tokenizer={bare}", f"data.eos_token={eos}"),
-        train("bare-chat", "chat", *fresh, "model.arch=qwen2", f"data.tokenizer={bare}", f"data.eos_token={eos}", "data.chat_template=chatml"),
+        train(
+            "bare-chat",
+            "chat",
+            *fresh,
+            "model.arch=qwen2",
+            f"data.tokenizer={bare}",
+            f"data.eos_token={eos}",
+            "data.chat_template=chatml",
+        ),
         train("gpt2-text", "text", *fresh, f"data.tokenizer={gpt2}"),
-        *(train(f"gpt2-in-{arch}", "text", *fresh, f"data.tokenizer={gpt2}", f"model.arch={arch}") for arch in FAMILIES),
+        *(
+            train(f"gpt2-in-{arch}", "text", *fresh, f"data.tokenizer={gpt2}", f"model.arch={arch}")
+            for arch in FAMILIES
+        ),
         train("bytes", "text", *fresh),
     ]
 

@@ -102,7 +102,7 @@ TokenizerInfo as_trained(TokenizerInfo info, const Encoder& encoder, bool chats)
   add_stops(info, ends);
 
   const JsonField pipeline = json_file(info, "tokenizer.json");
-  const auto eos = ends.empty() ? std::nullopt : special_name(ends.front(), tokenizer, pipeline);
+  const auto eos = encoder.eos() ? special_name(*encoder.eos(), tokenizer, pipeline) : std::nullopt;
   const auto starts = info.special_ids.find("bos_token_id");
   const bool names_bos = json_file(info, "special_tokens_map.json")["bos_token"].present();
   edit(info, "tokenizer_config.json", [&](Settings& config) {

@@ -33,8 +33,8 @@ int64_t largest(int64_t own, const World& world) {
   return own;
 }
 
-std::string closing_line(const Config& config, int64_t steps, const std::optional<StepMetrics>& last) {
-  std::string line = fmt::format("done after {}", counted(steps, "step"));
+std::string closing_line(const Config& config, const std::optional<StepMetrics>& last) {
+  std::string line = fmt::format("done after {}", counted(config.train.steps, "step"));
   if (last) line += fmt::format(", with a loss of {:.4f}", last->loss);
   if (last && last->val_loss) line += fmt::format(" and {:.4f} on validation", *last->val_loss);
   if (!config.checkpoint.enabled) return line + ". Nothing was saved, since checkpoint.enabled is false.";
@@ -62,16 +62,14 @@ int train_rank(const Config& config, const World& world) {
     if (stop_requested) throw Error("stopped by a signal while the data was being prepared");
     if (world.rank() == 0) progress.update(data);
   };
-  RunStatus status{};
+  std::optional<std::string> result;
   {
     Engine engine(config, world, options);
     steps = engine.config().train.steps;
-    status = engine.train();
+    if (engine.train() == RunStatus::done) result = closing_line(engine.config(), last);
   }
-  const bool done = status == RunStatus::done;
-  if (world.rank() == 0)
-    progress.print(done ? closing_line(config, steps, last) : "run the same command again to resume");
-  return done ? 0 : status_after_stop();
+  if (world.rank() == 0) progress.print(result.value_or("run the same command again to resume"));
+  return result ? 0 : status_after_stop();
 }
 
 }  // namespace

@@ -186,8 +186,7 @@ struct Config {
   std::string locate(const std::string& key) const;
 };
 
-/// Reads a YAML file, then applies overrides such as "parallel.tensor=2". Paths become absolute, and the config.yaml in
-/// a copy of a run's folder has that copy as its `output`. Throws ConfigError.
+/// Reads a YAML file, then applies overrides such as "parallel.tensor=2". Paths become absolute. Throws ConfigError.
 Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
 
 /// The same without a file. The default `output` is then runs/run.

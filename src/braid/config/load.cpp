@@ -6,7 +6,6 @@
 #include "braid/config/source_text.h"
 #include "braid/config/spelling.h"
 #include "braid/core/check.h"
-#include "braid/core/folders.h"
 
 namespace braid {
 namespace {
@@ -100,14 +99,6 @@ Config read_config(std::string_view yaml, const Origin& origin, const fs::path& 
   return config;
 }
 
-// A run's config.yaml names the folder in which it was written, but its copy must never train in the original.
-void follow_copied_run(Config& config, const fs::path& file) {
-  const fs::path folder = settings::resolve_path(fs::absolute(file).parent_path().string(), {});
-  const auto is_run = [](const fs::path& run) { return is_present(run / "metrics.jsonl"); };
-  if (file.filename() != "config.yaml" || config.output.empty() || !is_run(folder) || !is_run(config.output)) return;
-  if (!fs::equivalent(folder, config.output)) config.output = folder;
-}
-
 }  // namespace
 
 void apply_overrides(Config& config, const std::vector<std::string>& overrides) {
@@ -120,7 +111,6 @@ Config parse_config(std::string_view yaml, const std::string& origin) {
 
 Config load_config(const fs::path& file, const std::vector<std::string>& overrides) {
   Config config = read_config(settings::read_source_text(file), {file.string()}, fs::absolute(file).parent_path());
-  follow_copied_run(config, file);
   apply_overrides(config, overrides);
   if (config.output.empty()) config.output = fs::current_path() / "runs" / file.stem();
   return config;

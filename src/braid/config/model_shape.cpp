@@ -62,7 +62,7 @@ ModelShape new_shape(const Config& config) {
 }
 
 std::string stored_folder(const Config& config) {
-  return config.model.from.empty() ? config.checkpoint.from : config.model.from;
+  return config.checkpoint.from.empty() ? config.model.from : config.checkpoint.from;
 }
 
 // Compares the keys as written, which covers every type and gives the words for the message.

@@ -28,7 +28,9 @@ bool has(const Json& object, const char* field) {
   return found != object.end() && !found->is_null() && !(found->is_array() && found->empty());
 }
 
-bool has_content(const Json& object, const char* field) { return has(object, field) && object[field] != ""; }
+bool has_content(const Json& object, const char* field) {
+  return has(object, field) && object[field] != std::string_view();
+}
 
 bool is_off(const Json& object, const char* field) {
   return has(object, field) && (object[field] == false || object[field] == 0);

@@ -51,6 +51,15 @@ Use use_of(const fs::path& file, const fs::path& root, const SourceOptions& opti
   return role == (options.trains ? FileRole::held_out_split : FileRole::training_split) ? Use::other_split : Use::data;
 }
 
+// A folder such as train/ is one split, whatever words its files' names hold, unless one of them names that split
+// again.
+bool is_one_split(const fs::path& root, const std::vector<Candidate>& candidates, bool trains) {
+  const FileRole wanted = trains ? FileRole::training_split : FileRole::held_out_split;
+  const auto is_letter = [](unsigned char letter) { return std::isalpha(letter) != 0; };
+  return std::ranges::all_of(root.filename().string(), is_letter) && role_of(root, root.parent_path()) == wanted &&
+         std::ranges::none_of(candidates, [&](const Candidate& file) { return role_of(file.path, root) == wanted; });
+}
+
 // Inspects the files that are taken, and no others, which may have any format.
 void choose(std::vector<Candidate>& candidates) {
   const auto take = [&](Use use) {
@@ -97,7 +106,11 @@ SourceFiles list_source(const std::string& source, const SourceOptions& options)
   const fs::path root = common_folder(candidates);
   const bool names_a_file = is_prefix || (is_present(source) && !is_folder(source));
   if (!names_a_file) {
-    for (Candidate& candidate : candidates) candidate.use = use_of(candidate.path, root, options);
+    const bool one_split = is_one_split(root, candidates, options.trains);
+    for (Candidate& candidate : candidates) {
+      candidate.use = use_of(candidate.path, root, options);
+      if (one_split && candidate.use == Use::other_split) candidate.use = Use::data;
+    }
   }
   const auto has = [&](Use use) { return std::ranges::count(candidates, use, &Candidate::use) > 0; };
   require<DataError>(

@@ -45,17 +45,6 @@ bool may_change(std::string_view key, const Config& before, const Job& job) {
       config.locate("output"), config.output.string(), name);
 }
 
-// A run's config.yaml names its folder in full, so after a move it would train from the start in the old place.
-void refuse_moved_run(const Config& config) {
-  const auto file = config.origins.find("");
-  if (file == config.origins.end() || !config.locate("output").starts_with(file->second + ":")) return;
-  const fs::path folder = fs::absolute(file->second).parent_path();
-  require<ConfigError>(fs::path(file->second).filename() != RunFolder::config_name ||
-                           !is_present(folder / RunFolder::metrics_name) || is_present(config.output),
-                       "{}: {} is gone, and this file lies in a run's folder. To resume that run, add output={}",
-                       config.locate("output"), config.output.string(), folder.string());
-}
-
 // A run creates metrics.jsonl first and config.yaml next, so anything else is someone else's.
 std::optional<EarlierRun> find_unsaved(const Config& config) {
   const fs::path metrics = config.output / RunFolder::metrics_name;
@@ -75,15 +64,29 @@ EarlierRun read_saved(const fs::path& checkpoint) {
           info.data.files};
 }
 
+fs::path real(const fs::path& path) { return fs::weakly_canonical(fs::absolute(path) / "."); }
+
+/// What the folder's newest checkpoint was saved under.
+std::optional<fs::path> saved_output(const fs::path& run) {
+  for (const fs::path& folder : list_checkpoints(run)) {
+    try {
+      return read_saved(folder).config.output;
+    } catch (const DataError&) {
+      continue;  // restore() reports it
+    }
+  }
+  return std::nullopt;
+}
+
 // A run that has checkpoints goes on from its newest. That is what a branch's own command means when it is run again,
 // but a roll-back would go on from the wrong step, and in time remove the checkpoint that it names.
 void refuse_unused_trunk(const Config& config, const EarlierRun& earlier) {
-  const auto real = [](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path) / "."); };
   const fs::path& from = config.checkpoint.from;
   if (from.empty() || real(from) == real(config.output)) return;
   const fs::path& before = earlier.config.checkpoint.from;
   const bool own = real(from / "../..") == real(config.output);
-  require<ConfigError>(!own && !before.empty() && real(from) == real(before),
+  const bool same_trunk = !before.empty() && (real(from) == real(before) || !is_present(before));  // or it was moved
+  require<ConfigError>(!own && same_trunk,
                        "{} is {}, but {} has checkpoints of its own, up to step {}, which are never overwritten. Set "
                        "another output to branch, or checkpoint.from=null to resume.",
                        config.locate("checkpoint.from"), from.string(), config.output.string(), *earlier.step);
@@ -91,16 +94,30 @@ void refuse_unused_trunk(const Config& config, const EarlierRun& earlier) {
 
 }  // namespace
 
+void follow_copied_run(Config& config) {
+  const auto file = config.origins.find("");
+  if (file == config.origins.end() || config.output.empty() || !config.locate("output").starts_with(file->second + ":"))
+    return;
+  const fs::path folder = fs::absolute(file->second).lexically_normal().parent_path();
+  if (fs::path(file->second).filename() != RunFolder::config_name || !is_present(folder / RunFolder::metrics_name))
+    return;
+  if (real(folder) == real(config.output)) return;
+  const std::optional<fs::path> original = saved_output(folder);
+  require<ConfigError>(original.has_value(),
+                       "{} is {}, but this file lies in another run's folder. Say which is meant, as with output={}",
+                       config.locate("output"), config.output.string(), settings::shell_word(folder));
+  if (*original == config.output) config.output = folder;  // otherwise the file was edited
+}
+
 std::optional<EarlierRun> EarlierRun::find(const Config& config) {
   if (config.output.empty()) return std::nullopt;
   require<ConfigError>(!is_present(config.output / manifest_name), "{}: {} is a checkpoint. Give the run's folder.",
                        config.locate("output"), config.output.string());
-  refuse_moved_run(config);
   const std::vector<fs::path> checkpoints = list_checkpoints(config.output);
   if (checkpoints.empty()) return find_unsaved(config);
   for (const fs::path& folder : checkpoints) {
     try {
-      const EarlierRun earlier = read_saved(folder);
+      EarlierRun earlier = read_saved(folder);
       refuse_unused_trunk(config, earlier);
       return earlier;
     } catch (const Unreadable&) {
@@ -128,7 +145,10 @@ void EarlierRun::require_continued_by(const Job& job) const {
 }
 
 std::string EarlierRun::how_to_go_on(const Job& job) const {
-  if (!step) return "Earlier results are never overwritten. Set output to another folder.";
+  // A branch would take this run's weights, and not the other model's.
+  const bool other_model = !job.config.model.from.empty() && job.config.model.from != config.model.from &&
+                           !may_change("model.from", config, job);
+  if (!step || other_model) return "Earlier results are never overwritten. Set output to another folder.";
   const std::string run = (job.config.output / "").parent_path();
   std::string output = run + "-branch";
   for (int number = 2; is_present(output); ++number) output = fmt::format("{}-branch-{}", run, number);

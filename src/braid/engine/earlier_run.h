@@ -30,6 +30,10 @@ struct EarlierRun {
   std::string how_to_go_on(const Job& job) const;
 };
 
+/// A run's config.yaml names its folder in full. For one in a folder that was copied or moved, this makes that folder
+/// the `output`, so that the original never changes.
+void follow_copied_run(Config& config);
+
 /// The newest checkpoint of `run`, or the one that it names. Throws a ConfigError that starts with `asker` for none.
 std::filesystem::path checkpoint_to_branch_from(const std::filesystem::path& run, std::string_view asker);
 

@@ -75,6 +75,7 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
   require<ConfigError>(!config.parallel.automatic || purpose != JobPurpose::train,
                        "{} is still open: pass the configuration through choose_layout() first",
                        config.locate("parallel.auto"));
+  if (here) follow_copied_run(config);
   const std::optional<EarlierRun> earlier = here ? EarlierRun::find(config) : std::nullopt;
   const bool resumes = earlier && earlier->step;
   if (resumes) {
@@ -101,8 +102,8 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
       open_data(options.on_progress);
     } catch (const DataError& error) {
       if (!resumes) throw;
-      fail<DataError>("{}. If the run's samples can no longer be given: {}", error.what(),
-                      earlier->how_to_go_on(*this));
+      fail<DataError>("{}{} The run resumes only on the samples that it had. {}", error.what(),
+                      std::string_view(error.what()).ends_with('.') ? "" : ".", earlier->how_to_go_on(*this));
     }
   } else if (!config.data.validation.empty() || config.data.validation_fraction || task.validation) {
     validation_samples = filling_batch();
@@ -119,12 +120,14 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
 void Job::open_model() {
   const bool branch = origin && !config.checkpoint.from.empty();
   if (branch) inherit_model(config, origin->config, origin->source.string());
-  // A checkpoint has the shape and the tokenizer too, so it stands in for a model that is gone or that a branch omits.
+  // A checkpoint has the shape and the tokenizer as they were trained, which model.from may not, or no longer.
+  const bool from_checkpoint = origin && origin->has_shape && !task.model && (branch || !config.model.from.empty());
   Config located = config;
-  if (origin && origin->has_shape && !task.model &&
-      (config.model.from.empty() ? branch : !is_present(config.model.from)))
-    located.model.from = origin->source;
+  if (from_checkpoint) located.model.from = origin->source;
   if (!located.model.from.empty()) stored = StoredModel::open(located.model.from);
+  // A resumed run gets the same ids from the files that it started with, and its cache is keyed by those.
+  if (from_checkpoint && !branch && !origin->config.data.tokenizer && is_present(config.model.from / "tokenizer.json"))
+    located.model.from = config.model.from;
   tokenizer = JobTokenizer(located, stored.get());
 }
 
@@ -147,7 +150,7 @@ ModelDepth Job::resolve_model() {
   format = {config.data.seq_len, task.feature_width, task.label_width, given.vocab};
   if (!task.model || stored || given.hidden || given.layers || given.heads) {
     std::optional<ModelShape> held = stored ? std::optional(stored->shape()) : std::nullopt;
-    if (held && given.from.empty()) held = adapt_shape(*held, config);
+    if (held && origin && !config.checkpoint.from.empty()) held = adapt_shape(*held, config);
     shape = resolve_shape(config, held);
     check_tensor_degree(config, shape);
     format.vocab = shape.vocab;

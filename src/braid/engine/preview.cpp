@@ -7,6 +7,7 @@
 namespace braid {
 
 DataPreview preview_data(Config config, int64_t samples, bool validation, const OnDataProgress& progress) {
+  follow_copied_run(config);
   // Only the data counts, so neither this machine's devices nor an earlier run stand in the way.
   if (config.data.cache_dir.empty() && !config.output.empty()) config.data.cache_dir = config.output / "cache";
   config.output.clear();

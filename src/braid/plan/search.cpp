@@ -43,12 +43,12 @@ std::optional<Config> resumed_layout(const Planner& planner, const Config& earli
 
 std::vector<std::string> choose(Config config, const Cluster& cluster, std::optional<int> ranks, const Task& task,
                                 const OnSearchProgress& on_progress) {
+  follow_copied_run(config);
   const std::optional<EarlierRun> earlier = EarlierRun::find(config);
   if (earlier && !config.train.precision) config.train.precision = earlier->config.train.precision;
   resolve_device(config);
   if (earlier && earlier->step) {
-    if (!task.model && !config.model.from.empty() && !is_present(config.model.from))
-      config.model.from = earlier->source;
+    config.checkpoint.from = earlier->source;  // a plan then takes the model from there, as the run will
     const std::optional<Config> same = resumed_layout(Planner(config, cluster, task), earlier->config, ranks);
     if (same) return layout_overrides(*same);
     if (config.train.reproducible) {  // these decide the rounding
