@@ -1,4 +1,6 @@
-braid_test(world SOURCES environment_test.cpp gate_test.cpp launch_test.cpp secret_test.cpp world_test.cpp USES comm)
+braid_test(world
+  SOURCES binding_test.cpp environment_test.cpp gate_test.cpp launch_test.cpp secret_test.cpp world_test.cpp
+  USES comm)
 braid_test(long_save LABEL slow SOURCES long_save_test.cpp USES comm)
 
 # The suite knows no back end. A program links it with its own definition of back_ends().

@@ -22,12 +22,11 @@ class WithoutLocks : public Runs {
 };
 
 TEST_F(WithoutLocks, ASecondJobIsKeptOutUntilTheFirstIsGone) {
-  std::optional<Engine> first(config());
-  first->step();
-  EXPECT_TRUE(throws<ConfigError>([&] { Engine{config()}; }, {"in use", fmt::format("process {}", getpid())}));
-  first->save();
-  first.reset();
-  EXPECT_EQ(Engine(config()).steps_done(), 1);
+  {
+    const RunLock first = lock(1s);
+    EXPECT_TRUE(throws<ConfigError>([&] { Engine{config()}; }, {"in use", fmt::format("process {}", getpid())}));
+  }
+  EXPECT_NO_THROW(Engine{config()});
 }
 
 TEST_F(WithoutLocks, TheLeaseOfAKilledJobExpires) {

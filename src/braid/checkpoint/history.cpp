@@ -3,7 +3,7 @@
 #include <fstream>
 #include <map>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "braid/checkpoint/manifest.h"
 #include "braid/core/check.h"

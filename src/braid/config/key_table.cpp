@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "braid/config/keys.h"
 #include "braid/core/check.h"
