@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "braid/braid.h"
+#include <braid/braid.h>
 
 namespace {
 

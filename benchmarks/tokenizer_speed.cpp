@@ -9,10 +9,10 @@
 
 #include <fmt/core.h>
 
-#include "braid/core/check.h"
-#include "braid/core/file.h"
-#include "braid/telemetry/metrics.h"
-#include "braid/tokenizer/tokenizer.h"
+#include <braid/telemetry/metrics.h>
+#include "core/check.h"
+#include "data/tokenizer/tokenizer.h"
+#include "io/file.h"
 
 namespace {
 

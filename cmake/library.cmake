@@ -7,7 +7,7 @@ foreach(layer ${layers})
   target_sources(braid_shared PRIVATE $<TARGET_OBJECTS:${layer}>)
 endforeach()
 target_link_libraries(braid_shared PRIVATE ${layers})  # for the libraries that they need
-target_include_directories(braid_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
+target_include_directories(braid_shared INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(braid_shared INTERFACE cxx_std_20)
 
 # Before 1.0, each minor version may change the ABI.

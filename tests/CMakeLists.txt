@@ -55,9 +55,8 @@ add_subdirectory(emulated_gpu)
 # Tests spend their time in the library, and GoogleTest's macros take twice as long to compile when optimised.
 add_compile_options(-O0)
 
-foreach(folder support core kernels comm optim memory parallel config tokenizer data checkpoint telemetry doctor engine
-    sync scaling embed plan cli examples other_launchers gpu fuzz)
+foreach(folder support core config kernels comm memory memory/optim parallel parallel/sync data data/tokenizer engine
+    engine/checkpoint engine/gpu engine/optimizer engine/telemetry tools/cli tools/doctor tools/gradcheck tools/launch
+    tools/plan tools/scaling examples fuzz package published)
   add_subdirectory(${folder})
 endforeach()
-add_subdirectory(package)
-add_subdirectory(published)

@@ -1,11 +1,8 @@
-braid_test(world
-  SOURCES binding_test.cpp environment_test.cpp gate_test.cpp launch_test.cpp secret_test.cpp world_test.cpp
-  USES comm)
-braid_test(long_save LABEL slow SOURCES long_save_test.cpp USES comm)
+braid_test(world SOURCES environment_test.cpp gate_test.cpp secret_test.cpp world_test.cpp USES launch)
 
 # The suite knows no back end. A program links it with its own definition of back_ends().
 add_library(braid_communicator_suite OBJECT communicator_failure_test.cpp communicator_test.cpp)
-target_link_libraries(braid_communicator_suite PUBLIC braid_test_support braid_comm)
+target_link_libraries(braid_communicator_suite PUBLIC braid_test_support braid_launch)
 
 braid_test(ucx SOURCES ucx_back_ends.cpp ucx_test.cpp USES communicator_suite cpu)
 braid_test(staged SOURCES staged_test.cpp USES communicator_suite cpu gpu)

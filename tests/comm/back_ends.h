@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "braid/comm/communicator.h"
-#include "braid/comm/world.h"
+#include <braid/comm/communicator.h>
+#include <braid/comm/world.h>
 
 namespace braid::test {
 

@@ -1,10 +1,10 @@
 // How every back end's Communicator must fail.
 
-#include "braid/core/host.h"
-#include "comm/processes.h"
-#include "comm/rig.h"
-#include "support/errors.h"
-#include "support/ranks.h"
+#include <braid/core/host.h>
+#include "tests/comm/processes.h"
+#include "tests/comm/rig.h"
+#include "tests/support/errors.h"
+#include "tests/support/ranks.h"
 
 namespace braid::test {
 namespace {

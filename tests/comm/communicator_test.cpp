@@ -2,9 +2,9 @@
 
 #include <random>
 
-#include "comm/rig.h"
-#include "support/errors.h"
-#include "support/ranks.h"
+#include "tests/comm/rig.h"
+#include "tests/support/errors.h"
+#include "tests/support/ranks.h"
 
 namespace braid::test {
 namespace {

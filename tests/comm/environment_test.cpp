@@ -1,16 +1,16 @@
-// Jobs of other launchers, played by their variables. tests/other_launchers has the real ones.
+// Jobs of other launchers, played by their variables. tests/tools/launch has the real ones.
 
-#include "braid/comm/store/environment.h"
+#include "comm/store/environment.h"
 
 #include <sstream>
 
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include "braid/core/host.h"
-#include "comm/processes.h"
-#include "support/errors.h"
-#include "support/files.h"
+#include <braid/core/host.h>
+#include "tests/comm/processes.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
 
 namespace braid::test {
 namespace {

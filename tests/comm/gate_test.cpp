@@ -1,12 +1,12 @@
-#include "braid/comm/store/gate.h"
+#include "comm/store/gate.h"
 
 #include <atomic>
 
 #include <sys/socket.h>
 
-#include "comm/home.h"
-#include "comm/processes.h"
-#include "support/errors.h"
+#include "tests/comm/home.h"
+#include "tests/comm/processes.h"
+#include "tests/support/errors.h"
 
 namespace braid::test {
 namespace {

@@ -4,13 +4,13 @@
 #include <future>
 #include <set>
 
-#include "braid/comm/gpu/gpu.h"
-#include "braid/kernels/operators.h"
-#include "comm/processes.h"
-#include "comm/rig.h"
-#include "support/errors.h"
-#include "support/files.h"
-#include "support/ranks.h"
+#include <braid/comm/gpu/gpu.h>
+#include <braid/kernels/operators.h>
+#include "tests/comm/processes.h"
+#include "tests/comm/rig.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
+#include "tests/support/ranks.h"
 
 namespace braid::test {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "braid/comm/store/secret.h"
-#include "support/files.h"
+#include "comm/store/secret.h"
+#include "tests/support/files.h"
 
 namespace braid::test {
 

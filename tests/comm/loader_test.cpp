@@ -1,14 +1,14 @@
 // Finding a GPU and the CUDA module. Each test has a process of its own, since it sets variables and loads libraries.
 
-#include "braid/comm/gpu/loader.h"
+#include "comm/gpu/loader.h"
 
 #include <dlfcn.h>
 
-#include "braid/comm/gpu/presence.h"
-#include "braid/comm/nccl/version.h"
-#include "comm/processes.h"
-#include "support/errors.h"
-#include "support/files.h"
+#include "comm/gpu/presence.h"
+#include "comm/nccl/version.h"
+#include "tests/comm/processes.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
 
 namespace braid::test {
 namespace {

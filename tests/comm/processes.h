@@ -11,10 +11,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "braid/comm/store/server.h"
-#include "braid/comm/store/store.h"
-#include "braid/comm/world.h"
-#include "support/eventually.h"
+#include <braid/comm/world.h>
+#include "comm/store/server.h"
+#include "comm/store/store.h"
+#include "tests/support/eventually.h"
 
 namespace braid::test {
 

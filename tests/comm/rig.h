@@ -3,7 +3,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "comm/back_ends.h"
+#include "tests/comm/back_ends.h"
 
 namespace braid::test {
 

@@ -1,10 +1,10 @@
-#include "braid/comm/store/secret.h"
+#include "comm/store/secret.h"
 
 #include <sys/stat.h>
 
-#include "comm/home.h"
-#include "comm/processes.h"
-#include "support/errors.h"
+#include "tests/comm/home.h"
+#include "tests/comm/processes.h"
+#include "tests/support/errors.h"
 
 namespace braid::test {
 namespace {

@@ -1,11 +1,11 @@
 // The staged transport, on the CPU device: running late, it catches a copy that is out of order.
 
-#include "braid/comm/gpu/staged.h"
+#include "comm/staged/staged.h"
 
-#include "braid/kernels/cpu/device.h"
-#include "comm/rig.h"
-#include "support/errors.h"
-#include "support/ranks.h"
+#include "kernels/cpu/device.h"
+#include "tests/comm/rig.h"
+#include "tests/support/errors.h"
+#include "tests/support/ranks.h"
 
 namespace braid::test {
 namespace {

@@ -1,8 +1,8 @@
 #include <cstdlib>
 
-#include "braid/comm/ucx/transport.h"
-#include "braid/kernels/cpu/device.h"
-#include "comm/back_ends.h"
+#include "comm/ucx/transport.h"
+#include "kernels/cpu/device.h"
+#include "tests/comm/back_ends.h"
 
 namespace braid::test {
 namespace {

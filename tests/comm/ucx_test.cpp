@@ -8,12 +8,12 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "braid/comm/ucx/worker.h"
-#include "comm/processes.h"
-#include "comm/rig.h"
-#include "support/errors.h"
-#include "support/files.h"
-#include "support/ranks.h"
+#include "comm/ucx/worker.h"
+#include "tests/comm/processes.h"
+#include "tests/comm/rig.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
+#include "tests/support/ranks.h"
 
 namespace braid::test {
 namespace {

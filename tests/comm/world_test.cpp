@@ -2,10 +2,10 @@
 
 #include <sys/socket.h>
 
-#include "braid/comm/store/store.h"
-#include "comm/processes.h"
-#include "support/errors.h"
-#include "support/ranks.h"
+#include "comm/store/store.h"
+#include "tests/comm/processes.h"
+#include "tests/support/errors.h"
+#include "tests/support/ranks.h"
 
 namespace braid::test {
 namespace {

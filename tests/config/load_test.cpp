@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
-#include "braid/config/config.h"
-#include "braid/core/error.h"
-#include "support/errors.h"
-#include "support/files.h"
+#include <braid/config/config.h>
+#include <braid/core/error.h>
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
 
 namespace braid {
 namespace {

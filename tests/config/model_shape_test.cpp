@@ -1,7 +1,7 @@
-#include "braid/config/model_shape.h"
+#include <braid/config/model_shape.h>
 
-#include "braid/core/error.h"
-#include "support/errors.h"
+#include <braid/core/error.h>
+#include "tests/support/errors.h"
 
 namespace braid {
 namespace {

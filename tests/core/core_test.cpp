@@ -4,14 +4,14 @@
 #include <random>
 #include <sstream>
 
-#include "braid/core/arena.h"
-#include "braid/core/file.h"
-#include "braid/core/placement.h"
-#include "braid/core/random.h"
-#include "braid/core/text.h"
-#include "braid/kernels/meta/device.h"
-#include "support/errors.h"
-#include "support/files.h"
+#include <braid/core/arena.h>
+#include <braid/core/placement.h>
+#include <braid/core/random.h>
+#include <braid/core/text.h>
+#include "io/file.h"
+#include "kernels/meta/device.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
 
 namespace braid::test {
 namespace {

@@ -7,49 +7,62 @@
 
 #include <gtest/gtest.h>
 
-#include "support/files.h"
+#include "tests/support/files.h"
 
 namespace braid::test {
 namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::array folders{"core",     "io",     "config", "kernels", "comm", "memory",
+                             "parallel", "models", "data",   "engine",  "tools"};
+
+/// A public header's path within the folder that implements it. Other paths stay as they are.
+std::string home_of(std::string path) {
+  const std::map<std::string, std::string> homes{
+      {"braid.h", "tools"},  {"checkpoint/", "engine"}, {"comm/launch", "tools"},          {"doctor/", "tools"},
+      {"embed/", "engine"},  {"optim/", "memory"},      {"embed/gradient_check", "tools"}, {"plan/", "tools"},
+      {"scaling/", "tools"}, {"telemetry/", "engine"},  {"telemetry/report/", "tools"}};
+  if (!path.starts_with("braid/")) return path;
+  path.erase(0, path.find('/') + 1);
+  std::string home;
+  for (const auto& [prefix, folder] : homes) {  // the longer prefix comes later
+    if (path.starts_with(prefix)) home = folder + "/";
+  }
+  return home + path;
+}
+
 struct Include {
-  std::string file;  // below src/braid
+  std::string file;
   std::string header;
+  bool ours;
 };
 
 std::vector<Include> all_includes() {
-  const fs::path root = source_path("src/braid");
   std::vector<Include> includes;
-  for (const auto& entry : fs::recursive_directory_iterator(root)) {
-    if (!entry.is_regular_file()) continue;
-    std::istringstream lines(read_file(entry.path()));
-    for (std::string line; std::getline(lines, line);) {
-      if (!line.starts_with("#include ")) continue;
-      includes.push_back({entry.path().lexically_relative(root), line.substr(10, line.find_first_of("\">", 10) - 10)});
+  const auto add = [&](const fs::path& root, const char* folder) {
+    for (const auto& entry : fs::recursive_directory_iterator(root / folder)) {
+      if (!entry.is_regular_file()) continue;
+      std::istringstream lines(read_file(entry.path()));
+      for (std::string line; std::getline(lines, line);) {
+        if (!line.starts_with("#include ")) continue;
+        const std::string header = line.substr(10, line.find_first_of("\">", 10) - 10);
+        includes.push_back({home_of(entry.path().lexically_relative(root)), home_of(header),
+                            line[9] == '"' || header.starts_with("braid/")});
+      }
     }
-  }
+  };
+  add(source_path("include"), "braid");
+  for (const char* folder : folders) add(source_path("."), folder);
   return includes;
 }
 
-std::string first_folder(const std::string& path) { return path.substr(0, path.find('/')); }
-
 TEST(Layering, AFolderIncludesOnlyFromThoseBelowIt) {
-  const std::map<std::string, int> levels{{"core", 0},   {"kernels", 1},    {"comm", 2},      {"optim", 3},
-                                          {"memory", 4}, {"parallel", 5},   {"config", 6},    {"tokenizer", 6},
-                                          {"data", 7},   {"checkpoint", 8}, {"telemetry", 7}, {"models", 7},
-                                          {"doctor", 7}, {"sync", 7},       {"scaling", 8},   {"engine", 9},
-                                          {"embed", 10}, {"plan", 10},      {"braid.h", 11},  {"cli", 12}};
+  const auto level = [](const std::string& path) { return std::ranges::find(folders, path.substr(0, path.find('/'))); };
   const std::vector<Include> includes = all_includes();
   ASSERT_GT(includes.size(), 100);
-  for (const auto& [file, header] : includes) {
-    if (!header.starts_with("braid/")) continue;
-    const std::string from = first_folder(file);
-    const std::string to = first_folder(header.substr(6));
-    EXPECT_TRUE(from == to || levels.at(to) < levels.at(from)) << file << " includes " << header;
-    EXPECT_TRUE(from != "cli" || to == "cli" || to == "braid.h") << file << " goes around the public API: " << header;
-  }
+  for (const auto& [file, header, ours] : includes)
+    EXPECT_TRUE(!ours || level(header) <= level(file)) << file << " includes " << header;
 }
 
 TEST(Layering, ABackEndsLibrariesStayInItsFolder) {
@@ -70,18 +83,8 @@ TEST(Layering, ABackEndsLibrariesStayInItsFolder) {
 
 // Anything else is linked into the programs, which must start on a machine without CUDA.
 TEST(Layering, OnlyTheCudaModuleSeesCuda) {
-  constexpr std::array prefixes{"cuda",
-                                "cublas",
-                                "cudnn",
-                                "nccl",
-                                "nvrtc",
-                                "nvtx",
-                                "cub/",
-                                "thrust/",
-                                "driver_types",
-                                "vector_types",
-                                "braid/kernels/cuda/",
-                                "braid/comm/nccl/"};
+  constexpr std::array prefixes{"cuda", "cublas",  "cudnn",        "nccl",         "nvrtc",         "nvtx",
+                                "cub/", "thrust/", "driver_types", "vector_types", "kernels/cuda/", "comm/nccl/"};
   int seen = 0;
   for (const Include& include : all_includes()) {
     if (std::ranges::none_of(prefixes, [&](const char* prefix) { return include.header.starts_with(prefix); }))

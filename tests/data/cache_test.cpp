@@ -1,4 +1,4 @@
-#include "braid/data/cache.h"
+#include "data/cache.h"
 
 #include <csignal>
 #include <future>
@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "braid/core/folders.h"
-#include "data/fixture.h"
+#include "io/folders.h"
+#include "tests/data/fixture.h"
 
 namespace braid::test {
 namespace {

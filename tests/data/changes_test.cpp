@@ -1,8 +1,8 @@
 #include <fstream>
 
-#include "braid/core/checksum.h"
-#include "braid/core/folders.h"
-#include "data/fixture.h"
+#include "core/checksum.h"
+#include "io/folders.h"
+#include "tests/data/fixture.h"
 
 namespace braid::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <sys/resource.h>
 
-#include "data/fixture.h"
+#include "tests/data/fixture.h"
 
 namespace braid::test {
 namespace {

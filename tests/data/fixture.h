@@ -3,10 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "braid/core/error.h"
-#include "braid/data/datasets.h"
-#include "support/errors.h"
-#include "support/letter_tokenizer.h"
+#include <braid/core/error.h>
+#include "data/datasets.h"
+#include "tests/support/errors.h"
+#include "tests/support/letter_tokenizer.h"
 
 namespace braid::test {
 

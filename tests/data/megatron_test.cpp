@@ -1,8 +1,8 @@
 #include <fstream>
 
-#include "braid/core/folders.h"
-#include "braid/data/write_megatron.h"
-#include "data/fixture.h"
+#include <braid/data/write_megatron.h>
+#include "io/folders.h"
+#include "tests/data/fixture.h"
 
 namespace braid::test {
 namespace {

@@ -1,7 +1,7 @@
 #include <random>
 #include <set>
 
-#include "data/fixture.h"
+#include "tests/data/fixture.h"
 
 namespace braid::test {
 namespace {

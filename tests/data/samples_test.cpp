@@ -2,8 +2,8 @@
 #include <numeric>
 #include <set>
 
-#include "braid/data/permutation.h"
-#include "data/fixture.h"
+#include "data/permutation.h"
+#include "tests/data/fixture.h"
 
 namespace braid::test {
 namespace {

@@ -1,5 +1,5 @@
-#include "braid/data/write_megatron.h"
-#include "data/fixture.h"
+#include <braid/data/write_megatron.h>
+#include "tests/data/fixture.h"
 
 namespace braid::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <fmt/ranges.h>
 
-#include "data/fixture.h"
+#include "tests/data/fixture.h"
 
 namespace braid::test {
 namespace {

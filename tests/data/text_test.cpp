@@ -1,7 +1,7 @@
 #include <zlib.h>
 
-#include "braid/data/record.h"
-#include "data/fixture.h"
+#include "data/formats/record.h"
+#include "tests/data/fixture.h"
 
 namespace braid::test {
 namespace {

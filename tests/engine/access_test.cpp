@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "support/errors.h"
-#include "support/own_model.h"
-#include "support/ranks.h"
+#include "tests/support/errors.h"
+#include "tests/support/own_model.h"
+#include "tests/support/ranks.h"
 
 namespace braid::test {
 namespace {

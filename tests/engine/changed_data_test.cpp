@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "engine/runs.h"
+#include "tests/engine/runs.h"
 
 namespace braid::test {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "support/draws.h"
-#include "support/training.h"
+#include "tests/support/draws.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <set>
 
-#include "braid/core/folders.h"
-#include "braid/engine/rehearsal.h"
-#include "support/files.h"
-#include "support/training.h"
+#include "engine/step/rehearsal.h"
+#include "io/folders.h"
+#include "tests/support/files.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 namespace {

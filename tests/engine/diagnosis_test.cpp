@@ -2,10 +2,10 @@
 
 #include <thread>
 
-#include "braid/core/host.h"
-#include "support/errors.h"
-#include "support/ranks.h"
-#include "support/training.h"
+#include <braid/core/host.h>
+#include "tests/support/errors.h"
+#include "tests/support/ranks.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <csignal>
 
-#include "braid/checkpoint/stored_model.h"
-#include "braid/tokenizer/tokenizer.h"
-#include "engine/faulty_disk.h"
-#include "engine/runs.h"
-#include "support/letter_tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
+#include "engine/checkpoint/stored_model.h"
+#include "tests/engine/faulty_disk.h"
+#include "tests/engine/runs.h"
+#include "tests/support/letter_tokenizer.h"
 
 namespace braid::test {
 namespace {

@@ -1,6 +1,6 @@
 #undef _FORTIFY_SOURCE  // which defines some of these functions inline
 
-#include "engine/faulty_disk.h"
+#include "tests/engine/faulty_disk.h"
 
 #include <cerrno>
 #include <cstdarg>

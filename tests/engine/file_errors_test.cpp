@@ -3,10 +3,10 @@
 #include <atomic>
 #include <set>
 
-#include "braid/checkpoint/checkpoint_reader.h"
-#include "braid/checkpoint/history.h"
-#include "engine/faulty_disk.h"
-#include "engine/runs.h"
+#include "engine/checkpoint/checkpoint_reader.h"
+#include "engine/checkpoint/history.h"
+#include "tests/engine/faulty_disk.h"
+#include "tests/engine/runs.h"
 
 namespace braid::test {
 namespace {

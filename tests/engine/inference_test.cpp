@@ -1,13 +1,13 @@
-#include "braid/engine/inference.h"
+#include <braid/engine/inference.h>
 
 #include <cmath>
 
 #include <fmt/core.h>
 
-#include "braid/engine/token_choice.h"
-#include "support/errors.h"
-#include "support/ranks.h"
-#include "support/training.h"
+#include "engine/inference/token_choice.h"
+#include "tests/support/errors.h"
+#include "tests/support/ranks.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <fmt/core.h>
 
-#include "support/deaf_device.h"
-#include "support/files.h"
-#include "support/training.h"
+#include "tests/support/deaf_device.h"
+#include "tests/support/files.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 namespace {

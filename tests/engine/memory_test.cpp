@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "braid/engine/rehearsal.h"
-#include "support/files.h"
-#include "support/training.h"
+#include "engine/step/rehearsal.h"
+#include "tests/support/files.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 namespace {

@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 
-#include "support/errors.h"
-#include "support/files.h"
-#include "support/ranks.h"
-#include "support/training.h"
+#include "tests/support/errors.h"
+#include "tests/support/files.h"
+#include "tests/support/ranks.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 namespace {

@@ -1,8 +1,8 @@
 // Whole trainings against Transformers in float64, through the checkpoint and its export.
 
-#include "braid/checkpoint/stored_model.h"
-#include "support/files.h"
-#include "support/training.h"
+#include "engine/checkpoint/stored_model.h"
+#include "tests/support/files.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 namespace {

@@ -1,8 +1,8 @@
 // What users have stored with earlier releases.
 
-#include "braid/checkpoint/stored_model.h"
-#include "braid/telemetry/run_folder.h"
-#include "engine/runs.h"
+#include "engine/checkpoint/stored_model.h"
+#include "engine/telemetry/run_folder.h"
+#include "tests/engine/runs.h"
 
 namespace braid::test {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "support/files.h"
-#include "support/training.h"
+#include "tests/support/files.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 namespace {

@@ -1,10 +1,10 @@
-#include "braid/telemetry/run_lock.h"
+#include "engine/telemetry/run_lock.h"
 
 #include <csignal>
 #include <thread>
 
-#include "engine/faulty_disk.h"
-#include "engine/runs.h"
+#include "tests/engine/faulty_disk.h"
+#include "tests/engine/runs.h"
 
 namespace braid::test {
 namespace {

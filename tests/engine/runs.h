@@ -4,10 +4,10 @@
 
 #include <fmt/core.h>
 
-#include "braid/core/folders.h"
-#include "support/errors.h"
-#include "support/ranks.h"
-#include "support/training.h"
+#include "io/folders.h"
+#include "tests/support/errors.h"
+#include "tests/support/ranks.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 

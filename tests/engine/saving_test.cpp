@@ -6,11 +6,11 @@
 
 #include <sys/mman.h>
 
-#include "braid/checkpoint/checkpoint_reader.h"
-#include "braid/checkpoint/history.h"
-#include "engine/faulty_disk.h"
-#include "engine/runs.h"
-#include "support/process.h"
+#include "engine/checkpoint/checkpoint_reader.h"
+#include "engine/checkpoint/history.h"
+#include "tests/engine/faulty_disk.h"
+#include "tests/engine/runs.h"
+#include "tests/support/process.h"
 
 namespace braid::test {
 namespace {

@@ -1,8 +1,8 @@
 // A program's own model and data.
 
-#include "support/errors.h"
-#include "support/own_model.h"
-#include "support/ranks.h"
+#include "tests/support/errors.h"
+#include "tests/support/own_model.h"
+#include "tests/support/ranks.h"
 
 namespace braid::test {
 namespace {

@@ -1,9 +1,9 @@
 #include <cmath>
 #include <thread>
 
-#include "braid/checkpoint/stored_model.h"
-#include "engine/runs.h"
-#include "support/letter_tokenizer.h"
+#include "engine/checkpoint/stored_model.h"
+#include "tests/engine/runs.h"
+#include "tests/support/letter_tokenizer.h"
 
 namespace braid::test {
 namespace {

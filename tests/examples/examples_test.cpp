@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "support/process.h"
+#include "tests/support/process.h"
 
 namespace braid::test {
 namespace {

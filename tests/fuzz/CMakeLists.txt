@@ -5,7 +5,6 @@ function(braid_fuzzer name)
   list(TRANSFORM arg_USES PREPEND braid_)
   list(TRANSFORM arg_SEEDS PREPEND ${PROJECT_SOURCE_DIR}/)
   add_library(${name}_harness OBJECT ${name}.cpp)
-  target_include_directories(${name}_harness PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_harness PUBLIC ${arg_USES} fmt::fmt)
   if(NOT BRAID_FUZZ)
     return()
@@ -28,10 +27,10 @@ braid_fuzzer(configuration USES config
 braid_fuzzer(hugging_face_config USES checkpoint
   SEEDS tests/fixtures/gpt2/model/config.json tests/fixtures/llama3/model/config.json
     tests/fixtures/mistral/model/config.json tests/fixtures/qwen3/model/config.json)
-braid_fuzzer(manifest USES checkpoint SEEDS tests/checkpoint/format-1/manifest.json)
+braid_fuzzer(manifest USES checkpoint SEEDS tests/fixtures/format-1/manifest.json)
 braid_fuzzer(megatron_index USES data SEEDS tests/fuzz/seeds/tokens.idx)
 braid_fuzzer(safetensors USES checkpoint
-  SEEDS tests/checkpoint/format-1/rank-00000.safetensors tests/fixtures/wide/model/model.safetensors)
+  SEEDS tests/fixtures/format-1/rank-00000.safetensors tests/fixtures/wide/model/model.safetensors)
 braid_fuzzer(tokenizer USES tokenizer SEEDS tests/fuzz/seeds/byte-fallback.txt tests/fuzz/seeds/byte-level.txt)
 braid_fuzzer(text_data USES data
   SEEDS tests/fuzz/seeds/chat.jsonl tests/fuzz/seeds/records.jsonl tests/fuzz/seeds/utf16.jsonl.gz

@@ -7,7 +7,7 @@
 
 #include <unistd.h>
 
-#include "braid/core/check.h"
+#include "core/check.h"
 
 namespace braid::fuzz {
 

@@ -1,8 +1,8 @@
 // A config.json is refused, or else an export's says the same.
 
-#include "braid/checkpoint/hugging_face_config.h"
+#include "engine/checkpoint/hugging_face_config.h"
 
-#include "fuzz/harness.h"
+#include "tests/fuzz/harness.h"
 
 void braid::fuzz::run(std::string_view input) {
   HuggingFaceConfig config;

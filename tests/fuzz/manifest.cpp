@@ -1,8 +1,8 @@
 // A manifest is refused, or else it can be written and read again.
 
-#include "braid/checkpoint/manifest.h"
+#include "engine/checkpoint/manifest.h"
 
-#include "fuzz/harness.h"
+#include "tests/fuzz/harness.h"
 
 void braid::fuzz::run(std::string_view input) {
   Manifest manifest;

@@ -1,6 +1,6 @@
 // An index is refused, or else all samples of its tokens can be read.
 
-#include "fuzz/samples.h"
+#include "tests/fuzz/samples.h"
 
 void braid::fuzz::run(std::string_view input) {
   static const std::filesystem::path tokens = write_file("data.bin", std::string(16, '\0'));

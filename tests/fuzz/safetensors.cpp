@@ -1,10 +1,10 @@
 // A safetensors file is refused, or else all of its vectors and matrices of floats can be read.
 
-#include "braid/checkpoint/safetensors.h"
+#include "engine/checkpoint/safetensors.h"
 
 #include <optional>
 
-#include "fuzz/harness.h"
+#include "tests/fuzz/harness.h"
 
 void braid::fuzz::run(std::string_view input) {
   std::optional<SafetensorsFile> file;

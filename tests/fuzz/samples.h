@@ -1,7 +1,7 @@
 #pragma once
 
-#include "braid/data/datasets.h"
-#include "fuzz/harness.h"
+#include "data/datasets.h"
+#include "tests/fuzz/harness.h"
 
 namespace braid::fuzz {
 

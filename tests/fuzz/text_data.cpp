@@ -1,5 +1,5 @@
 // A file of text or records, in any encoding and compressed or not, is refused, or else all its samples can be read.
 
-#include "fuzz/samples.h"
+#include "tests/fuzz/samples.h"
 
 void braid::fuzz::run(std::string_view input) { read_samples(write_file("data", input)); }

@@ -1,8 +1,8 @@
 // The input is a tokenizer.json, a form feed and a text. They are refused, or else no safe cut changes the text's ids.
 
-#include "braid/tokenizer/tokenizer.h"
+#include "data/tokenizer/tokenizer.h"
 
-#include "fuzz/harness.h"
+#include "tests/fuzz/harness.h"
 
 void braid::fuzz::run(std::string_view input) {
   const std::string_view json = input.substr(0, input.find('\f'));

@@ -1,7 +1,7 @@
 // An index is refused, or else it leads to weights in its own folder.
 
-#include "braid/checkpoint/hugging_face_weights.h"
-#include "fuzz/harness.h"
+#include "engine/checkpoint/hugging_face_weights.h"
+#include "tests/fuzz/harness.h"
 
 namespace braid::fuzz {
 namespace {

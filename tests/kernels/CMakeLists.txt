@@ -6,7 +6,7 @@ target_link_libraries(braid_operator_suite PUBLIC braid_test_support)
 # Unlike in other tests, the time goes into these two.
 set_source_files_properties(bench.cpp reference.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
-braid_test(cpu SOURCES cpu_devices.cpp cpu_test.cpp stream_test.cpp USES cpu doctor
+braid_test(cpu SOURCES cpu_devices.cpp cpu_test.cpp stream_test.cpp USES backend
   LIBRARIES braid_operator_suite PkgConfig::highway OpenMP::OpenMP_CXX)
 
 # cuDNN is not emulated, and without it the two devices are the same.

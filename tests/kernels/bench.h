@@ -6,9 +6,9 @@
 
 #include <gtest/gtest.h>
 
-#include "braid/kernels/operators.h"
-#include "kernels/devices.h"
-#include "kernels/real.h"
+#include <braid/kernels/operators.h>
+#include "tests/kernels/devices.h"
+#include "tests/kernels/real.h"
 
 namespace braid::test {
 

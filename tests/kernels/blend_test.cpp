@@ -1,4 +1,4 @@
-#include "kernels/bench.h"
+#include "tests/kernels/bench.h"
 
 namespace braid::test {
 namespace {

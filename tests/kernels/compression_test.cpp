@@ -6,7 +6,7 @@
 #include <cfloat>
 #include <numeric>
 
-#include "kernels/bench.h"
+#include "tests/kernels/bench.h"
 
 namespace braid::test {
 namespace {

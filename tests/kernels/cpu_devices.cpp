@@ -1,7 +1,7 @@
 #include <hwy/targets.h>
 
-#include "braid/kernels/cpu/device.h"
-#include "kernels/devices.h"
+#include "kernels/cpu/device.h"
+#include "tests/kernels/devices.h"
 
 namespace braid::test {
 namespace {

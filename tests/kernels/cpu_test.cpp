@@ -7,11 +7,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "braid/core/error.h"
-#include "braid/doctor/cases.h"
-#include "braid/kernels/cpu/device.h"
-#include "kernels/bench.h"
-#include "support/errors.h"
+#include <braid/core/error.h>
+#include "kernels/check/cases.h"
+#include "kernels/cpu/device.h"
+#include "tests/kernels/bench.h"
+#include "tests/support/errors.h"
 
 namespace braid::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "braid/core/device.h"
+#include <braid/core/device.h>
 
 namespace braid::test {
 

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "kernels/bench.h"
+#include "tests/kernels/bench.h"
 
 namespace braid::test {
 namespace {

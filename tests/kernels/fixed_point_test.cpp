@@ -1,11 +1,11 @@
 // The operators of reproducible mode. Every comparison is exact.
 
-#include "braid/kernels/fixed_point.h"
+#include "kernels/fixed_point.h"
 
 #include <algorithm>
 #include <cfloat>
 
-#include "kernels/bench.h"
+#include "tests/kernels/bench.h"
 
 namespace braid::test {
 namespace {

@@ -1,5 +1,5 @@
-#include "braid/comm/gpu/gpu.h"
-#include "kernels/devices.h"
+#include <braid/comm/gpu/gpu.h>
+#include "tests/kernels/devices.h"
 
 namespace braid::test {
 namespace {

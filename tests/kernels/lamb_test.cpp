@@ -1,7 +1,7 @@
 #include <array>
 
-#include "kernels/bench.h"
-#include "kernels/reference.h"
+#include "tests/kernels/bench.h"
+#include "tests/kernels/reference.h"
 
 namespace braid::test {
 namespace {

@@ -1,7 +1,7 @@
 // The operators that a model's layers are made of.
 
-#include "kernels/bench.h"
-#include "kernels/reference.h"
+#include "tests/kernels/bench.h"
+#include "tests/kernels/reference.h"
 
 namespace braid::test {
 namespace {

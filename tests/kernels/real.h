@@ -3,7 +3,7 @@
 #include <cmath>
 #include <vector>
 
-#include "braid/core/tensor.h"
+#include <braid/core/tensor.h>
 
 namespace braid::test {
 

@@ -1,4 +1,4 @@
-#include "kernels/reference.h"
+#include "tests/kernels/reference.h"
 
 #include <limits>
 #include <numbers>

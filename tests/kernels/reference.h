@@ -1,7 +1,7 @@
 #pragma once
 
-#include "braid/kernels/operators.h"
-#include "kernels/real.h"
+#include <braid/kernels/operators.h>
+#include "tests/kernels/real.h"
 
 /// The operators as their textbook formulas.
 namespace braid::test::reference {

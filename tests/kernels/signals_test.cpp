@@ -5,7 +5,7 @@
 #include <gtest/gtest.h>
 #include <sys/time.h>
 
-#include "braid/kernels/cpu/sgemm.h"
+#include "kernels/cpu/sgemm.h"
 
 namespace braid::cpu {
 namespace {

@@ -2,10 +2,10 @@
 #include <numeric>
 #include <thread>
 
-#include "braid/core/error.h"
-#include "braid/kernels/cpu/device.h"
-#include "braid/kernels/operators.h"
-#include "support/errors.h"
+#include <braid/core/error.h>
+#include <braid/kernels/operators.h>
+#include "kernels/cpu/device.h"
+#include "tests/support/errors.h"
 
 namespace braid::test {
 namespace {

@@ -3,8 +3,8 @@
 #include <array>
 #include <bit>
 
-#include "kernels/bench.h"
-#include "kernels/reference.h"
+#include "tests/kernels/bench.h"
+#include "tests/kernels/reference.h"
 
 namespace braid::test {
 namespace {

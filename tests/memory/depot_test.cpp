@@ -1,10 +1,10 @@
-#include "braid/memory/depot.h"
+#include "memory/offload/depot.h"
 
 #include <gtest/gtest.h>
 
-#include "braid/kernels/cpu/device.h"
-#include "braid/kernels/operators.h"
-#include "support/files.h"
+#include <braid/kernels/operators.h>
+#include "kernels/cpu/device.h"
+#include "tests/support/files.h"
 
 namespace braid::test {
 namespace {

@@ -1,10 +1,10 @@
-#include "braid/memory/flat_layout.h"
+#include "memory/zero/flat_layout.h"
 
 #include <map>
 
 #include <gtest/gtest.h>
 
-#include "braid/core/error.h"
+#include <braid/core/error.h>
 
 namespace braid {
 namespace {

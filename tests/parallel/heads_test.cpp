@@ -1,4 +1,4 @@
-#include "braid/parallel/tensor/heads.h"
+#include <braid/parallel/tensor/heads.h>
 
 #include <gtest/gtest.h>
 

@@ -4,10 +4,10 @@
 
 #include <gtest/gtest.h>
 
-#include "braid/comm/local/transport.h"
-#include "braid/kernels/cpu/device.h"
-#include "braid/memory/unit.h"
-#include "braid/models/models.h"
+#include <braid/models/models.h>
+#include "comm/local/transport.h"
+#include "kernels/cpu/device.h"
+#include "memory/zero/unit.h"
 
 namespace braid {
 namespace {

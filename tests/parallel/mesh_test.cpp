@@ -1,8 +1,8 @@
-#include "braid/parallel/mesh.h"
+#include <braid/parallel/mesh.h>
 
 #include <gtest/gtest.h>
 
-#include "braid/core/error.h"
+#include <braid/core/error.h>
 
 namespace braid {
 namespace {

@@ -1,10 +1,10 @@
 #include <random>
 #include <set>
 
-#include "braid/models/models.h"
-#include "braid/parallel/pipeline/balance.h"
-#include "braid/parallel/pipeline/lowering.h"
-#include "support/errors.h"
+#include <braid/models/models.h>
+#include "parallel/pipeline/balance.h"
+#include "parallel/pipeline/lowering.h"
+#include "tests/support/errors.h"
 
 namespace braid::test {
 namespace {

@@ -77,7 +77,7 @@ def score(folder, file, *layout):
 def token_ids():
     texts = {
         "prose": WHOLE_TEXT,
-        "code": (ROOT / "src/braid/parallel/pipeline/executor.cpp").read_text() + "\tif x:\n\t\treturn  1e-4\n",
+        "code": (ROOT / "parallel/pipeline/executor.cpp").read_text() + "\tif x:\n\t\treturn  1e-4\n",
         "emoji": "👩‍👩‍👧‍👦 families, 🇯🇵 flags, 👍🏽 and ❤️‍🔥; I'd've ½ a café's\u00a0café.",
         "cjk": "流水线并行。パイプライン並列、123ばん。파이프라인 병렬 처리",
     }

@@ -3,7 +3,7 @@
 #include <deque>
 #include <string>
 
-#include "braid/core/device.h"
+#include <braid/core/device.h>
 
 namespace braid::test {
 

@@ -1,4 +1,4 @@
-#include "support/draws.h"
+#include "tests/support/draws.h"
 
 #include <filesystem>
 #include <random>

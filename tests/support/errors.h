@@ -6,7 +6,7 @@
 
 #include <gtest/gtest.h>
 
-#include "braid/core/error.h"
+#include <braid/core/error.h>
 
 namespace braid::test {
 

@@ -1,4 +1,4 @@
-#include "support/eventually.h"
+#include "tests/support/eventually.h"
 
 #include <chrono>
 #include <thread>

@@ -1,10 +1,10 @@
-#include "support/files.h"
+#include "tests/support/files.h"
 
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
 
-#include "braid/core/check.h"
+#include "core/check.h"
 
 namespace braid::test {
 

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "support/files.h"
+#include "tests/support/files.h"
 
 namespace braid::test {
 

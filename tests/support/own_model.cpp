@@ -1,4 +1,4 @@
-#include "support/own_model.h"
+#include "tests/support/own_model.h"
 
 #include <iterator>
 #include <sstream>

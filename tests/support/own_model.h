@@ -1,6 +1,6 @@
 #pragma once
 
-#include "support/training.h"
+#include "tests/support/training.h"
 
 namespace braid::test {
 

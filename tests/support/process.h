@@ -12,9 +12,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "braid/core/check.h"
-#include "support/eventually.h"
-#include "support/files.h"
+#include "core/check.h"
+#include "tests/support/eventually.h"
+#include "tests/support/files.h"
 
 namespace braid::test {
 

@@ -6,7 +6,7 @@
 
 #include <gtest/gtest.h>
 
-#include "braid/comm/launch.h"
+#include <braid/comm/launch.h>
 
 namespace braid::test {
 

@@ -1,4 +1,4 @@
-#include "support/training.h"
+#include "tests/support/training.h"
 
 #include <cmath>
 #include <cstring>
@@ -10,10 +10,10 @@
 #include <fmt/core.h>
 #include <yaml-cpp/yaml.h>
 
-#include "braid/engine/job.h"
-#include "braid/kernels/cpu/device.h"
-#include "support/files.h"
-#include "support/ranks.h"
+#include "engine/job/job.h"
+#include "kernels/cpu/device.h"
+#include "tests/support/files.h"
+#include "tests/support/ranks.h"
 
 namespace braid::test {
 namespace {

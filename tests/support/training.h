@@ -8,8 +8,8 @@
 
 #include <gtest/gtest.h>
 
-#include "braid/braid.h"
-#include "support/files.h"
+#include <braid/braid.h>
+#include "tests/support/files.h"
 
 namespace braid::test {
 

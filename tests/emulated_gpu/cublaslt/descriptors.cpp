@@ -1,4 +1,4 @@
-#include "emulated_gpu/cublaslt/descriptors.h"
+#include "tests/emulated_gpu/cublaslt/descriptors.h"
 
 #include <cstring>
 

@@ -2,8 +2,8 @@
 
 #include <cublasLt.h>
 
-#include "emulated_gpu/cublaslt/product.h"
-#include "emulated_gpu/runtime/refusal.h"
+#include "tests/emulated_gpu/cublaslt/product.h"
+#include "tests/emulated_gpu/runtime/refusal.h"
 
 namespace braid::emulated {
 

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <vector>
 
-#include "emulated_gpu/cublaslt/descriptors.h"
-#include "emulated_gpu/runtime/driver.h"
+#include "tests/emulated_gpu/cublaslt/descriptors.h"
+#include "tests/emulated_gpu/runtime/driver.h"
 
 using namespace braid::emulated;
 

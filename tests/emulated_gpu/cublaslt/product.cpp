@@ -1,4 +1,4 @@
-#include "emulated_gpu/cublaslt/product.h"
+#include "tests/emulated_gpu/cublaslt/product.h"
 
 #include <algorithm>
 #include <vector>

@@ -1,4 +1,4 @@
-#include "emulated_gpu/kernels/block.h"
+#include "tests/emulated_gpu/kernels/block.h"
 
 #include <algorithm>
 #include <bit>

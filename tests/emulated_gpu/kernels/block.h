@@ -6,8 +6,8 @@
 
 #include <boost/context/fiber.hpp>
 
-#include "emulated_gpu/kernels/intrinsics.h"
-#include "emulated_gpu/runtime/refusal.h"
+#include "tests/emulated_gpu/kernels/intrinsics.h"
+#include "tests/emulated_gpu/runtime/refusal.h"
 
 namespace braid::emulated {
 

@@ -1,4 +1,4 @@
-#include "emulated_gpu/kernels/counting.h"
+#include "tests/emulated_gpu/kernels/counting.h"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include "emulated_gpu/kernels/intrinsics.h"
+#include "tests/emulated_gpu/kernels/intrinsics.h"
 
 namespace braid::emulated {
 namespace {

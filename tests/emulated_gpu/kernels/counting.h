@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "emulated_gpu/counts.h"
+#include "tests/emulated_gpu/counts.h"
 
 namespace braid::emulated {
 

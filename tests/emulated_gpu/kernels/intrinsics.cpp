@@ -1,8 +1,8 @@
-#include "emulated_gpu/kernels/intrinsics.h"
+#include "tests/emulated_gpu/kernels/intrinsics.h"
 
-#include "emulated_gpu/kernels/block.h"
-#include "emulated_gpu/kernels/counting.h"
-#include "emulated_gpu/runtime/driver.h"
+#include "tests/emulated_gpu/kernels/block.h"
+#include "tests/emulated_gpu/kernels/counting.h"
+#include "tests/emulated_gpu/runtime/driver.h"
 
 namespace braid::emulated {
 namespace {

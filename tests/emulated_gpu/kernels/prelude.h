@@ -17,7 +17,7 @@
 
 #include <cuda_runtime.h>
 
-#include "emulated_gpu/kernels/intrinsics.h"
+#include "tests/emulated_gpu/kernels/intrinsics.h"
 
 inline const uint3& threadIdx = braid::emulated::position.thread;
 inline const uint3& blockIdx = braid::emulated::position.block;

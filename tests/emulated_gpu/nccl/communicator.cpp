@@ -1,4 +1,4 @@
-#include "emulated_gpu/nccl/communicator.h"
+#include "tests/emulated_gpu/nccl/communicator.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -8,7 +8,7 @@
 
 #include <unistd.h>
 
-#include "emulated_gpu/nccl/elements.h"
+#include "tests/emulated_gpu/nccl/elements.h"
 
 namespace braid::emulated {
 namespace {

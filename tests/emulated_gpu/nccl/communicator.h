@@ -3,8 +3,8 @@
 #include <optional>
 #include <set>
 
-#include "emulated_gpu/nccl/operation.h"
-#include "emulated_gpu/runtime/driver.h"
+#include "tests/emulated_gpu/nccl/operation.h"
+#include "tests/emulated_gpu/runtime/driver.h"
 
 namespace braid::emulated {
 

@@ -1,4 +1,4 @@
-#include "emulated_gpu/nccl/deadlock.h"
+#include "tests/emulated_gpu/nccl/deadlock.h"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "emulated_gpu/nccl/communicator.h"
+#include "tests/emulated_gpu/nccl/communicator.h"
 
 namespace braid::emulated {
 

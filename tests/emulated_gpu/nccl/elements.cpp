@@ -1,8 +1,8 @@
-#include "emulated_gpu/nccl/elements.h"
+#include "tests/emulated_gpu/nccl/elements.h"
 
 #include <type_traits>
 
-#include "emulated_gpu/runtime/refusal.h"
+#include "tests/emulated_gpu/runtime/refusal.h"
 
 namespace braid::emulated {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "emulated_gpu/nccl/deadlock.h"
+#include "tests/emulated_gpu/nccl/deadlock.h"
 
 using namespace braid::emulated;
 

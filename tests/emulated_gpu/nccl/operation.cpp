@@ -1,4 +1,4 @@
-#include "emulated_gpu/nccl/operation.h"
+#include "tests/emulated_gpu/nccl/operation.h"
 
 #include <algorithm>
 #include <cstring>
@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "emulated_gpu/nccl/elements.h"
+#include "tests/emulated_gpu/nccl/elements.h"
 
 namespace braid::emulated {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "emulated_gpu/nccl/segment.h"
-#include "emulated_gpu/runtime/scheduler.h"
+#include "tests/emulated_gpu/nccl/segment.h"
+#include "tests/emulated_gpu/runtime/scheduler.h"
 
 namespace braid::emulated {
 

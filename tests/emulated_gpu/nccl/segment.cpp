@@ -1,12 +1,12 @@
-#include "emulated_gpu/nccl/segment.h"
+#include "tests/emulated_gpu/nccl/segment.h"
 
 #include <cstring>
 #include <random>
 
 #include <sys/shm.h>
 
-#include "emulated_gpu/nccl/elements.h"
-#include "emulated_gpu/runtime/refusal.h"
+#include "tests/emulated_gpu/nccl/elements.h"
+#include "tests/emulated_gpu/runtime/refusal.h"
 
 namespace braid::emulated {
 namespace {

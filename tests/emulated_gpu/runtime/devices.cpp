@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "emulated_gpu/runtime/driver.h"
+#include "tests/emulated_gpu/runtime/driver.h"
 
 using namespace braid::emulated;
 

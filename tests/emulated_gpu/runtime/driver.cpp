@@ -1,4 +1,4 @@
-#include "emulated_gpu/runtime/driver.h"
+#include "tests/emulated_gpu/runtime/driver.h"
 
 #include <bit>
 #include <csignal>

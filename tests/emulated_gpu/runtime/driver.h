@@ -8,10 +8,10 @@
 
 #include <cuda_runtime_api.h>
 
-#include "emulated_gpu/counts.h"
-#include "emulated_gpu/runtime/memory.h"
-#include "emulated_gpu/runtime/refusal.h"
-#include "emulated_gpu/runtime/scheduler.h"
+#include "tests/emulated_gpu/counts.h"
+#include "tests/emulated_gpu/runtime/memory.h"
+#include "tests/emulated_gpu/runtime/refusal.h"
+#include "tests/emulated_gpu/runtime/scheduler.h"
 
 namespace braid::emulated {
 

@@ -1,4 +1,4 @@
-#include "emulated_gpu/runtime/memory.h"
+#include "tests/emulated_gpu/runtime/memory.h"
 
 #include <algorithm>
 #include <vector>
@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "emulated_gpu/runtime/refusal.h"
+#include "tests/emulated_gpu/runtime/refusal.h"
 
 namespace braid::emulated {
 namespace {

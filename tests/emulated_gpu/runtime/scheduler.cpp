@@ -1,4 +1,4 @@
-#include "emulated_gpu/runtime/scheduler.h"
+#include "tests/emulated_gpu/runtime/scheduler.h"
 
 #include <algorithm>
 #include <utility>

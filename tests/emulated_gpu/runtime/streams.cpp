@@ -8,7 +8,7 @@
 
 #include <cuda.h>
 
-#include "emulated_gpu/runtime/driver.h"
+#include "tests/emulated_gpu/runtime/driver.h"
 
 using namespace braid::emulated;
 

@@ -1,6 +1,6 @@
 #include <cublasLt.h>
 
-#include "emulated_gpu/tests/rig.h"
+#include "tests/emulated_gpu/tests/rig.h"
 
 namespace braid::test {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "emulated_gpu/tests/rig.h"
+#include "tests/emulated_gpu/tests/rig.h"
 
 namespace braid::test {
 namespace {

@@ -1,13 +1,14 @@
+#include <nccl.h>
+
 #include <atomic>
 #include <cmath>
 #include <numeric>
 #include <thread>
 
-#include <nccl.h>
 #include <sys/mman.h>
 
-#include "emulated_gpu/tests/rig.h"
-#include "support/process.h"
+#include "tests/emulated_gpu/tests/rig.h"
+#include "tests/support/process.h"
 
 namespace braid::test {
 namespace {

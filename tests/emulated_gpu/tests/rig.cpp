@@ -1,4 +1,4 @@
-#include "emulated_gpu/tests/rig.h"
+#include "tests/emulated_gpu/tests/rig.h"
 
 #include <cstdio>
 #include <cstdlib>

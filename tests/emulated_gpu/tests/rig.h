@@ -6,8 +6,8 @@
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>
 
-#include "emulated_gpu/counts.h"
-#include "support/errors.h"
+#include "tests/emulated_gpu/counts.h"
+#include "tests/support/errors.h"
 
 namespace braid::test {
 

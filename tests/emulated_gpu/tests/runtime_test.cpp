@@ -8,8 +8,8 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "emulated_gpu/tests/rig.h"
-#include "support/process.h"
+#include "tests/emulated_gpu/tests/rig.h"
+#include "tests/support/process.h"
 
 namespace braid::test {
 namespace {

@@ -1,0 +1,43 @@
+# What `cmake --install` and CPack put where. Nothing in it holds the prefix, so an installed tree can be moved.
+
+# The programs look for the ready configurations in ../share/braid, so the build folder has one too. The manual is
+# there, and not in share/doc, which small systems leave out: the quickstart trains on it.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/braid)
+foreach(name README.md configs docs)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${PROJECT_BINARY_DIR}/share/braid/${name} SYMBOLIC)
+endforeach()
+
+add_executable(braid::braidrun ALIAS braidrun)
+if(NOT BRAID_INSTALL)
+  return()
+endif()
+
+include(CMakePackageConfigHelpers)
+
+install(TARGETS braid_shared braidrun EXPORT braid INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS braid)
+set(binaries braid braidrun braid_shared)
+if(BRAID_HAS_CUDA)
+  install(TARGETS braid_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  list(APPEND binaries braid_cuda)
+endif()
+# Dependencies outside the system's folders, such as CUDA's libraries, are looked for where the build found them.
+set_target_properties(${binaries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(DIRECTORY include/braid TYPE INCLUDE)
+
+write_basic_package_version_file(braid-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT braid NAMESPACE braid:: FILE braid-targets.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/braid)
+install(FILES cmake/braid-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/braid-config-version.cmake
+  DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/braid)
+
+cmake_path(SET share NORMALIZE ${CMAKE_INSTALL_BINDIR}/../share/braid)
+install(FILES README.md DESTINATION ${share})
+install(DIRECTORY configs docs examples DESTINATION ${share})
+foreach(program braid braidrun)
+  install(FILES cmake/completion.bash RENAME ${program} DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+endforeach()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/cpack.cmake)
+endif()

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "comm/gpu/module.h"
+
+namespace braid::gpu {
+
+/// The file that BRAID_CUDA_MODULE names, if it is set.
+std::optional<std::filesystem::path> chosen_module();
+
+/// The file that this code is in: libbraid, or a program that has the layers linked in.
+std::filesystem::path this_binary();
+
+/// The chosen module, or else the one beside the library `binary`, or in the libraries' folder of that program.
+std::filesystem::path find_module(const std::filesystem::path& binary);
+
+/// Loads the CUDA module unless it is loaded, for good: the driver's threads and the module's objects run its code.
+/// CUDA's variables are set first, and stay. Throws a DeviceError if there is no GPU to load it for, or it cannot be
+/// loaded.
+const Module& load_module();
+
+}  // namespace braid::gpu

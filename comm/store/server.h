@@ -1,0 +1,104 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include "comm/store/account.h"
+#include "comm/store/gate.h"
+#include "comm/store/rendezvous.h"
+
+namespace braid {
+
+/// Where a job's ranks meet, and its watchdog. It serves from a thread of its own.
+///
+/// It keeps two things apart. The fault makes all waits fail, and a program may handle that. The failure is what the
+/// job ends with, and only the first to claim it prints a message.
+///
+/// A fault is held back for a moment of inquiry, in which the ranks run into their waits and their heartbeats tell of
+/// those. If a rank has died or a deadline was missed, it then goes out with an account of all ranks.
+class StoreServer {
+ public:
+  /// A `supervised` server is told when processes end, so a rank may close its Store and open another later.
+  /// Otherwise rank 0 hosts it, and each rank joins once.
+  StoreServer(Listener listener, int size, bool supervised = false);
+
+  const StoreAddress& address() const { return gate_.address(); }
+
+  /// Says that a rank's process has ended well.
+  void mark_left(int rank);
+  /// True if this is the job's first failure. A message that begins with the failed rank, as in "rank 3 was killed",
+  /// is given the account, which takes up to `longest_inquiry`.
+  bool claim(const Failure& failure);
+  std::optional<Failure> failure() const;
+  /// Set once a rank's heartbeats have stopped for too long. That rank will never end by itself.
+  std::optional<Failure> frozen() const;
+  /// Whether any rank is connected.
+  bool in_use() const;
+  /// Returns when all ranks have come and gone, after `timeout`, or some seconds after a fault.
+  void see_off(Seconds timeout);
+
+ private:
+  struct Client {
+    Connection connection;
+    int rank = -1;  // until it has said hello
+    bool gathering = false;
+    bool said_goodbye = false;
+    Seconds timeout = default_timeout;
+    Stopwatch silence;
+  };
+  struct Rank {
+    int connections = 0;
+    std::optional<Stopwatch> disconnected;
+    bool left = false;
+    Sighting sighting;
+  };
+  struct Inquiry {
+    std::string cause;
+    Stopwatch duration;
+    Stopwatch calm;  // since a rank last moved on
+  };
+
+  void serve(const std::stop_token& stop);
+  void read(Client& client);
+  void admit(Client& client, const StoreMessage& hello);
+  void handle(Client& client, StoreMessage message);
+  void note(int rank, Activity activity);
+  void gather(Client& client, StoreMessage message);
+  void sign_off(int rank, const StoreMessage& message);
+  void diagnose_timeout(int rank, Seconds timeout, std::string cause);
+  void watch();
+  void freeze(Client& client);
+  void leave(int rank);
+  void check_awaited(int rank);
+  bool record(const Failure& failure);
+  void raise(const std::string& cause);
+  void inquire();
+  void publish(const std::string& fault);
+  std::vector<Sighting> sightings() const;
+  void choose_speaker();
+  void broadcast(const StoreMessage& message);
+  int size() const { return static_cast<int>(ranks_.size()); }
+
+  Gate gate_;
+  bool supervised_;
+  Doorbell doorbell_;
+
+  mutable std::mutex mutex_;  // guards all below
+  std::condition_variable changed_;
+  std::list<Client> clients_;
+  std::vector<Rank> ranks_;
+  Rendezvous rendezvous_;
+  std::optional<Inquiry> inquiry_;
+  bool account_due_ = false;  // even if no rank is lost: after a timeout, or on a launcher's word
+  std::string account_;
+  int speaker_ = 0;  // prints the job's message if this server is lost
+  std::optional<std::string> fault_;
+  std::optional<Failure> failure_;
+  std::optional<Failure> frozen_;
+
+  std::jthread thread_;
+};
+
+}  // namespace braid

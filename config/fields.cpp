@@ -1,0 +1,222 @@
+#include "config/fields.h"
+
+#include <cstdlib>
+
+#include <braid/config/config.h>
+#include "config/spelling.h"
+#include "core/check.h"
+
+namespace braid::settings {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = Value::Kind;
+
+[[noreturn]] void refuse(const Value& value, std::string_view expected) {
+  if (value.kind == Kind::null) fail<ConfigError>("has no value; give it {}, or leave the key out", expected);
+  if (value.kind == Kind::map) fail<ConfigError>("must be {}, not a section of keys", expected);
+  if (value.kind == Kind::list) fail<ConfigError>("must be {}, not a list of {}", expected, value.items.size());
+  fail<ConfigError>("must be {}, not \"{}\"", expected, excerpt(value.text));
+}
+
+fs::path read_path(const Value& value, const fs::path& folder) {
+  if (value.text.empty() || value.text.find_first_of(std::string_view("\n\0", 2)) != std::string::npos) {
+    refuse(value, "a path");
+  }
+  return resolve_path(value.text, folder);
+}
+
+// Replaces a source that is written as {path, weight} by its path, and notes its weight.
+Value take_weight(const Value& source, std::vector<double>& weights) {
+  if (source.kind != Kind::map) return source;
+  const Value* path = nullptr;
+  for (const Value::Item& item : source.items) {
+    require<ConfigError>(item.key == "path" || item.key == "weight",
+                         "has a source with the key {}; a source takes only path and weight", excerpt(item.key));
+    if (item.key == "path") path = item.value.get();
+    if (item.key != "weight") continue;
+    try {
+      weights.push_back(read_real(*item.value, {.with_zero = false}));
+    } catch (const ConfigError& error) {
+      fail<ConfigError>("has a weight that {}", error.what());
+    }
+  }
+  require<ConfigError>(path != nullptr, "has a source without a path; write it like {{path: books/, weight: 2}}");
+  return *path;
+}
+
+void read_sources(const Value& value, const fs::path& folder, std::vector<std::string>& paths,
+                  std::vector<double>& weights) {
+  paths.clear();
+  weights.clear();
+  const auto add = [&](const Value& source) {
+    const Value& path = take_weight(source, weights);
+    paths.push_back(path.text == synthetic_source ? path.text : read_path(path, folder).string());
+  };
+  if (value.kind == Kind::list) {
+    for (const Value::Item& item : value.items) add(*item.value);
+  } else if (value.kind != Kind::null) {
+    add(value);
+  }
+  require<ConfigError>(paths.size() == 1 || std::ranges::count(paths, synthetic_source) == 0,
+                       "lists synthetic beside other data; give it alone, or write ./synthetic for a file");
+  require<ConfigError>(weights.empty() || weights.size() == paths.size(),
+                       "has weights for {} of its {} sources; give one to each, or to none", weights.size(),
+                       paths.size());
+}
+
+Value write_path(const std::string& path, std::string_view word) {
+  return Value::scalar(path == word || path.empty() ? path : fs::absolute(path).string());
+}
+
+Value write_sources(const std::vector<std::string>& paths, const std::vector<double>& weights) {
+  Value list{.kind = Kind::list};
+  for (size_t i = 0; i < std::max(paths.size(), weights.size()); ++i) {
+    Value source{.kind = Kind::map};
+    if (i < paths.size()) source.add(write_path(paths[i], synthetic_source), "path");
+    if (i < weights.size()) source.add(Value::scalar(format_real(weights[i])), "weight");
+    list.add(weights.empty() ? *source.items.front().value : source);
+  }
+  return paths.empty() ? Value{} : paths.size() == 1 && weights.empty() ? *list.items.front().value : list;
+}
+
+}  // namespace
+
+uint64_t read_whole(const Value& value, uint64_t least, uint64_t most) {
+  const auto number = parse_whole(value.text);
+  if (!number || *number < least || *number > most) {
+    refuse(value, fmt::format("a whole number from {} to {}", least, most));
+  }
+  return *number;
+}
+
+double read_real(const Value& value, Interval interval) {
+  const auto number = parse_real(value.text);
+  if (number && !interval.with_zero && *number > 0 && *number < std::numeric_limits<float>::min()) {
+    refuse(value, "a number that fp32 can tell from 0");
+  }
+  if (number && (interval.with_zero ? *number >= 0 : *number > 0) && *number < interval.below) return *number;
+  std::string expected = interval.with_zero ? "a number of at least 0" : "a number above 0";
+  if (interval.below < Interval{}.below || (number && *number >= interval.below)) {
+    expected += fmt::format(" and below {:g}", interval.below);
+  }
+  refuse(value, number ? expected : expected + ", written like 0.5 or 1e-4");
+}
+
+bool read_flag(const Value& value) {
+  const std::string word = lower_case(value.text);
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
+  refuse(value, "true or false");
+}
+
+size_t read_choice(const Value& value, const std::vector<std::string_view>& names) {
+  const auto found = std::ranges::find(names, lower_case(value.text));
+  if (found == names.end()) refuse(value, join(names, "or"));
+  return found - names.begin();
+}
+
+Field count(int64_t& member, uint64_t most) {
+  return {whole(member, 1, most).read,
+          [&member] { return member == 0 ? Value{} : Value::scalar(std::to_string(member)); }};
+}
+
+Field whole_list(std::vector<int64_t>& member, uint64_t most) {
+  return {[&member, most](const Value& value, const fs::path& /*folder*/) {
+            if (value.kind != Kind::null && (value.kind != Kind::list || value.items.empty())) {
+              refuse(value, "a list of whole numbers, such as [3, 5]");
+            }
+            member.clear();
+            for (const Value::Item& item : value.items)
+              member.push_back(static_cast<int64_t>(read_whole(*item.value, 0, most)));
+          },
+          [&member] {
+            Value list{.kind = member.empty() ? Kind::null : Kind::list};
+            for (const int64_t number : member) list.add(Value::scalar(std::to_string(number)));
+            return list;
+          }};
+}
+
+Field real_pair(std::array<double, 2>& member, Interval interval) {
+  return {[&member, interval](const Value& value, const fs::path& /*folder*/) {
+            if (value.kind != Kind::list || value.items.size() != 2) refuse(value, "two numbers, such as [0.9, 0.95]");
+            member = {read_real(*value.items[0].value, interval), read_real(*value.items[1].value, interval)};
+          },
+          [&member] {
+            Value list{.kind = Kind::list};
+            for (const double number : member) list.add(Value::scalar(format_real(number)));
+            return list;
+          }};
+}
+
+Field path(fs::path& member) {
+  return {[&member](const Value& value, const fs::path& folder) {
+            member = value.kind == Kind::null ? fs::path() : read_path(value, folder);
+          },
+          [&member] { return member.empty() ? Value{} : Value::scalar(fs::absolute(member).string()); }};
+}
+
+Field path_or_word(std::optional<std::string>& member, std::string_view word) {
+  return {[&member, word](const Value& value, const fs::path& folder) {
+            member.reset();
+            if (value.kind != Kind::null) member = value.text == word ? value.text : read_path(value, folder).string();
+          },
+          [&member, word] { return member ? write_path(*member, word) : Value{}; }};
+}
+
+Field text(std::optional<std::string>& member) {
+  const auto read = [](const Value& value) {
+    if (value.text.empty()) refuse(value, "text, in quotes if it has brackets");
+    return value.text;
+  };
+  return scalar(member, read, std::identity());
+}
+
+Field unless(const std::optional<double>& origin, const Field& field) {
+  return {field.read, [&origin, write = field.write] { return origin ? Value{} : write(); }};
+}
+
+Field sources(std::vector<std::string>& paths, std::vector<double>& weights) {
+  return {[&](const Value& value, const fs::path& folder) { read_sources(value, folder, paths, weights); },
+          [&] { return write_sources(paths, weights); }};
+}
+
+Field sources_or_fraction(std::vector<std::string>& paths, std::vector<double>& weights,
+                          std::optional<double>& fraction) {
+  return {[&](const Value& value, const fs::path& folder) {
+            paths.clear();
+            weights.clear();
+            fraction.reset();
+            // Takes in 10% and 0,1, which are better refused as numbers than looked for as files.
+            const bool numeric =
+                !value.text.empty() && value.text.find_first_not_of("0123456789,% ") == std::string::npos;
+            if (numeric || parse_real(value.text)) {
+              fraction = read_real(value, {.with_zero = false, .below = 1});
+            } else {
+              read_sources(value, folder, paths, weights);
+            }
+          },
+          [&] { return fraction ? Value::scalar(format_real(*fraction)) : write_sources(paths, weights); }};
+}
+
+fs::path resolve_path(const std::string& text, const fs::path& folder) {
+  fs::path given = text;
+  if (text == "~" || text.starts_with("~/")) {
+    const char* home = std::getenv("HOME");
+    require<ConfigError>(home != nullptr && *home != '\0', "starts with ~, but HOME is not set; give the full path");
+    given = home + text.substr(1);
+  }
+  fs::path resolved;
+  for (const fs::path& part : fs::absolute(folder / given)) {
+    if (part == "..") {  // leads to the parent of a link's target, as it does for the system
+      std::error_code unresolved;
+      const fs::path target = fs::canonical(resolved, unresolved);
+      resolved = (unresolved ? resolved : target).parent_path();
+    } else if (!part.empty() && part != ".") {
+      resolved /= part;
+    }
+  }
+  return resolved;
+}
+
+}  // namespace braid::settings

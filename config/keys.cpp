@@ -1,0 +1,169 @@
+#include "config/keys.h"
+
+#include <braid/config/model_shape.h>
+#include "config/ready_files.h"
+
+namespace braid::settings {
+namespace {
+
+constexpr uint64_t most_width = most::width;
+constexpr uint64_t most_count = most::count;
+constexpr uint64_t most_degree = 1 << 20;
+
+constexpr Interval non_negative{};
+constexpr Interval positive{.with_zero = false};
+constexpr Interval below_one{.below = 1};
+
+Field architecture(std::optional<Architecture>& member) {
+  std::vector<std::pair<std::string_view, Architecture>> options;
+  options.reserve(families.size());
+  for (const Family& family : families) options.emplace_back(family.name, family.arch);
+  return choice<Architecture>(member, options);
+}
+
+// A file in the way of a name wins, as it does on the command line.
+Field cluster(std::filesystem::path& member) {
+  const Field file = path(member);
+  return {[&member, file](const Value& value, const std::filesystem::path& folder) {
+            file.read(value, folder);
+            if (!member.empty()) member = find_ready_file(ReadyKind::cluster, value.text, member);
+          },
+          file.write};
+}
+
+}  // namespace
+
+std::vector<Key> keys_of(Config& config) {
+  ModelConfig& model = config.model;
+  DataConfig& data = config.data;
+  ParallelConfig& parallel = config.parallel;
+  SyncConfig& sync = config.sync;
+  TrainConfig& train = config.train;
+  OptimizerConfig& optimizer = config.optimizer;
+  CheckpointConfig& checkpoint = config.checkpoint;
+  using enum DecayKind;
+  using enum DeviceKind;
+  using enum InitKind;
+  using enum OptimizerKind;
+  using enum ScheduleKind;
+  return {
+      {"output", path(config.output)},
+
+      {"model.from", path(model.from)},
+      {"model.init", choice<InitKind>(model.init, {{"weights", weights}, {"random", random}})},
+      {"model.arch", architecture(model.arch)},
+      {"model.hidden", whole(model.hidden, 1, most_width)},
+      {"model.layers", whole(model.layers, 1, most::layers)},
+      {"model.heads", whole(model.heads, 1, most_width)},
+      {"model.kv_heads", whole(model.kv_heads, 1, most_width)},
+      {"model.head_size", whole(model.head_size, 1, most_width)},
+      {"model.ffn", whole(model.ffn, 1, most::ffn)},
+      {"model.vocab", whole(model.vocab, 1, most_count)},
+      {"model.tie_embeddings", flag(model.tie_embeddings)},
+      {"model.rope_theta", real(model.rope_theta, positive)},
+      {"model.rope_scaling.factor", real(model.rope_scaling.factor, positive)},
+      {"model.rope_scaling.low_freq_factor", real(model.rope_scaling.low_freq_factor, positive)},
+      {"model.rope_scaling.high_freq_factor", real(model.rope_scaling.high_freq_factor, positive)},
+      {"model.rope_scaling.original_positions", whole(model.rope_scaling.original_positions, 1, most_count)},
+      {"model.norm_eps", real(model.norm_eps, positive)},
+      {"model.init_std", real(model.init_std, non_negative)},
+      {"model.dropout", real(model.dropout, below_one)},
+
+      {"data.train", sources(data.train, data.train_weights)},
+      {"data.validation", sources_or_fraction(data.validation, data.validation_weights, data.validation_fraction)},
+      {"data.tokenizer", path_or_word(data.tokenizer, byte_tokenizer)},
+      {"data.seq_len", count(data.seq_len, most_width), "the number of tokens in a sample"},
+      {"data.shuffle", flag(data.shuffle)},
+      {"data.packing", choice<Packing>(data.packing, {{"stream", Packing::stream}, {"documents", Packing::documents}})},
+      {"data.overlong",
+       choice<Overlong>(data.overlong,
+                        {{"error", Overlong::error}, {"drop", Overlong::drop}, {"truncate", Overlong::truncate}})},
+      {"data.eos_token", text(data.eos_token)},
+      {"data.chat_template", choice<std::string>(data.chat_template, {{"chatml", "chatml"}, {"llama3", "llama3"}})},
+      {"data.cache_dir", path(data.cache_dir)},
+
+      {"parallel.auto", flag(parallel.automatic)},
+      {"parallel.cluster", cluster(parallel.cluster)},
+      {"parallel.data", whole(parallel.data, 1, most_degree)},
+      {"parallel.tensor", whole(parallel.tensor, 1, most_degree)},
+      {"parallel.pipeline", whole(parallel.pipeline, 1, most_degree)},
+      {"parallel.zero", whole(parallel.zero, 0, 3)},
+      {"parallel.shard_size", whole(parallel.shard_size, 1, most_degree)},
+      {"parallel.sequence", flag(parallel.sequence)},
+      {"parallel.schedule", choice<ScheduleKind>(parallel.schedule, {{"gpipe", gpipe},
+                                                                     {"1f1b", one_f_one_b},
+                                                                     {"interleaved", interleaved},
+                                                                     {"zero_bubble", zero_bubble},
+                                                                     {"zbv", zbv}})},
+      {"parallel.chunks", whole(parallel.chunks, 1, 1024)},
+      {"parallel.layers_per_stage", whole_list(parallel.layers_per_stage, most_width)},
+      {"parallel.offload",
+       choice<Offload>(parallel.offload, {{"none", Offload::none}, {"host", Offload::host}, {"disk", Offload::disk}})},
+      {"parallel.offload_dir", path(parallel.offload_dir)},
+      {"parallel.timeout_s", real(parallel.timeout_s, {.with_zero = false, .below = 1e6})},
+
+      {"sync.compression", choice<Compression>(sync.compression, {{"none", Compression::none},
+                                                                  {"bf16", Compression::bf16},
+                                                                  {"int8", Compression::int8},
+                                                                  {"topk", Compression::topk}})},
+      {"sync.density", real(sync.density, positive)},
+      {"sync.warmup_steps", whole(sync.warmup_steps, 0, most_count)},
+      {"sync.period", whole(sync.period, 1, most_degree)},
+      {"sync.delay", whole(sync.delay, 0, most_degree)},
+      {"sync.outer_lr", real(sync.outer_lr, positive)},
+      {"sync.outer_momentum", real(sync.outer_momentum, below_one)},
+      {"sync.local", flag(sync.local)},
+
+      {"train.steps", unless(train.epochs, count(train.steps, most_count))},
+      {"train.epochs", real(train.epochs, positive)},
+      {"train.max_minutes", real(train.max_minutes, positive)},
+      {"train.global_batch", count(train.global_batch, most_count), "the number of samples in a step"},
+      {"train.start_batch", whole(train.start_batch, 1, most_count)},
+      {"train.ramp_steps", whole(train.ramp_steps, 1, most_count)},
+      {"train.micro_batch", whole(train.micro_batch, 1, most_width)},
+      {"train.device", choice<DeviceKind>(train.device, {{"auto", automatic}, {"cpu", cpu}, {"cuda", cuda}})},
+      {"train.precision", choice<DType>(train.precision, {{"fp32", DType::f32}, {"bf16", DType::bf16}})},
+      {"train.attention",
+       choice<AttentionKind>(train.attention, {{"auto", AttentionKind::automatic}, {"tiled", AttentionKind::tiled}})},
+      {"train.recompute",
+       choice<Recompute>(train.recompute,
+                         {{"none", Recompute::none}, {"selective", Recompute::selective}, {"full", Recompute::full}})},
+      {"train.reproducible", flag(train.reproducible)},
+      {"train.threads", whole(train.threads, 1, 4096)},
+      {"train.seed", whole(train.seed, 0, std::numeric_limits<uint64_t>::max())},
+      {"train.eval_every", whole(train.eval_every, 1, most_count)},
+      {"train.noise_every", whole(train.noise_every, 1, most_count)},
+
+      {"optimizer.name", choice<OptimizerKind>(optimizer.name, {{"adamw", adamw}, {"sgd", sgd}, {"lamb", lamb}})},
+      {"optimizer.lr", real(optimizer.lr, non_negative)},
+      {"optimizer.betas", real_pair(optimizer.betas, below_one)},
+      {"optimizer.eps", real(optimizer.eps, positive)},
+      {"optimizer.momentum", real(optimizer.momentum, below_one)},
+      {"optimizer.weight_decay", real(optimizer.weight_decay, non_negative)},
+      {"optimizer.clip_norm", real(optimizer.clip_norm, non_negative)},
+      {"optimizer.schedule",
+       choice<DecayKind>(optimizer.schedule,
+                         {{"constant", constant}, {"cosine", cosine}, {"linear", linear}, {"wsd", wsd}})},
+      {"optimizer.warmup_steps", whole(optimizer.warmup_steps, 0, most_count)},
+      {"optimizer.warmup_ratio", real(optimizer.warmup_ratio, below_one)},
+      {"optimizer.decay_steps", whole(optimizer.decay_steps, 0, most_count)},
+      {"optimizer.min_lr", real(optimizer.min_lr, non_negative)},
+      {"optimizer.reference_batch", whole(optimizer.reference_batch, 1, most_count)},
+      {"optimizer.scaling",
+       choice<RateScaling>(optimizer.scaling, {{"linear", RateScaling::linear}, {"sqrt", RateScaling::sqrt}})},
+
+      {"checkpoint.every", whole(checkpoint.every, 1, most_count)},
+      {"checkpoint.every_minutes", real(checkpoint.every_minutes, non_negative)},
+      {"checkpoint.keep", whole(checkpoint.keep, 1, most_count)},
+      {"checkpoint.keep_every", whole(checkpoint.keep_every, 1, most_count)},
+      {"checkpoint.from", path(checkpoint.from)},
+      {"checkpoint.background", flag(checkpoint.background)},
+      {"checkpoint.enabled", flag(checkpoint.enabled)},
+
+      {"telemetry.tensorboard", flag(config.telemetry.tensorboard)},
+      {"telemetry.trace_steps", whole(config.telemetry.trace_steps, 0, most_count)},
+      {"telemetry.trace_from", whole(config.telemetry.trace_from, 1, most_count)},
+  };
+}
+
+}  // namespace braid::settings

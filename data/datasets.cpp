@@ -1,0 +1,242 @@
+#include "data/datasets.h"
+
+#include <cmath>
+
+#include <braid/core/text.h>
+#include "core/check.h"
+#include "data/corpus.h"
+#include "data/order.h"
+#include "data/packing.h"
+#include "data/source_files.h"
+
+namespace braid {
+namespace {
+
+using PathTexts = std::vector<std::string>;
+
+constexpr int64_t synthetic_training_tokens = int64_t{1} << 50;  // more than any run reads
+constexpr int64_t synthetic_validation_samples = 16;
+
+// What is read as one stream: all of a key's paths, or one of a mixture.
+struct Source {
+  std::string key;
+  std::string name;
+  std::vector<InputFile> files;
+  std::vector<std::string> left_out;  // for the user
+  Corpus corpus;                      // once it is open
+};
+using Sources = std::vector<Source>;
+
+bool is_synthetic(const PathTexts& paths) { return paths.size() == 1 && paths.front() == synthetic_source; }
+
+template <class Predicate>
+bool any_file(const Sources& sources, const Predicate& predicate) {
+  return std::ranges::any_of(sources,
+                             [&](const Source& source) { return std::ranges::any_of(source.files, predicate); });
+}
+
+template <class Action>
+auto naming_key(const Config& config, const std::string& key, const Action& action) {
+  try {
+    return action();
+  } catch (const DataError& error) {
+    fail<DataError>("{}: {}", config.locate(key), error.what());
+  }
+}
+
+Sources list_sources(const Config& config, const std::string& key, const PathTexts& paths, bool apart,
+                     const SourceOptions& options) {
+  Sources sources;
+  if (is_synthetic(paths)) return sources;
+  for (const std::string& path : paths) {
+    if (apart || sources.empty()) {
+      sources.push_back(
+          {key, apart || paths.size() == 1 ? path : fmt::format("{} and {} more", path, paths.size() - 1)});
+    }
+    SourceFiles listed = naming_key(config, key, [&] { return list_source(path, options); });
+    std::ranges::move(listed.files, std::back_inserter(sources.back().files));
+    if (!listed.left_out.empty()) sources.back().left_out.push_back(std::move(listed.left_out));
+  }
+  return sources;
+}
+
+std::set<std::filesystem::path> canonical_paths(const Sources& sources) {
+  std::set<std::filesystem::path> paths;
+  for (const Source& source : sources) {
+    for (const InputFile& file : source.files) paths.insert(std::filesystem::weakly_canonical(file.path));
+  }
+  return paths;
+}
+
+bool has_target(const Dataset& samples) {
+  for (int64_t sample = 0; sample < samples.size(); ++sample) {
+    if (samples.target_count(sample) > 0) return true;
+  }
+  return false;
+}
+
+std::filesystem::path cache_folder(const Config& config) {
+  return !config.data.cache_dir.empty() || config.output.empty() ? config.data.cache_dir : config.output / "cache";
+}
+
+class Opener {
+ public:
+  Opener(const Config& config, int64_t vocab, const DataOptions& options)
+      : config_(config),
+        data_(config.data),
+        vocab_(vocab),
+        cache_(std::make_shared<Cache>(cache_folder(config), std::chrono::duration<double>(config.parallel.timeout_s),
+                                       options.progress)) {
+    // The run's own folder may lie within the data, and changes while ranks look at it.
+    validation_sources_ = list_sources(config, "data.validation", data_.validation, /*apart=*/false,
+                                       {.trains = false, .skipped = config.output});
+    const std::set<std::filesystem::path> validation = canonical_paths(validation_sources_);
+    train_sources_ = list_sources(config, "data.train", data_.train, /*apart=*/!data_.train_weights.empty(),
+                                  {.validation = &validation, .skipped = config.output});
+    const auto is_text = [](const InputFile& file) { return !file.has_tokens(); };
+    result_.has_text = any_file(train_sources_, is_text) || any_file(validation_sources_, is_text);
+    if (result_.has_text) encoder_ = options.make_encoder ? options.make_encoder() : Encoder::of(config);
+  }
+
+  Datasets open() {
+    const DocumentCounts trained = open_files(train_sources_);
+    const DocumentCounts scored = open_files(validation_sources_);
+    const bool has_examples = trained.has_examples() || scored.has_examples();
+    result_.packing = data_.packing.value_or(has_examples ? Packing::documents : Packing::stream);
+    result_.trains_chats = trained.chats > 0;
+
+    if (is_synthetic(data_.train))
+      add_training(synthesize("synthetic training", (synthetic_training_tokens - 1) / data_.seq_len));
+    if (is_synthetic(data_.validation) || (data_.validation_fraction && is_synthetic(data_.train))) {
+      validation_.push_back(synthesize("synthetic validation", synthetic_validation_samples));
+    }
+    for (const Source& source : train_sources_) open_training(source);
+    for (const Source& source : validation_sources_)
+      add_validation(source, source.name, {0, source.corpus.stream->size()});
+    require_none_overlong();
+    if (!data_.validation_weights.empty()) {
+      result_.notes.emplace_back("data.validation: its weights have no effect, since each token is scored once");
+    }
+    result_.train = train_.size() == 1 ? std::move(train_.front()) : mix(std::move(train_), data_.train_weights);
+    if (!validation_.empty()) result_.validation = concatenate(std::move(validation_));
+    result_.cache = cache_;
+    return std::move(result_);
+  }
+
+ private:
+  std::unique_ptr<Dataset> synthesize(std::string_view purpose, int64_t samples) const {
+    const int64_t tokens = samples * data_.seq_len + 1;
+    const RandomSequence random(config_.train.seed, purpose);
+    return stream_samples({std::make_shared<SyntheticStream>(random, tokens, vocab_), {0, tokens}}, data_.seq_len);
+  }
+
+  DocumentCounts open_files(Sources& sources) {
+    DocumentCounts documents;
+    for (Source& source : sources) {
+      source.corpus =
+          naming_key(config_, source.key, [&] { return open_corpus(source.files, encoder_, vocab_, *cache_); });
+      documents += source.corpus.documents;
+      for (const std::string& note : source.left_out) result_.notes.push_back(fmt::format("{}: {}", source.key, note));
+    }
+    return documents;
+  }
+
+  void open_training(const Source& source) {
+    for (const InputFile& file : source.files) std::ranges::copy(file.parts, std::back_inserter(result_.train_files));
+    const int64_t size = source.corpus.stream->size();
+    const int64_t held_out = std::llround(data_.validation_fraction.value_or(0) * static_cast<double>(size));
+    Range tokens{0, size - held_out};
+    if (result_.packing == Packing::stream) {
+      require<DataError>(tokens.size() > data_.seq_len,
+                         "{}: {} has {}{}, but one sample takes {}; add data or lower data.seq_len",
+                         config_.locate(source.key), source.name, counted(tokens.size(), "token"),
+                         data_.validation_fraction ? " beside the validation fraction" : "", data_.seq_len + 1);
+      tokens.end -= (tokens.size() - 1) % data_.seq_len;
+    }
+    add_training(cut(source.key, source.name, source.corpus, tokens, result_.train_overlong));
+    if (data_.validation_fraction) add_validation(source, "this fraction of " + source.name, {size - held_out, size});
+  }
+
+  void add_training(std::unique_ptr<Dataset> pass) {
+    const RandomSequence order(config_.train.seed, "data order");
+    const RandomSequence own = train_.empty() ? order : order.branch(train_.size());
+    train_.push_back(repeat(std::move(pass), data_.shuffle ? std::optional(own) : std::nullopt));
+  }
+
+  void add_validation(const Source& source, const std::string& name, Range tokens) {
+    require<DataError>(tokens.size() >= 2, "{}: {} has {}, but a prediction takes 2; give more data",
+                       config_.locate("data.validation"), name, counted(tokens.size(), "token"));
+    validation_.push_back(cut("data.validation", name, source.corpus, tokens, result_.validation_overlong));
+  }
+
+  std::unique_ptr<Dataset> cut(const std::string& key, const std::string& name, const Corpus& corpus, Range tokens,
+                               OverlongCounts& overlong) {
+    const TokenRun run{corpus.stream, tokens};
+    if (result_.packing == Packing::stream) {
+      auto samples = stream_samples(run, data_.seq_len);
+      require<DataError>(has_target(*samples), "{}: {} has no target; see that its records have answers",
+                         config_.locate(key), name);
+      result_.notes.push_back(fmt::format("{}: {} gives {}, of {} tokens in all", key, name,
+                                          counted(samples->size(), "sample"),
+                                          format_count(static_cast<double>(tokens.size()))));
+      return samples;
+    }
+    PackedSamples packed = naming_key(
+        config_, key, [&] { return pack_documents(run, corpus.stamp, data_.seq_len, data_.overlong, *cache_); });
+    const PackingReport& report = packed.report;
+    overlong.dropped += report.dropped;
+    overlong.truncated += report.truncated;
+    overlong.lost_tokens += report.lost_tokens;
+    if (report.needed_seq_len > longest_.seq_len) longest_ = {report.needed_seq_len, key, name};
+    if (report.dropped == 0) {
+      require<DataError>(packed.samples->size() > 0, "{}: {} has {}", config_.locate(key), name,
+                         report.without_target == 0 ? "no whole document; give more data"
+                                                    : "no target; see that its records have answers");
+    } else if (data_.overlong != Overlong::error) {
+      require<DataError>(packed.samples->size() > 0,
+                         "{}: {} has nothing left once data.overlong has dropped {}; raise data.seq_len to {}",
+                         config_.locate(key), name, counted(report.dropped, "example"), report.needed_seq_len);
+    }
+    result_.notes.push_back(fmt::format("{}: {} gives {}", key, name, describe(packed, data_.seq_len)));
+    return std::move(packed.samples);
+  }
+
+  // This waits for all sources, so that the length that it names fits them all.
+  void require_none_overlong() const {
+    const int64_t count = result_.train_overlong.dropped + result_.validation_overlong.dropped;
+    require<DataError>(data_.overlong != Overlong::error || count == 0,
+                       "{} is {}, which is too short for {} (chats or prompts), the longest of them in {}: {}. Set "
+                       "data.seq_len to {}, or set data.overlong to drop or truncate.",
+                       config_.locate("data.seq_len"), data_.seq_len, counted(count, "example"), longest_.key,
+                       longest_.name, longest_.seq_len);
+  }
+
+  struct LongestExample {
+    int64_t seq_len = 0;
+    std::string key;
+    std::string name;
+  };
+
+  const Config& config_;
+  const DataConfig& data_;
+  int64_t vocab_;
+  std::shared_ptr<Cache> cache_;
+  Sources train_sources_;
+  Sources validation_sources_;
+  Encoder encoder_;
+  DatasetList train_;
+  DatasetList validation_;
+  LongestExample longest_;  // of the overlong ones
+  Datasets result_;
+};
+
+}  // namespace
+
+Datasets open_datasets(const Config& config, int64_t vocab, const DataOptions& options) {
+  const DataConfig& data = config.data;
+  require_training_data(config);
+  require<ConfigError>(data.seq_len > 0, "{} is missing; set it to a sample's length", config.locate("data.seq_len"));
+  return Opener(config, vocab, options).open();
+}
+
+}  // namespace braid

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+
+#include <braid/config/config.h>
+#include <braid/data/dataset.h>
+#include <braid/data/progress.h>
+#include "data/watched_file.h"
+
+namespace braid {
+
+class Cache;
+class Encoder;
+
+/// What data.overlong has cost one pass over the data.
+struct OverlongCounts {
+  int64_t dropped = 0;    ///< Examples.
+  int64_t truncated = 0;  ///< Examples.
+  int64_t lost_tokens = 0;
+};
+
+/// A read from a file that has changed since it was opened throws DataChanged.
+struct Datasets {
+  /// Indexed by the run's global sample counter, which goes on past size(): each pass has its own shuffled order.
+  std::unique_ptr<Dataset> train;
+  /// In file order, with each token a target once: the last sample is filled up with masked tokens. May be null.
+  std::unique_ptr<Dataset> validation;
+  bool has_text = false;  ///< Some ids come from text or records.
+  Packing packing = Packing::stream;
+  std::vector<std::string> notes;  ///< For the user: what each key gave, and what was truncated or left out.
+
+  bool trains_chats = false;  ///< The training data holds a chat.
+  OverlongCounts train_overlong;
+  OverlongCounts validation_overlong;
+
+  std::vector<WatchedFile> train_files;  ///< The user's files behind `train`, in order, for identify_files().
+  std::shared_ptr<const Cache> cache;    ///< Keeps a temporary one in being.
+};
+
+struct DataOptions {
+  /// Asked only if there is text, so that token files need no tokenizer that Braid can run. By default data.tokenizer.
+  std::function<Encoder()> make_encoder;
+  OnDataProgress progress;
+};
+
+/// Opens and checks the files of config.data, and fills the cache where they need it. Throws DataError or ConfigError.
+Datasets open_datasets(const Config& config, int64_t vocab, const DataOptions& options = {});
+
+}  // namespace braid

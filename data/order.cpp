@@ -1,0 +1,95 @@
+#include "data/order.h"
+
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "data/permutation.h"
+
+namespace braid {
+namespace {
+
+struct Place {
+  size_t part;
+  int64_t sample;
+};
+
+class Reordered final : public Dataset {
+ public:
+  Reordered(DatasetList parts, std::function<Place(int64_t sample)> find)
+      : parts_(std::move(parts)), find_(std::move(find)) {
+    for (const auto& part : parts_) size_ += part->size();
+  }
+
+  int64_t size() const override { return size_; }
+  void read(int64_t index, const Sample& sample) const override {
+    const Place place = find_(index);
+    parts_[place.part]->read(place.sample, sample);
+  }
+  int64_t target_count(int64_t sample) const override {
+    const Place place = find_(sample);
+    return parts_[place.part]->target_count(place.sample);
+  }
+
+ private:
+  DatasetList parts_;
+  std::function<Place(int64_t)> find_;
+  int64_t size_ = 0;
+};
+
+// How many of the first `samples` go to a side with this share of them: the nearest whole number. It is exact, so it
+// never grows by more than one a sample.
+int64_t quota(int64_t samples, double share) {
+  constexpr int bits = 62;
+  const auto fraction = static_cast<__int128_t>(std::llround(std::ldexp(share, bits)));
+  return static_cast<int64_t>((samples * fraction + (int64_t{1} << (bits - 1))) >> bits);
+}
+
+// Halves the parts again and again. A sample goes to the first half if that one's quota grows with it, so the quotas
+// also tell how many went each way before it. `sums` has the weight before each part, and then the total.
+Place find_in_mixture(std::span<const double> sums, int64_t sample) {
+  size_t first = 0;
+  for (size_t end = sums.size() - 1; end - first > 1;) {
+    const size_t middle = (first + end) / 2;
+    const double share = (sums[middle] - sums[first]) / (sums[end] - sums[first]);
+    const int64_t before = quota(sample, share);
+    if (quota(sample + 1, share) > before) {
+      end = middle;
+      sample = before;
+    } else {
+      first = middle;
+      sample -= before;
+    }
+  }
+  return {first, sample};
+}
+
+}  // namespace
+
+std::unique_ptr<Dataset> repeat(std::unique_ptr<Dataset> pass, std::optional<RandomSequence> shuffle) {
+  const int64_t size = pass->size();
+  DatasetList parts;
+  parts.push_back(std::move(pass));
+  return std::make_unique<Reordered>(std::move(parts), [=](int64_t sample) -> Place {
+    if (!shuffle) return {0, sample % size};
+    const auto words = shuffle->words(sample / size);
+    return {0, permute(sample % size, size, uint64_t{words[0]} << 32 | words[1])};
+  });
+}
+
+std::unique_ptr<Dataset> concatenate(DatasetList parts) {
+  std::vector<int64_t> starts{0};
+  for (size_t i = 0; i + 1 < parts.size(); ++i) starts.push_back(starts.back() + parts[i]->size());
+  return std::make_unique<Reordered>(std::move(parts), [=](int64_t sample) -> Place {
+    const size_t part = std::ranges::upper_bound(starts, sample) - starts.begin() - 1;
+    return {part, sample - starts.at(part)};
+  });
+}
+
+std::unique_ptr<Dataset> mix(DatasetList parts, std::span<const double> weights) {
+  std::vector<double> sums(weights.size() + 1);
+  std::partial_sum(weights.begin(), weights.end(), sums.begin() + 1);
+  return std::make_unique<Reordered>(std::move(parts), [=](int64_t sample) { return find_in_mixture(sums, sample); });
+}
+
+}  // namespace braid

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include <braid/core/random.h>
+#include <braid/data/dataset.h>
+
+namespace braid {
+
+// Datasets that give the samples of others in a new order. None keeps a table of samples.
+
+using DatasetList = std::vector<std::unique_ptr<Dataset>>;
+
+/// Pass after pass without end. With `shuffle`, each pass has its own order.
+std::unique_ptr<Dataset> repeat(std::unique_ptr<Dataset> pass, std::optional<RandomSequence> shuffle);
+
+/// One after another. Samples past the end are the last part's.
+std::unique_ptr<Dataset> concatenate(DatasetList parts);
+
+/// Takes turns between endless parts, in proportion to their weights. Each part gives its samples in its own order, and
+/// among n parts stays within log2(n) samples of its share, rounded up. size() is the sum of theirs.
+std::unique_ptr<Dataset> mix(DatasetList parts, std::span<const double> weights);
+
+}  // namespace braid

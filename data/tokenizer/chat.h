@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/tokenizer/chat_format.h"
+#include "data/tokenizer/tokenizer.h"
+
+namespace braid {
+
+struct Message {
+  std::string role, content;
+};
+
+/// Turns conversations into the ids of Transformers' `apply_chat_template`. Threads may share it.
+class ChatTemplate {
+ public:
+  struct Encoded {
+    std::vector<int32_t> ids;
+    std::vector<bool> answer;  // for each id, whether it is the assistant's, its end of turn included
+  };
+
+  /// Follows the tokenizer's own template, or throws a ConfigError that says why it cannot. With a `kind`, any
+  /// template that it cannot follow, or of another kind, gives way to that kind's plain form.
+  explicit ChatTemplate(const Tokenizer& tokenizer, std::optional<ChatKind> kind = std::nullopt);
+  ChatTemplate(Tokenizer tokenizer, ChatFormat format);
+
+  /// `generation_prompt` opens one more turn, for the assistant. Throws a DataError for no messages, or for a role
+  /// other than system, user and assistant.
+  Encoded encode(std::span<const Message> messages, bool generation_prompt) const;
+  int32_t end_of_turn() const { return end_of_turn_; }
+  /// The template with which Transformers gives the same ids.
+  const std::string& jinja() const { return format_.jinja; }
+
+ private:
+  Tokenizer tokenizer_;
+  ChatFormat format_;
+  int32_t end_of_turn_;
+};
+
+}  // namespace braid

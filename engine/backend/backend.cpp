@@ -1,0 +1,78 @@
+#include "engine/backend/backend.h"
+
+#include <cstdlib>
+
+#include <braid/comm/gpu/gpu.h>
+#include <braid/config/cluster.h>
+#include <braid/core/host.h>
+#include "comm/local/transport.h"
+#include "comm/ucx/transport.h"
+#include "core/check.h"
+#include "kernels/cpu/device.h"
+#include "kernels/cpu/peak.h"
+
+namespace braid {
+namespace {
+
+/// The ranks that may run on this one's cores.
+int cpu_sharers(const World& world) {
+  const char* sharers = std::getenv(cpu_sharers_variable);
+  return std::max(1, sharers != nullptr ? std::atoi(sharers) : world.local_size());
+}
+
+std::optional<double> own_peak_flops(const Config& config, const Device& device, const World& world) {
+  const DType precision = config.train.precision.value_or(DType::f32);
+  const bool on_cpu = device.traits().host_addressable;
+  const int threads = config.train.threads.value_or(default_threads(world));
+  if (!config.parallel.cluster.empty()) {  // whose device is one core
+    return load_cluster(config.parallel.cluster).peak_flops(precision) * (on_cpu ? threads : 1);
+  }
+  return on_cpu ? cpu::peak_flops(threads, cpu_sharers(world)) : datasheet_flops(device.description(), precision);
+}
+
+}  // namespace
+
+void resolve_device(Config& config) {
+  TrainConfig& train = config.train;
+  if (train.device == DeviceKind::automatic) train.device = gpu::present() ? DeviceKind::cuda : DeviceKind::cpu;
+  train.precision = train.precision.value_or(train.device == DeviceKind::cuda ? DType::bf16 : DType::f32);
+}
+
+int count_devices(const Config& config) {
+  if (config.train.device != DeviceKind::cuda) return 1;
+  try {
+    return gpu::count();
+  } catch (const DeviceError& error) {
+    fail<ConfigError>("{}: no GPU can be used: {}. To train without one, set train.device: cpu.",
+                      config.locate("train.device"), error.what());
+  }
+}
+
+int default_threads(const World& world) { return std::max(1, usable_cores() / cpu_sharers(world)); }
+
+std::unique_ptr<Device> open_device(const Config& config, const World& world) {
+  if (config.train.device == DeviceKind::cuda) {
+    return gpu::make_device(
+        {.index = world.local_rank() % count_devices(config),
+         .deterministic = config.train.reproducible || config.train.attention == AttentionKind::tiled});
+  }
+  return cpu::make_device(
+      {.threads = config.train.threads.value_or(default_threads(world)), .deterministic = config.train.reproducible});
+}
+
+std::optional<double> peak_flops(const Config& config, const Device& device, const World& world) {
+  const auto own = static_cast<int64_t>(own_peak_flops(config, device, world).value_or(0));
+  double sum = 0;
+  for (const std::string& peak : world.all_gather("adding up the devices' rates", std::to_string(own))) {
+    if (peak == "0") return std::nullopt;
+    sum += static_cast<double>(std::stoll(peak));
+  }
+  return sum;
+}
+
+std::unique_ptr<Transport> open_transport(Device& device, const World& world, SumOrder order) {
+  if (world.size() == 1) return make_solo_transport();
+  return device.traits().host_addressable ? ucx::make_transport(world) : gpu::make_transport(device, world, order);
+}
+
+}  // namespace braid

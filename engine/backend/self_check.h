@@ -1,0 +1,20 @@
+#pragma once
+
+#include <braid/comm/world.h>
+#include <braid/kernels/operators.h>
+#include "comm/local/preconnected.h"
+
+namespace braid {
+
+// The short form of `braid doctor`, for the start of a run. Both throw a DeviceError that names what is wrong.
+
+/// Runs every operator once, at small sizes and in this type, against the CPU on one thread. Attention has the given
+/// heads, at a short sequence, which is packed from several `documents` if the run's are.
+void check_device(Device& device, DType dtype, const AttentionShape& attention, bool documents = false);
+
+/// Collective. Tries the run's own communicators, before any is handed out: a small all-reduce, all-gather and
+/// reduce-scatter in each, and an exchange with each peer, which also opens those connections. If one rank gets a wrong
+/// result, all throw.
+void check_transport(Device& device, const PreconnectedTransport& transport, const World& world);
+
+}  // namespace braid

@@ -1,0 +1,131 @@
+#include "engine/checkpoint/checkpoint_reader.h"
+
+#include "core/check.h"
+#include "core/checksum.h"
+#include "engine/checkpoint/migration.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string checksum_of(const File& file, Range bytes) {
+  constexpr int64_t piece_bytes = piece_values * sizeof(float);
+  Checksum checksum;
+  std::vector<std::byte> buffer;
+  for (int64_t offset = bytes.begin; offset < bytes.end; offset += piece_bytes) {
+    buffer.resize(std::min(piece_bytes, bytes.end - offset));
+    file.read(offset, buffer);
+    checksum.add(buffer);
+  }
+  return checksum.text();
+}
+
+[[noreturn]] void fail_damaged(const fs::path& file, std::string_view part) {
+  fail<DataError>("{}: the file is damaged: {} does not match its checksum; restore it, or use another checkpoint",
+                  file.string(), part);
+}
+
+}  // namespace
+
+CheckpointReader::CheckpointReader(fs::path folder)
+    : folder_(std::move(folder)), manifest_(read_manifest(folder_ / manifest_name)) {
+  for (const GlobalTensor& tensor : info().tensors) tensors_[tensor.name] = &tensor;
+  for (const ShardFile& shard : manifest_.shards) {
+    for (const StoredBox& stored : shard.boxes) locations_[{stored.state, stored.tensor}].push_back({&shard, &stored});
+  }
+}
+
+const ModelShape& CheckpointReader::shape() const {
+  require<DataError>(
+      info().shape.has_value(),
+      "{}: this is a program's own model, whose layers only that program has. It can open the folder with "
+      "checkpoint.from or Engine::load().",
+      folder_.string());
+  return *info().shape;
+}
+
+void CheckpointReader::read_state(const std::string& state, const GlobalTensor& tensor, const Box& box,
+                                  std::span<float> values) const {
+  require(std::ssize(values) == box.count(), "{}: the buffer does not fit the box", tensor.name);
+  require(values.empty() || whole(tensor).intersect(box) == box, "{}: the box lies outside the tensor", tensor.name);
+  require_tensor(tensor);
+  const auto found = locations_.find({state, tensor.name});
+  require<DataError>(found != locations_.end(), "{}: the checkpoint holds no {}", folder_.string(), state);
+
+  const Destination to{values.data(), box.columns.size()};
+  for (const Location location : found->second) {
+    const Box& stored = location.stored->box;
+    const Box shared = stored.intersect(box);
+    if (shared.count() == 0) continue;
+    const Box within{shared.rows.shifted(-stored.rows.begin), shared.columns.shifted(-stored.columns.begin)};
+    open(*location.shard)
+        .read(verified_entry(location), within,
+              to.at(shared.rows.begin - box.rows.begin, shared.columns.begin - box.columns.begin));
+  }
+}
+
+void CheckpointReader::verify() const {
+  for (const ShardFile& shard : manifest_.shards) {
+    open(shard);  // even one without boxes
+    for (const StoredBox& stored : shard.boxes) verified_entry({&shard, &stored});
+  }
+}
+
+bool CheckpointReader::has_tokenizer() const {
+  return std::ranges::any_of(manifest_.tokenizer_files, [](const auto& file) { return shows_tokenizer(file.first); });
+}
+
+bool CheckpointReader::reads_bytes() const {
+  return parse_config(info().config, folder_.string()).data.tokenizer == byte_tokenizer;
+}
+
+CheckpointInfo CheckpointReader::read_info() const {
+  CheckpointInfo whole = info();
+  for (const auto& [name, checksum] : manifest_.tokenizer_files) {
+    const std::string& content = whole.tokenizer.files[name] = File::open(folder_ / name).read_all();
+    if (checksum_of(content) != checksum) fail_damaged(folder_ / name, "its content");
+  }
+  if (manifest_.needs_migration) migrate(whole, folder_);
+  return whole;
+}
+
+void CheckpointReader::require_weights(std::span<const GlobalTensor> tensors) const {
+  std::set<std::string> needed;
+  for (const GlobalTensor& tensor : tensors) {
+    require_tensor(tensor);
+    needed.insert(tensor.name);
+  }
+  for (const auto& [name, tensor] : tensors_) {
+    require<DataError>(needed.contains(name), "{}: the model has no place for {}", folder_.string(), name);
+  }
+  for (const ShardFile& shard : manifest_.shards) open(shard);
+}
+
+void CheckpointReader::require_tensor(const GlobalTensor& tensor) const {
+  const auto found = tensors_.find(tensor.name);
+  require<DataError>(found != tensors_.end(), "{}: the weights lack {}", folder_.string(), tensor.name);
+  const GlobalTensor& stored = *found->second;
+  require<DataError>(whole(stored) == whole(tensor), "{}: {} has the shape [{}, {}], but the model needs [{}, {}]",
+                     folder_.string(), tensor.name, stored.rows, stored.columns, tensor.rows, tensor.columns);
+}
+
+const SafetensorsFile& CheckpointReader::open(const ShardFile& shard) const {
+  const std::lock_guard lock(mutex_);
+  if (const auto opened = files_.find(&shard); opened != files_.end()) return opened->second;
+  return files_.try_emplace(&shard, folder_ / shard.file, shard.header_limit()).first->second;
+}
+
+const SafetensorsFile::Entry& CheckpointReader::verified_entry(Location location) const {
+  const StoredBox& stored = *location.stored;
+  const SafetensorsFile& file = open(*location.shard);
+  const SafetensorsFile::Entry& entry = file.require_entry(stored.name(), stored.shape());
+  const std::lock_guard lock(mutex_);
+  if (!verified_.contains(&stored)) {
+    if (checksum_of(File::open(file.path()), entry.bytes) != stored.checksum) fail_damaged(file.path(), stored.name());
+    verified_.insert(&stored);
+  }
+  return entry;
+}
+
+}  // namespace braid

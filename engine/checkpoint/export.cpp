@@ -1,0 +1,120 @@
+#include <braid/checkpoint/export.h>
+
+#include <cmath>
+
+#include "core/check.h"
+#include "engine/checkpoint/checkpoint_reader.h"
+#include "engine/checkpoint/history.h"
+#include "engine/checkpoint/hugging_face_config.h"
+#include "engine/checkpoint/hugging_face_weights.h"
+#include "engine/checkpoint/staged_folder.h"
+#include "io/folders.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t least_transposed_columns = 128;  // fewer would read the shards a few bytes at a time
+constexpr size_t most_tensors_a_file = 50'000;     // well within SafetensorsFile::usual_header_limit
+
+void read_finite(const StoredModel& model, const GlobalTensor& tensor, const Box& box, DType dtype,
+                 std::vector<float>& values) {
+  values.resize(box.count());
+  model.read(tensor, box, values);
+  const float overflow = dtype == DType::f16 ? 65520 : std::numeric_limits<float>::infinity();
+  const auto odd = std::ranges::find_if_not(values, [&](float value) { return std::abs(value) < overflow; });
+  if (odd == values.end()) return;
+  require<DataError>(std::isfinite(*odd), "{} has the value {}, so the run had diverged; export an earlier checkpoint",
+                     tensor.name, *odd);
+  fail<ConfigError>("{} has the value {}, which overflows fp16; export with --dtype bf16 or fp32", tensor.name, *odd);
+}
+
+void copy_tensor(const StoredModel& model, const GlobalTensor& tensor, DType dtype, SafetensorsWriter& writer) {
+  std::vector<float> values;
+  if (!tensor.transposed) {
+    for (int64_t begin = 0; begin < tensor.count(); begin += piece_values) {
+      for (const Box& box : boxes_of_run(whole(tensor), {begin, std::min(begin + piece_values, tensor.count())})) {
+        read_finite(model, tensor, box, dtype, values);
+        writer.append(values);
+      }
+    }
+    return;
+  }
+  const int64_t step = std::max(least_transposed_columns, piece_values / tensor.rows);
+  std::vector<float> turned;
+  for (int64_t left = 0; left < tensor.columns; left += step) {
+    const int64_t width = std::min(step, tensor.columns - left);
+    read_finite(model, tensor, {{0, tensor.rows}, {left, left + width}}, dtype, values);
+    turned.resize(values.size());
+    for (int64_t row = 0; row < tensor.rows; ++row) {
+      for (int64_t column = 0; column < width; ++column) {
+        turned[column * tensor.rows + row] = values[row * width + column];
+      }
+    }
+    writer.append(turned);
+  }
+}
+
+void write_weights(const CheckpointReader& checkpoint, const fs::path& folder, DType dtype, int64_t file_bytes) {
+  std::vector<std::vector<GlobalTensor>> groups;
+  int64_t group_bytes = 0;
+  int64_t total_bytes = 0;
+  for (const GlobalTensor& tensor : checkpoint.info().tensors) {
+    const int64_t bytes = tensor.count() * size_of(dtype);
+    if (groups.empty() || group_bytes + bytes > file_bytes || groups.back().size() == most_tensors_a_file) {
+      groups.emplace_back();
+      group_bytes = 0;
+    }
+    groups.back().push_back(tensor);
+    group_bytes += bytes;
+    total_bytes += bytes;
+  }
+
+  std::map<std::string, std::string> files;
+  for (size_t index = 0; index < groups.size(); ++index) {
+    const std::string name = groups.size() == 1
+                                 ? weights_file_name
+                                 : fmt::format("model-{:05}-of-{:05}.safetensors", index + 1, groups.size());
+    std::vector<NamedShape> header;
+    for (const GlobalTensor& tensor : groups[index]) {
+      header.push_back({tensor.name, stored_shape(tensor)});
+      files[tensor.name] = name;
+    }
+    SafetensorsWriter writer(folder / name, header, dtype);
+    for (const GlobalTensor& tensor : groups[index]) copy_tensor(checkpoint, tensor, dtype, writer);
+    writer.finish();
+  }
+  if (groups.size() > 1) write_new_file(folder / weight_index_name, format_weight_index(files, total_bytes));
+}
+
+}  // namespace
+
+Exported export_model(const fs::path& run, const fs::path& out, std::optional<DType> dtype, int64_t file_bytes) {
+  require<ConfigError>(!dtype || dtype == DType::f32 || size_of(*dtype) == 2,
+                       "cannot export as {}; choose fp32, bf16 or fp16", name_of(dtype.value_or(DType::f32)));
+  require<ConfigError>(!out.empty(), "the export's folder has an empty name; give a new or empty folder");
+  refuse_absent_step(run);
+  require<DataError>(is_folder(run), "{}: no such folder; give a run's folder or one checkpoints/step-N", run.string());
+  const std::optional<fs::path> folder = find_checkpoint(run);
+  require<DataError>(folder.has_value(),
+                     "{}: no checkpoint here; give a run that has saved a checkpoint, or one checkpoints/step-N",
+                     run.string());
+  const CheckpointReader checkpoint(*folder);
+  const int64_t vocab = checkpoint.shape().vocab;
+
+  StagedFolder staged(out);
+  checkpoint.verify();
+  CheckpointInfo info = checkpoint.read_info();
+  if (checkpoint.reads_bytes()) info.tokenizer.files = byte_tokenizer_files(vocab);
+  if (checkpoint.shape().arch == Architecture::qwen2) keep_rules_under_qwen2(info.tokenizer);
+  const Exported exported{info.step, dtype.value_or(info.dtype)};
+  write_weights(checkpoint, staged.path(), exported.dtype, file_bytes);
+  for (const auto& [name, content] : info.tokenizer.files) write_new_file(staged.path() / name, content);
+  write_new_file(staged.path() / "config.json",
+                 format_hugging_face_config({info.shape.value(), info.tokenizer.special_ids}, exported.dtype));
+  staged.publish();
+  return exported;
+}
+
+}  // namespace braid

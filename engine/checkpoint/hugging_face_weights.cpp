@@ -1,0 +1,167 @@
+#include "engine/checkpoint/hugging_face_weights.h"
+
+#include <cstring>
+#include <set>
+
+#include "core/check.h"
+#include "io/folders.h"
+#include "io/json.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* head_name = "lm_head.weight";
+constexpr int64_t index_limit = 16 << 20;
+constexpr int64_t index_bytes_a_layer = 2 << 10;
+
+/// Older versions of Transformers saved the causal mask and RoPE's frequencies, which follow from the configuration.
+bool is_buffer(std::string_view name) {
+  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with("rotary_emb.inv_freq");
+}
+
+[[noreturn]] void fail_without_weights(const fs::path& folder) {
+  const std::vector<std::string> names = list_folder(folder);
+  for (const std::string& name : names) {
+    require<DataError>(!name.ends_with(".safetensors"),
+                       "{}: there is {}, but neither {} nor {}; download the rest of the model, or rename its one file",
+                       folder.string(), name, weights_file_name, weight_index_name);
+  }
+  for (const std::string& name : names) {
+    require<DataError>(!name.starts_with("pytorch_model") || !name.ends_with(".bin"),
+                       "{}: the weights are in PyTorch's pickle format, and Braid reads only safetensors; download "
+                       "those, or convert the model with Transformers' from_pretrained and save_pretrained",
+                       (folder / name).string());
+  }
+  fail<DataError>("{}: the folder has no weights ({}); to train this shape from scratch, set `model.init: random`",
+                  folder.string(), weights_file_name);
+}
+
+/// The one file with all weights, or the index. Transformers looks for them in this order.
+std::string first_file(const fs::path& folder, const HuggingFaceConfig& config) {
+  if (!config.weights_file.empty()) return config.weights_file;
+  if (is_present(folder / weights_file_name)) return weights_file_name;
+  if (!is_present(folder / weight_index_name)) fail_without_weights(folder);
+  return weight_index_name;
+}
+
+std::set<std::string> weight_files(const fs::path& folder, const HuggingFaceConfig& config) {
+  const std::string first = first_file(folder, config);
+  if (first.ends_with(".safetensors")) return {first};
+  const JsonField index = JsonField::load(folder / first, index_limit + index_bytes_a_layer * config.shape.layers);
+  std::set<std::string> names;
+  for (const auto& [tensor, file] : index["weight_map"].members()) {
+    if (!is_plain_name(file.text())) file.refuse("must name a file in the same folder");
+    if (names.insert(file.text()).second && !is_present(folder / file.text())) {
+      file.refuse("that file is missing; download the rest of the model");
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+std::vector<int64_t> stored_shape(const GlobalTensor& tensor) {
+  if (tensor.vector) return {tensor.rows};
+  if (tensor.transposed) return {tensor.columns, tensor.rows};
+  return {tensor.rows, tensor.columns};
+}
+
+void refuse_adapter(const fs::path& folder) {
+  const fs::path file = folder / "adapter_config.json";
+  require<DataError>(
+      !is_present(file),
+      "{}: Braid does not read adapters; merge it with PEFT's merge_and_unload() and save that to another "
+      "folder, or move this file away to take the weights without it",
+      file.string());
+}
+
+HuggingFaceWeights::HuggingFaceWeights(fs::path folder, const HuggingFaceConfig& config)
+    : folder_(std::move(folder)),
+      tied_(config.shape.tie_embeddings),
+      prefix_(config.shape.arch == Architecture::gpt2 ? "transformer." : "model."),
+      embedding_name_(prefix_ + (config.shape.arch == Architecture::gpt2 ? "wte.weight" : "embed_tokens.weight")) {
+  refuse_adapter(folder_);
+  for (const std::string& name : weight_files(folder_, config)) add_file(name);
+  // Of two tied tensors, some tools keep the head.
+  if (tied_ && !locations_.contains(embedding_name_) && locations_.contains(head_name)) {
+    locations_.emplace(embedding_name_, locations_.at(head_name));
+    locations_.erase(head_name);
+  }
+}
+
+void HuggingFaceWeights::add_file(const std::string& file_name) {
+  const auto file = std::make_shared<const SafetensorsFile>(folder_ / file_name);
+  for (const auto& [name, entry] : file->entries()) {
+    if (is_buffer(name)) continue;
+    const std::string full_name = name == head_name || name.starts_with(prefix_) ? name : prefix_ + name;
+    const auto [place, added] = locations_.emplace(full_name, Location{file, name});
+    require<DataError>(added, "{}: {} is also stored as {} in {}; keep only one", file->path().string(), name,
+                       place->second.name, place->second.file->path().filename().string());
+  }
+}
+
+const HuggingFaceWeights::Location& HuggingFaceWeights::locate(const GlobalTensor& tensor) const {
+  const auto found = locations_.find(tensor.name);
+  require<DataError>(found != locations_.end(), "{}: the weights lack {}; check that config.json belongs to them",
+                     folder_.string(), tensor.name);
+  return found->second;
+}
+
+DType HuggingFaceWeights::dtype() const {
+  std::map<DType, int64_t> values{{DType::f32, 0}};
+  for (const auto& [name, location] : locations_) {
+    const SafetensorsFile::Entry& entry = location.file->entries().at(location.name);
+    const DType dtype = entry.dtype == "BF16" ? DType::bf16 : entry.dtype == "F16" ? DType::f16 : DType::f32;
+    values[dtype] += entry.bytes.size() / size_of(dtype);
+  }
+  return std::ranges::max_element(values, {}, [](const auto& count) { return count.second; })->first;
+}
+
+void HuggingFaceWeights::require_exactly(std::span<const GlobalTensor> tensors) const {
+  std::set<std::string> needed;
+  for (const GlobalTensor& tensor : tensors) {
+    const Location& location = locate(tensor);
+    location.file->require_entry(location.name, stored_shape(tensor));
+    needed.insert(tensor.name);
+    if (tied_ && tensor.name == embedding_name_ && locations_.contains(head_name)) {
+      require_head_equals(tensor);
+      needed.insert(head_name);
+    }
+  }
+  for (const auto& [name, location] : locations_) {
+    require<DataError>(needed.contains(name),
+                       "{}: the model has no place for {}; check that config.json belongs to these weights",
+                       location.file->path().string(), location.name);
+  }
+}
+
+void HuggingFaceWeights::require_head_equals(const GlobalTensor& embedding) const {
+  GlobalTensor head = embedding;
+  head.name = head_name;
+  const int64_t step = std::max<int64_t>(1, piece_values / embedding.columns);
+  std::vector<float> ours;
+  std::vector<float> theirs;
+  for (int64_t top = 0; top < embedding.rows; top += step) {
+    const Box box = whole(embedding).intersect({{top, top + step}, {0, embedding.columns}});
+    ours.resize(box.count());
+    theirs.resize(box.count());
+    read(embedding, box, ours);
+    read(head, box, theirs);
+    require<DataError>(std::memcmp(ours.data(), theirs.data(), ours.size() * sizeof(float)) == 0,
+                       "{}: config.json ties {} to {}, but their values differ; set tie_word_embeddings to false there",
+                       folder_.string(), head_name, embedding.name);
+  }
+}
+
+void HuggingFaceWeights::read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const {
+  require(std::ssize(values) == box.count(), "{}: the buffer does not fit the box", tensor.name);
+  const auto& [file, name] = locate(tensor);
+  const SafetensorsFile::Entry& entry = file->require_entry(name, stored_shape(tensor));
+  const Destination to{values.data(), box.columns.size()};
+  if (tensor.transposed && !tensor.vector) return file->read(entry, {box.columns, box.rows}, to.transposed());
+  file->read(entry, box, to);
+}
+
+}  // namespace braid

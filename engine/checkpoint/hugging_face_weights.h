@@ -1,0 +1,51 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "engine/checkpoint/hugging_face_config.h"
+#include "engine/checkpoint/safetensors.h"
+
+namespace braid {
+
+inline constexpr const char* weights_file_name = "model.safetensors";
+inline constexpr const char* weight_index_name = "model.safetensors.index.json";
+
+/// The shape that a tensor has in Hugging Face's files.
+std::vector<int64_t> stored_shape(const GlobalTensor& tensor);
+
+/// Throws a DataError for a folder with a PEFT adapter, which Transformers would apply to the weights.
+void refuse_adapter(const std::filesystem::path& folder);
+
+/// The tensors in a Hugging Face folder, under the names that save_pretrained gives them today.
+class HuggingFaceWeights {
+ public:
+  /// Reads the index and all headers. Throws if the folder has no weights.
+  HuggingFaceWeights(std::filesystem::path folder, const HuggingFaceConfig& config);
+
+  /// As StoredModel's.
+  DType dtype() const;
+  void require_exactly(std::span<const GlobalTensor> tensors) const;
+  void read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const;
+
+ private:
+  struct Location {
+    std::shared_ptr<const SafetensorsFile> file;
+    std::string name;  // as that file spells it
+  };
+
+  void add_file(const std::string& file_name);
+  const Location& locate(const GlobalTensor& tensor) const;
+  void require_head_equals(const GlobalTensor& embedding) const;
+
+  std::filesystem::path folder_;
+  bool tied_;
+  std::string prefix_;  // of all names but the head's
+  std::string embedding_name_;
+  std::map<std::string, Location> locations_;
+};
+
+}  // namespace braid

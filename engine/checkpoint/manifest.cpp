@@ -1,0 +1,229 @@
+#include "engine/checkpoint/manifest.h"
+
+#include <nlohmann/json.hpp>
+
+#include "core/check.h"
+#include "core/checksum.h"
+#include "engine/checkpoint/safetensors.h"
+#include "io/file.h"
+#include "io/folders.h"
+#include "io/json.h"
+
+namespace braid {
+namespace {
+
+using nlohmann::json;
+
+constexpr const char* format_name = "braid-checkpoint";
+constexpr std::string_view checksum_entry = ",\n \"xxh3\": ";            // the last one, of all that comes before it
+constexpr int64_t largest_extent = std::numeric_limits<int32_t>::max();  // keeps products within 64 bits
+
+json shape_json(const ModelShape& shape) {
+  json model = {{"arch", family_of(shape.arch).name},
+                {"hidden", shape.hidden},
+                {"layers", shape.layers},
+                {"heads", shape.heads},
+                {"kv_heads", shape.kv_heads},
+                {"head_size", shape.head_size},
+                {"ffn", shape.ffn},
+                {"vocab", shape.vocab},
+                {"positions", shape.positions},
+                {"tie_embeddings", shape.tie_embeddings},
+                {"rope_theta", shape.rope_theta},
+                {"norm_eps", shape.norm_eps}};
+  if (const auto& scaling = shape.rope_scaling) {
+    model["rope_scaling"] = {{"factor", scaling->factor},
+                             {"low_freq_factor", scaling->low_freq_factor},
+                             {"high_freq_factor", scaling->high_freq_factor},
+                             {"original_positions", scaling->original_positions}};
+  }
+  if (shape.window) model["window"] = {{"tokens", shape.window->tokens}, {"first_layer", shape.window->first_layer}};
+  return model;
+}
+
+Architecture parse_arch(const JsonField& field) {
+  for (const Family& family : families) {
+    if (field.text() == family.name) return family.arch;
+  }
+  field.refuse("this version of Braid does not know that architecture; use a newer one");
+}
+
+DType parse_dtype(const JsonField& field) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
+    if (field.text() == name_of(dtype)) return dtype;
+  }
+  field.refuse("must be fp32, bf16 or fp16");
+}
+
+ModelShape parse_shape(const JsonField& field) {
+  ModelShape shape{.arch = parse_arch(field["arch"]),
+                   .hidden = field["hidden"].integer(1, most::width),
+                   .layers = field["layers"].integer(1, most::layers),
+                   .heads = field["heads"].integer(1, most::width),
+                   .kv_heads = field["kv_heads"].integer(1, most::width),
+                   .head_size = field["head_size"].integer(1, most::width),
+                   .ffn = field["ffn"].integer(1, most::ffn),
+                   .vocab = field["vocab"].integer(1, most::count),
+                   .positions = field["positions"].integer(0, most::count),
+                   .tie_embeddings = field["tie_embeddings"].flag(),
+                   .rope_theta = field["rope_theta"].positive(),
+                   .norm_eps = field["norm_eps"].number()};
+  if (const JsonField scaling = field["rope_scaling"]; scaling.present()) {
+    shape.rope_scaling = {scaling["factor"].positive(), scaling["low_freq_factor"].positive(),
+                          scaling["high_freq_factor"].positive(),
+                          scaling["original_positions"].integer(1, most::count)};
+  }
+  if (const JsonField window = field["window"]; window.present()) {
+    shape.window = {window["tokens"].integer(1), window["first_layer"].integer(0, shape.layers - 1)};
+  }
+  return shape;
+}
+
+json tensor_json(const GlobalTensor& tensor) {
+  return {{"name", tensor.name},
+          {"rows", tensor.rows},
+          {"columns", tensor.columns},
+          {"vector", tensor.vector},
+          {"transposed", tensor.transposed}};
+}
+
+GlobalTensor parse_tensor(const JsonField& field) {
+  const bool vector = field["vector"].flag();
+  return {.name = field["name"].text(),
+          .rows = field["rows"].integer(1, largest_extent),
+          .columns = field["columns"].integer(1, vector ? 1 : largest_extent),
+          .vector = vector,
+          .transposed = field["transposed"].flag()};
+}
+
+json shard_json(const ShardFile& shard) {
+  json boxes = json::array();
+  for (const auto& [state, tensor, box, checksum] : shard.boxes) {
+    boxes.push_back({{"state", state},
+                     {"tensor", tensor},
+                     {"rows", {box.rows.begin, box.rows.end}},
+                     {"columns", {box.columns.begin, box.columns.end}},
+                     {"xxh3", checksum}});
+  }
+  return {{"file", shard.file}, {"boxes", std::move(boxes)}};
+}
+
+ShardFile parse_shard(const JsonField& field) {
+  ShardFile shard{.file = field["file"].text()};
+  if (!is_plain_name(shard.file)) field["file"].refuse("must name a file in the same folder");
+  for (const JsonField& box : field["boxes"].items()) {
+    shard.boxes.push_back({.state = box["state"].text(),
+                           .tensor = box["tensor"].text(),
+                           .box = {box["rows"].range(), box["columns"].range()},
+                           .checksum = box["xxh3"].text()});
+  }
+  return shard;
+}
+
+}  // namespace
+
+std::string StoredBox::name() const {
+  return fmt::format("{}/{}[{}:{},{}:{}]", state, tensor, box.rows.begin, box.rows.end, box.columns.begin,
+                     box.columns.end);
+}
+
+int64_t ShardFile::header_limit() const {
+  constexpr int64_t beside_name = 256;
+  constexpr int64_t longest_escape = 6;
+  int64_t bytes = SafetensorsFile::usual_header_limit;
+  for (const StoredBox& box : boxes) bytes += beside_name + longest_escape * std::ssize(box.state + box.tensor);
+  return bytes;
+}
+
+std::string format_manifest(const Manifest& manifest) {
+  const CheckpointInfo& info = manifest.info;
+  json root = {{"format", format_name},
+               {"version", checkpoint_format_version},
+               {"step", info.step},
+               {"updates", info.updates},
+               {"skips_in_a_row", info.skips_in_a_row},
+               {"samples", info.samples},
+               {"tokens", info.tokens},
+               {"config", info.config},
+               {"data", info.data.samples},
+               {"metrics", info.metrics},
+               {"dtype", name_of(info.dtype)},
+               {"special_ids", info.tokenizer.special_ids},
+               {"tokenizer_files", manifest.tokenizer_files},
+               {"tensors", json::array()},
+               {"shards", json::array()}};
+  if (info.noise.noise != 0) root["gradient_noise"] = {{"noise", info.noise.noise}, {"signal", info.noise.signal}};
+  if (info.decay_start.step > 0)
+    root["decay_start"] = {{"step", info.decay_start.step}, {"share", info.decay_start.share}};
+  for (const auto& [path, size, modified_ns, checksum] : info.data.files) {
+    root["data_files"].push_back(
+        {{"path", path.string()}, {"bytes", size}, {"modified_ns", modified_ns}, {"xxh3", checksum}});
+  }
+  if (info.shape) root["model"] = shape_json(*info.shape);
+  for (const GlobalTensor& tensor : info.tensors) root["tensors"].push_back(tensor_json(tensor));
+  for (const ShardFile& shard : manifest.shards) root["shards"].push_back(shard_json(shard));
+  // A path in the configuration need not be UTF-8, which is no reason to lose a checkpoint.
+  std::string text = root.dump(1, ' ', false, json::error_handler_t::replace);
+  text.resize(text.rfind('\n'));
+  return fmt::format("{}{}\"{}\"\n}}\n", text, checksum_entry, checksum_of(text));
+}
+
+Manifest read_manifest(const std::filesystem::path& file) {
+  const std::string text = File::open(file).read_all();
+  const JsonField root = JsonField::parse(text, file.string());
+  if (!root["format"].present() || root["format"].text() != format_name) {
+    root["format"].refuse(fmt::format("a checkpoint has \"{}\" there", format_name));
+  }
+  const bool intact =
+      !root["xxh3"].present() || root["xxh3"].text() == checksum_of(text.substr(0, text.rfind(checksum_entry)));
+  if (const int64_t version = root["version"].integer(1); version > checkpoint_format_version) {
+    const std::string claim =
+        fmt::format("its format is version {}, which needs a newer Braid than this one of version {}", version,
+                    checkpoint_format_version);
+    require<DataError>(intact, "{}: the file does not match its checksum, and says that {}", file.string(), claim);
+    fail<Unreadable>("{}: {}", file.string(), claim);
+  }
+  Manifest manifest{.info = {.step = root["step"].integer(),
+                             .updates = root["updates"].integer(),
+                             .samples = root["samples"].integer(),
+                             .config = root["config"].text()}};
+  CheckpointInfo& info = manifest.info;
+  if (root["model"].present()) info.shape = parse_shape(root["model"]);
+  if (root["skips_in_a_row"].present()) info.skips_in_a_row = root["skips_in_a_row"].integer();
+  if (root["tokens"].present()) info.tokens = root["tokens"].integer();
+  if (const JsonField noise = root["gradient_noise"]; noise.present())
+    info.noise = {noise["noise"].signed_number(), noise["signal"].signed_number()};
+  if (const JsonField start = root["decay_start"]; start.present())
+    info.decay_start = {start["step"].integer(), start["share"].number()};
+  manifest.needs_migration = !root["dtype"].present();
+  if (!manifest.needs_migration) info.dtype = parse_dtype(root["dtype"]);
+  if (root["data"].present()) info.data.samples = root["data"].text();
+  if (const JsonField files = root["data_files"]; files.present()) {
+    for (const JsonField& entry : files.items()) {
+      info.data.files.push_back(
+          {entry["path"].text(), entry["bytes"].integer(), entry["modified_ns"].integer(), entry["xxh3"].text()});
+    }
+  }
+  if (root["metrics"].present()) info.metrics = root["metrics"].text();
+  for (const auto& [key, ids] : root["special_ids"].members()) {
+    for (const JsonField& id : ids.items()) info.tokenizer.special_ids[key].push_back(id.integer());
+  }
+  for (const auto& [name, checksum] : root["tokenizer_files"].members()) {
+    if (!is_plain_name(name)) checksum.refuse("its key must name a file in the same folder");
+    manifest.tokenizer_files[name] = checksum.text();
+  }
+  for (const JsonField& tensor : root["tensors"].items()) info.tensors.push_back(parse_tensor(tensor));
+  for (const JsonField& shard : root["shards"].items()) manifest.shards.push_back(parse_shard(shard));
+  std::string fault = coverage_fault(manifest);
+  if (fault.empty() && !intact) fault = "it does not match its checksum";
+  require<DataError>(fault.empty(), "{}: the file is damaged: {}; use another checkpoint", file.string(), fault);
+  return manifest;
+}
+
+std::string format_receipt(const ShardFile& shard) { return shard_json(shard).dump(); }
+
+ShardFile parse_receipt(const std::string& receipt) {
+  return parse_shard(JsonField::parse(receipt, "a shard's receipt"));
+}
+
+}  // namespace braid

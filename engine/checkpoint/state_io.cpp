@@ -1,0 +1,202 @@
+#include "engine/checkpoint/state_io.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include <braid/core/random.h>
+#include "core/check.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t staging_count = int64_t{1} << 20;
+// A reader checks whole boxes, so this bounds what it reads beyond its own part.
+constexpr int64_t largest_saved_box = int64_t{1} << 22;
+
+void round_in_place(std::span<float> values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const BFloat16 rounded(values[i]);
+    std::memcpy(std::as_writable_bytes(values).data() + i * sizeof rounded, &rounded, sizeof rounded);
+  }
+}
+
+std::string state_of_replica(int replica, const std::string& name) {
+  return fmt::format("replica.{}.{}", replica, name);
+}
+
+}  // namespace
+
+WeightSource random_weights(uint64_t seed, int threads) {
+  return [=](const GlobalTensor& tensor, const Box& box, std::span<float> values) {
+    if (tensor.init.deviation == 0) {
+      std::ranges::fill(values, tensor.init.mean);
+      return;
+    }
+    const RandomSequence sequence(seed, tensor.name);
+    const int64_t width = box.columns.size();
+#pragma omp parallel for num_threads(threads) if (threads > 1)
+    for (int64_t row = 0; row < box.rows.size(); ++row) {
+      const std::span<float> run = values.subspan(row * width, width);
+      sequence.normal((box.rows.begin + row) * tensor.columns + box.columns.begin, run);
+      for (float& value : run) value = tensor.init.mean + tensor.init.deviation * value;
+    }
+  };
+}
+
+StateIo::StateIo(Device& device, std::deque<Unit>& units, Depot& depot, const UpdateRule& rule, ReplicaStates replica)
+    : device_(device),
+      units_(units),
+      depot_(depot),
+      rule_(rule),
+      replica_(std::move(replica)),
+      pinned_(device.allocate_pinned(staging_count * sizeof(float))) {}
+
+void StateIo::load_weights(const WeightSource& source) {
+  for (const Unit& unit : units_) load(unit, unit.master(), source);
+}
+
+bool StateIo::finds_replicas_in(const CheckpointReader& reader) const {
+  return std::ranges::all_of(replica_.names, [&](const std::string& name) {
+    return reader.holds(state_of_replica(replica_.replicas - 1, name)) &&
+           !reader.holds(state_of_replica(replica_.replicas, name));
+  });
+}
+
+void StateIo::load_replica(const CheckpointReader& reader, bool keeps) {
+  for (const ReplicaState& state : replica_.states) {
+    const WeightSource source =
+        std::bind_front(&CheckpointReader::read_state, &reader, state_of_replica(replica_.replica, state.name));
+    for (const FlatLayout::Fragment& fragment : state.unit->layout().fragments) {
+      if (fragment.piece->owner || !state.owners_only) load(fragment, keeps ? &state.shard : nullptr, source);
+    }
+  }
+}
+
+// A replica's state may be the optimizer's too, so the later load counts.
+void StateIo::load_state(const CheckpointReader& reader, bool with_replicas) {
+  const auto zeros = [](const GlobalTensor& /*tensor*/, const Box& /*box*/, std::span<float> values) {
+    std::ranges::fill(values, 0.0F);
+  };
+  for (const ReplicaState& state : replica_.states) {
+    if (!with_replicas) load(*state.unit, state.shard, zeros);
+  }
+  load_weights(std::bind_front(&CheckpointReader::read, &reader));
+  const std::vector<std::string> names = state_names();
+  for (const Unit& unit : units_) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      load(unit, unit.state()[i], std::bind_front(&CheckpointReader::read_state, &reader, names[i]));
+    }
+  }
+  if (with_replicas) load_replica(reader, /*keeps=*/true);
+}
+
+void StateIo::load_tensor(std::string_view name, const WeightSource& source) {
+  for (const Unit& unit : units_) {
+    for (const FlatLayout::Fragment& fragment : unit.layout().fragments) {
+      if (fragment.piece->tensor.name == name) load(fragment, &unit.master(), source);
+    }
+  }
+}
+
+void StateIo::try_state(const CheckpointReader& reader, bool with_replicas) {
+  if (with_replicas) load_replica(reader, /*keeps=*/false);
+  std::vector<std::string> names = state_names();
+  names.emplace_back(weights_state);
+  for (const Unit& unit : units_) {
+    for (const FlatLayout::Fragment& fragment : unit.layout().fragments) {
+      for (const std::string& name : names)
+        load(fragment, nullptr, std::bind_front(&CheckpointReader::read_state, &reader, name));
+    }
+  }
+}
+
+void StateIo::publish() {
+  publish_masters(units_);
+  device_.compute().synchronize();
+}
+
+void StateIo::load(const Unit& unit, const Shard& shard, const WeightSource& source) {
+  for (const FlatLayout::Fragment& fragment : unit.layout().fragments) load(fragment, &shard, source);
+}
+
+// Without a shard, it only reads.
+void StateIo::load(const FlatLayout::Fragment& fragment, const Shard* shard, const WeightSource& source) {
+  int64_t offset = fragment.range.begin;
+  for (const Range run : runs_of({0, fragment.box.count()}, staging_count)) {
+    for (const Box& part : boxes_of_run(fragment.box, run)) {
+      source(fragment.piece->tensor, part, staging(part.count()));
+      if (!shard) continue;
+      if (shard->values.dtype == DType::bf16) round_in_place(staging(part.count()));
+      depot_.write(*shard, {offset, offset + part.count()}, pinned_.get());
+      device_.compute().synchronize();
+      offset += part.count();
+    }
+  }
+}
+
+std::vector<StateIo::Owned> StateIo::owned() const {
+  std::vector<Owned> all;
+  const auto add = [&](const Unit& unit, const std::string& state, const Shard& shard) {
+    for (const auto& [piece, box, range] : unit.layout().fragments) {
+      if (!unit.responsible() || !piece->owner) continue;
+      const int64_t width = box.columns.size();
+      for (const Range rows : runs_of(box.rows, std::max<int64_t>(1, largest_saved_box / width))) {
+        all.push_back({{state, piece->tensor.name, {rows, box.columns}},
+                       &shard,
+                       rows.shifted(-box.rows.begin).scaled(width).shifted(range.begin)});
+      }
+    }
+  };
+  const std::vector<std::string> names = state_names();
+  for (const Unit& unit : units_) {
+    if (replica_.replica > 0) break;
+    add(unit, weights_state, unit.master());
+    for (size_t i = 0; i < names.size(); ++i) add(unit, names[i], unit.state()[i]);
+  }
+  for (const ReplicaState& state : replica_.states)
+    add(*state.unit, state_of_replica(replica_.replica, state.name), state.shard);
+  return all;
+}
+
+std::vector<ShardEntry> StateIo::owned_entries() {
+  std::vector<ShardEntry> entries;
+  for (const Owned& part : owned()) {
+    entries.emplace_back(part.entry).fetch = [this, shard = part.shard, first = part.range.begin](Range run,
+                                                                                                  std::span<float> to) {
+      download(*shard, run.shifted(first), to);
+    };
+  }
+  return entries;
+}
+
+int64_t StateIo::owned_bytes() const {
+  int64_t count = 0;
+  for (const Owned& part : owned()) count += part.range.size();
+  return count * size_of(DType::f32);
+}
+
+std::vector<ShardEntry> StateIo::snapshot(const std::atomic<bool>& abandoned) {
+  if (!snapshot_) snapshot_ = device_.allocate_pinned(std::max<int64_t>(owned_bytes(), 1));
+  auto* copy = reinterpret_cast<float*>(snapshot_.get());
+  std::vector<ShardEntry> entries;
+  for (const Owned& part : owned()) {
+    depot_.read(*part.shard, part.range, reinterpret_cast<std::byte*>(copy));
+    entries.emplace_back(part.entry).fetch = [copy, &abandoned](Range run, std::span<float> to) {
+      require<Error>(!abandoned, "the checkpoint was abandoned");
+      std::copy_n(copy + run.begin, run.size(), to.begin());
+    };
+    copy += part.range.size();
+  }
+  device_.compute().synchronize();
+  return entries;
+}
+
+void StateIo::download(const Shard& from, Range run, std::span<float> to) {
+  for (const Range part : runs_of(run, staging_count)) {
+    depot_.read(from, part, pinned_.get());
+    device_.compute().synchronize();
+    std::ranges::copy(staging(part.size()), to.begin() + (part.begin - run.begin));
+  }
+}
+
+}  // namespace braid

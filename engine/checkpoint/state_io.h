@@ -1,0 +1,78 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <span>
+
+#include "engine/checkpoint/checkpoint_reader.h"
+#include "memory/zero/replica_state.h"
+
+namespace braid {
+
+/// Fills `values` with one box of a global tensor.
+using WeightSource = std::function<void(const GlobalTensor& tensor, const Box& box, std::span<float> values)>;
+
+/// Each value depends only on the seed, the tensor's name and its place in the tensor.
+WeightSource random_weights(uint64_t seed, int threads);
+
+/// Moves a rank's shards between the device and the host through one small pinned buffer, so that loading and saving
+/// need no more memory than training, unless a snapshot is asked for.
+class StateIo {
+ public:
+  /// All arguments must outlive it.
+  StateIo(Device& device, std::deque<Unit>& units, Depot& depot, const UpdateRule& rule, ReplicaStates replica = {});
+
+  /// Those of the optimizer.
+  std::vector<std::string> state_names() const { return rule_.state_names(); }
+
+  /// What each parameter of the model adds to a checkpoint.
+  int64_t saved_bytes_each() const {
+    return size_of(DType::f32) * (1 + std::ssize(state_names()) + replica_.replicas * std::ssize(replica_.names));
+  }
+  /// Whether a checkpoint has each replica's own state, for exactly as many replicas.
+  bool finds_replicas_in(const CheckpointReader& reader) const;
+
+  /// These ask only for this rank's shards. The second also loads the optimizer's state, and the replica's own or else
+  /// clears it.
+  void load_weights(const WeightSource& source);
+  void load_state(const CheckpointReader& reader, bool with_replicas = false);
+  /// Only this tensor's weights.
+  void load_tensor(std::string_view name, const WeightSource& source);
+  /// Throws what load_state() would, and changes nothing.
+  void try_state(const CheckpointReader& reader, bool with_replicas = false);
+  /// Collective, and synchronises. Ends loading.
+  void publish();
+
+  /// The weights and optimizer state that this rank owns. Fetching from the entries needs this object.
+  std::vector<ShardEntry> owned_entries();
+  int64_t owned_bytes() const;
+  /// The same from a copy on the host, which lasts until the next call. Any thread may fetch, until `abandoned` is set.
+  std::vector<ShardEntry> snapshot(const std::atomic<bool>& abandoned);
+  /// Copies a run of an fp32 shard to the host.
+  void download(const Shard& from, Range run, std::span<float> to);
+
+ private:
+  /// A box that this rank saves, and where it is.
+  struct Owned {
+    ShardEntry entry;  // without its fetch
+    const Shard* shard;
+    Range range;
+  };
+
+  std::vector<Owned> owned() const;
+  void load_replica(const CheckpointReader& reader, bool keeps);
+  void load(const Unit& unit, const Shard& shard, const WeightSource& source);
+  void load(const FlatLayout::Fragment& fragment, const Shard* shard, const WeightSource& source);
+  std::span<float> staging(int64_t count) const { return {reinterpret_cast<float*>(pinned_.get()), size_t(count)}; }
+
+  Device& device_;
+  std::deque<Unit>& units_;
+  Depot& depot_;
+  const UpdateRule& rule_;
+  ReplicaStates replica_;
+  Memory pinned_;
+  Memory snapshot_;  // from the first one on
+};
+
+}  // namespace braid

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+
+#include "parallel/stage.h"
+
+namespace braid {
+
+/// Runs a whole model on one rank over a sequence that grows.
+class Decoder {
+ public:
+  /// The sequence has at most `capacity` tokens. What the stage refers to must outlive the decoder.
+  Decoder(const Stage& stage, int64_t capacity, int64_t vocab);
+
+  /// Appends the ids, and synchronises. Returns the logits of what follows them, valid until the next call.
+  std::span<const float> extend(std::span<const int32_t> ids);
+
+ private:
+  Stage stage_;
+  int64_t vocab_;
+  DecodingCache cache_;
+  Memory ids_;  // pinned: the new ids, then their positions
+  Memory logits_;
+};
+
+}  // namespace braid

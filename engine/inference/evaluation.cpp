@@ -1,0 +1,92 @@
+#include <braid/config/overrides.h>
+#include <braid/engine/inference.h>
+#include "core/check.h"
+#include "data/cache.h"
+#include "engine/checkpoint/checkpoint_reader.h"
+#include "engine/run/startup.h"
+#include "engine/step/rank.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t longest_default_sequence = 1024;
+
+/// A checkpoint has its tokenizer with it, so the path that it came from no longer matters.
+Config config_with_data_of(const StoredModel& model, const fs::path& folder) {
+  Config config;
+  if (const auto* checkpoint = dynamic_cast<const CheckpointReader*>(&model)) {
+    config.data = parse_config(checkpoint->info().config, folder.string()).data;
+    if (config.data.tokenizer != byte_tokenizer) config.data.tokenizer.reset();
+    config.data.cache_dir.clear();
+  }
+  return config;
+}
+
+}  // namespace
+
+Config load_inference_config(const fs::path& model, const fs::path& file, const std::vector<std::string>& overrides) {
+  const auto stored = StoredModel::open(model);
+  Config config = file.empty() ? config_with_data_of(*stored, model) : load_config(file);
+  config.model = {};
+  apply_overrides(config, overrides);
+  config.model.from = fs::absolute(model);
+
+  DataConfig& data = config.data;
+  if (file.empty() && config.origins.contains("data.validation")) {  // the run chose these for its own data
+    if (!config.origins.contains("data.packing")) data.packing.reset();
+    if (!config.origins.contains("data.overlong")) data.overlong = DataConfig().overlong;
+  }
+  const int64_t positions = stored->shape().positions;
+  if (data.seq_len == 0)
+    data.seq_len = positions > 0 ? std::min(positions, longest_default_sequence) : longest_default_sequence;
+  if (!data.validation_fraction) {
+    data.train.clear();
+    data.train_weights.clear();
+  }
+  config.output.clear();
+  config.parallel.automatic = false;  // the planner times training
+  config.parallel.offload = Offload::none;
+  config.train = {.steps = 1,
+                  .global_batch = 1,
+                  .micro_batch = config.train.micro_batch,
+                  .device = config.train.device,
+                  .precision = config.train.precision,
+                  .attention = config.train.attention,
+                  .reproducible = config.train.reproducible,
+                  .threads = config.train.threads,
+                  .seed = config.train.seed};
+  config.optimizer = {.lr = 0};
+  config.checkpoint = {};
+  config.sync = {};
+  return config;
+}
+
+TemporaryCache::TemporaryCache() {
+  const auto folder = std::make_shared<DraftFolder>();
+  path_ = {folder, &folder->path()};
+}
+
+Score evaluate_model(const Config& config, World world, const EngineOptions& options) {
+  require<ConfigError>(loads_weights(config.model), "{} must name the model to score", config.locate("model.from"));
+  const Job job =
+      agree_on_job(config, world, {.purpose = JobPurpose::evaluate, .on_progress = options.on_data_progress});
+  require<ConfigError>(job.data.validation != nullptr, "{} is missing; set it to the data to score",
+                       config.locate("data.validation"));
+  if (options.log && world.rank() == 0) {
+    for (const std::string& note : job.data.notes) {
+      if (!note.starts_with("data.train")) options.log(note);
+    }
+  }
+  Rank rank(job, world, options);
+  rank.io().load_weights(std::bind_front(&StoredModel::read, job.stored.get()));
+  rank.io().publish();
+
+  const Dataset& data = *job.data.validation;
+  Score score{.loss = rank.trainer().evaluate(data)};
+  for (int64_t sample = 0; sample < data.size(); ++sample) score.tokens += data.target_count(sample);
+  return score;
+}
+
+}  // namespace braid

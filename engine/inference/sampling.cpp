@@ -1,0 +1,126 @@
+#include <cmath>
+
+#include <braid/core/random.h>
+#include <braid/engine/inference.h>
+#include "core/check.h"
+#include "data/encoder.h"
+#include "engine/backend/backend.h"
+#include "engine/inference/decoder.h"
+#include "engine/inference/token_choice.h"
+#include "engine/step/rank.h"
+#include "io/text_file.h"
+
+namespace braid {
+namespace {
+
+void check(const Config& config, const Sampling& sampling) {
+  require<ConfigError>(sampling.temperature >= 0 && std::isfinite(sampling.temperature),
+                       "the temperature is {}, but must be a number from 0", sampling.temperature);
+  require<ConfigError>(sampling.top_p > 0 && sampling.top_p <= 1, "top-p is {}, but must be above 0 and at most 1",
+                       sampling.top_p);
+  require<ConfigError>(sampling.max_tokens >= 1 && sampling.max_tokens <= 1 << 23,
+                       "the most tokens to sample are {}, but must be from 1 to {}", sampling.max_tokens, 1 << 23);
+  const ParallelConfig& parallel = config.parallel;
+  require<ConfigError>(parallel.data.value_or(1) == 1 && parallel.tensor == 1 && parallel.pipeline == 1,
+                       "sampling runs on one device; leave out parallel.data, parallel.tensor and parallel.pipeline");
+}
+
+using OnText = std::function<void(std::string_view)>;
+
+class Sampler {
+ public:
+  Sampler(const Config& config, const Sampling& sampling)
+      : config_(config),
+        sampling_(sampling),
+        stored_(StoredModel::open(config.model.from)),
+        random_(sampling.seed, "sampling") {
+    check(config, sampling);
+    const JobTokenizer tokenizer(config, stored_.get());
+    encoder_ = tokenizer.encoder();
+    stops_ = stop_ids(tokenizer.info(stored_->read_tokenizer(), {}));
+  }
+
+  const Encoder& encoder() const { return encoder_; }
+
+  void generate(std::vector<int32_t> ids, const OnText& on_text) {
+    const ModelShape& shape = stored_->shape();
+    const int64_t given = std::ssize(ids);
+    require<ConfigError>(given > 0, "the prompt is empty, and this model has no token to start from");
+    require<DataError>(std::ranges::max(ids) < shape.vocab, "the prompt has the id {}, but the model has only {}",
+                       std::ranges::max(ids), shape.vocab);
+    require<ConfigError>(given <= most_positions(), "the prompt has {} tokens, but the model takes only {} positions",
+                         given, most_positions());
+    // The last token is never read, so it needs no position.
+    const int64_t positions = std::min(given + sampling_.max_tokens - 1, most_positions());
+    const Job job(config_for(positions), 1, {.purpose = JobPurpose::sample, .prompt_tokens = given});
+    const World world;
+    Rank rank(job, world, {});
+    rank.io().load_weights(std::bind_front(&StoredModel::read, stored_.get()));
+    rank.io().publish();
+
+    Decoder decoder(rank.trainer().stage(), positions, shape.vocab);
+    for (int64_t length = given; length <= positions; ++length) {
+      const double uniform = random_.words(draws_++)[0] * 0x1p-32;
+      ids = {choose_token(decoder.extend(ids), sampling_.temperature, sampling_.top_p, uniform)};
+      if (std::ranges::count(stops_, ids.front()) > 0) return;
+      on_text(encoder_.decode(ids));
+    }
+  }
+
+ private:
+  Config config_for(int64_t positions) const {
+    Config alone = config_;
+    alone.data = {.seq_len = positions};
+    alone.parallel = {};
+    alone.train.threads = config_.train.threads.value_or(default_threads(World()));
+    return alone;
+  }
+
+  int64_t most_positions() const {
+    const ModelShape& shape = stored_->shape();
+    if (shape.arch == Architecture::gpt2) return shape.positions;
+    return shape.window ? shape.window->tokens : most::width;
+  }
+
+  const Config& config_;
+  const Sampling& sampling_;
+  std::unique_ptr<StoredModel> stored_;
+  Encoder encoder_;
+  std::vector<int64_t> stops_;
+  RandomSequence random_;
+  int64_t draws_ = 0;
+};
+
+}  // namespace
+
+void sample_model(const Config& config, const Sampling& sampling, const OnText& on_text) {
+  if (sampling.chat || sampling.system) {
+    std::optional<std::string> message = sampling.prompt;
+    return chat_with_model(config, sampling, [&] { return std::exchange(message, std::nullopt); }, on_text);
+  }
+  Sampler sampler(config, sampling);
+  const Encoder& encoder = sampler.encoder();
+  Encoded text;
+  encoder.encode(sampling.prompt, /*starts=*/true, /*ends=*/false, text);
+  if (text.ids.empty() && encoder.eos()) text.ids.push_back(*encoder.eos());  // documents follow one
+  sampler.generate(std::move(text.ids), on_text);
+}
+
+void chat_with_model(const Config& config, const Sampling& sampling,
+                     const std::function<std::optional<std::string>()>& next_message, const OnText& on_text) {
+  Sampler sampler(config, sampling);
+  const ChatTemplate& chat = sampler.encoder().chat();
+  std::vector<Message> messages;
+  if (sampling.system) messages.push_back({"system", *sampling.system});
+  while (const std::optional<std::string> message = next_message()) {
+    messages.push_back({"user", *message});
+    std::string answer;
+    sampler.generate(chat.encode(messages, /*generation_prompt=*/true).ids, [&](std::string_view text) {
+      answer += text;
+      on_text(text);
+    });
+    messages.push_back({"assistant", without_broken_utf8(answer)});
+  }
+}
+
+}  // namespace braid

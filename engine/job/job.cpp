@@ -1,0 +1,270 @@
+#include "engine/job/job.h"
+
+#include <cmath>
+
+#include <braid/core/text.h>
+#include "config/source_text.h"
+#include "core/check.h"
+#include "data/encoder.h"
+#include "engine/backend/backend.h"
+#include "engine/job/model_check.h"
+#include "io/file.h"
+#include "io/folders.h"
+#include "parallel/tensor/output_head.h"
+
+namespace braid {
+namespace {
+
+BatchSchedule batches_of(const TrainConfig& train) {
+  return {train.global_batch, train.start_batch.value_or(train.global_batch), train.ramp_steps.value_or(1)};
+}
+
+// Rounds up, but 1.1 x 100 is a little above 110 in binary.
+double whole_steps(double exact) { return std::ceil(exact * (1 - 1e-15)); }
+
+// A step's program is built in full, and takes about 2 KiB for each.
+void check_micro_batches(const Job& job) {
+  constexpr int64_t most = 1 << 19;
+  const TrainConfig& train = job.config.train;
+  const int64_t count = ceil_div(train.global_batch, train.micro_batch * job.replicas());
+  require<ConfigError>(
+      count <= most,
+      "{} is {}, which gives each replica {} micro-batches a step, and the most is {}. It counts samples, "
+      "not tokens: lower it, or raise train.micro_batch.",
+      job.config.locate("train.global_batch"), train.global_batch, count, most);
+}
+
+void require_readable_yaml(const Config& config) {
+  const int64_t bytes = std::ssize(to_yaml(config));
+  require<ConfigError>(bytes <= settings::most_source_bytes,
+                       "{}: with its paths in full, the run's config.yaml would have {}, and could not be read back. "
+                       "Name folders or globs instead of their files.",
+                       config.locate("data.train"), format_bytes(bytes));
+}
+
+void check_replicas(const Job& job) {
+  const Config& config = job.config;
+  const SyncConfig& sync = config.sync;
+  if (!sync.active()) return;
+  const std::string key = config.locate(sync.compresses() ? "sync.compression"
+                                        : sync.delay > 0  ? "sync.delay"
+                                        : sync.period > 1 ? "sync.period"
+                                                          : "sync");
+  require<ConfigError>(
+      job.replicas() > job.shard_size(), "{} acts between replicas, but this layout has one replica. {}", key,
+      job.replicas() == 1
+          ? "Set parallel.data to 2 or more."
+          : "ZeRO shards it over all data ranks: set a smaller parallel.shard_size, or parallel.zero: 0.");
+  require<ConfigError>(!sync.averages() || job.purpose != JobPurpose::plan,
+                       "{}: the planner times one step, and cannot plan local steps. Plan without the keys under sync.",
+                       key);
+  const int64_t least = job.batches().start;
+  require<ConfigError>(
+      !sync.averages() || ceil_div(least, config.train.micro_batch) > job.replicas() - job.shard_size(),
+      "{}: a batch of {} in micro-batches of {} leaves a replica with nothing to step on. Raise it, or lower "
+      "train.micro_batch.",
+      key, least, config.train.micro_batch);
+}
+
+}  // namespace
+
+Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
+    : config(std::move(requested)), purpose(options.purpose), task(options.task), prompt_tokens(options.prompt_tokens) {
+  validate(config);
+  const bool here = purpose != JobPurpose::plan;
+  require<ConfigError>(!config.parallel.automatic || purpose != JobPurpose::train,
+                       "{} is still open: pass the configuration through choose_layout() first",
+                       config.locate("parallel.auto"));
+  if (here) follow_copied_run(config);
+  const std::optional<EarlierRun> earlier = here ? EarlierRun::find(config) : std::nullopt;
+  const bool resumes = earlier && earlier->step;
+  if (resumes) {
+    origin = earlier;
+    config.checkpoint.from = earlier->config.checkpoint.from;  // a branch stays one, also where that key is left out
+  } else if (!config.checkpoint.from.empty() && (here || is_present(config.checkpoint.from))) {
+    origin = EarlierRun::find_trunk(config);
+  }
+  open_model();
+  // A run keeps its precision on a device whose default is another.
+  if (earlier && !config.train.precision) config.train.precision = earlier->config.train.precision;
+  if (here) resolve_device(config);
+
+  const ModelDepth depth = resolve_model();
+  config.parallel.data = resolve_layout(config, depth, ranks);
+  check_replicas(*this);
+  check_micro_batches(*this);
+  if (purpose == JobPurpose::evaluate) config.train.global_batch = filling_batch();
+  if (here) {
+    if (config.parallel.offload == Offload::disk)
+      require_writable(offload_folder(), config.locate("parallel.offload_dir"));
+    if (loads_weights(config.model) && !origin) stored->require_weights(stored_tensors);
+    try {
+      open_data(options.on_progress);
+    } catch (const DataError& error) {
+      if (!resumes) throw;
+      fail<DataError>("{}{} The run resumes only on the samples that it had. {}", error.what(),
+                      std::string_view(error.what()).ends_with('.') ? "" : ".", earlier->how_to_go_on(*this));
+    }
+  } else if (!config.data.validation.empty() || config.data.validation_fraction || task.validation) {
+    validation_samples = filling_batch();
+  }
+
+  if (shape.layers > 0) write_shape(config.model, shape);
+  config.model.init = loads_weights(config.model) ? InitKind::weights : InitKind::random;
+  config.optimizer.lr = config.optimizer.lr.value_or(default_learning_rate);
+  resolve_warmup(earlier);
+  if (earlier) earlier->require_continued_by(*this);
+  if (!earlier && !config.output.empty()) require_readable_yaml(config);
+}
+
+void Job::open_model() {
+  const bool branch = origin && !config.checkpoint.from.empty();
+  if (branch) inherit_model(config, origin->config, origin->source.string());
+  // A checkpoint has the shape and the tokenizer as they were trained, which model.from may not, or no longer.
+  const bool from_checkpoint = origin && origin->has_shape && !task.model && (branch || !config.model.from.empty());
+  Config located = config;
+  if (from_checkpoint) located.model.from = origin->source;
+  if (!located.model.from.empty()) stored = StoredModel::open(located.model.from);
+  // A resumed run gets the same ids from the files that it started with, and its cache is keyed by those.
+  if (from_checkpoint && !branch && !origin->config.data.tokenizer && is_present(config.model.from / "tokenizer.json"))
+    located.model.from = config.model.from;
+  tokenizer = JobTokenizer(located, stored.get());
+}
+
+// A run keeps the warm-up that it first started with, however long it is made. So does a branch, which counts on.
+void Job::resolve_warmup(const std::optional<EarlierRun>& earlier) {
+  const std::optional<double> ratio = std::exchange(config.optimizer.warmup_ratio, std::nullopt);
+  if (!ratio) return;
+  const std::optional<EarlierRun>& first = earlier ? earlier : origin;
+  config.optimizer.warmup_steps =
+      first ? first->config.optimizer.warmup_steps
+            : static_cast<int64_t>(whole_steps(*ratio * static_cast<double>(config.train.steps)));
+}
+
+ModelDepth Job::resolve_model() {
+  ModelConfig& given = config.model;
+  require(task.feature_width >= 0 && task.label_width >= 0, "the task has a negative width");
+  require(task.model || task.feature_width + task.label_width == 0,
+          "a task with features or labels needs a model of its own");
+  if (!stored && !given.vocab) given.vocab = tokenizer.given_vocab();
+  format = {config.data.seq_len, task.feature_width, task.label_width, given.vocab};
+  if (!task.model || stored || given.hidden || given.layers || given.heads) {
+    std::optional<ModelShape> held = stored ? std::optional(stored->shape()) : std::nullopt;
+    if (held && origin && !config.checkpoint.from.empty()) held = adapt_shape(*held, config);
+    shape = resolve_shape(config, held);
+    check_tensor_degree(config, shape);
+    format.vocab = shape.vocab;
+    if (loads_weights(given)) stored_tensors = make_model(recipe(0)).tensors();
+  }
+  if (task.model) check_model(config, [this](int tensor_rank) { return model(tensor_rank); });
+
+  const Model first = model(0);
+  tensors = first.tensors();
+  if (dynamic_cast<const OutputHead*>(first.head.get())) format.classes = first.head->output_width();
+  return {first.size() - 2, task.model ? first.size() : shape.layers};
+}
+
+void Job::open_data(const OnDataProgress& progress) {
+  if (origin && !config.data.tokenizer && origin->config.data.tokenizer == byte_tokenizer) {
+    config.data.tokenizer = byte_tokenizer;
+    tokenizer = JobTokenizer(config, stored.get());
+  }
+  data = open_task_data(config, task, format, {[this] { return tokenizer.encoder(); }, progress});
+  if (data.has_text && tokenizer.is_bytes()) {
+    config.data.tokenizer = byte_tokenizer;
+    tokenizer = JobTokenizer(config, stored.get());  // which hands on none of the model's special ids
+  }
+  config.data.packing = data.packing;
+  validation_samples = data.validation ? data.validation->size() : 0;
+  require<ConfigError>(!config.train.eval_every || data.validation,
+                       "{} is set, but there is nothing to evaluate; set data.validation, or unset train.eval_every",
+                       config.locate("train.eval_every"));
+  const int64_t steps = steps_of(config.train);
+  require<ConfigError>(config.train.steps == 0 || config.train.steps == steps,
+                       "{} and train.epochs are both set; keep one", config.locate("train.steps"));
+  config.train.steps = steps;
+}
+
+ModelRecipe Job::recipe(int tensor_rank) const {
+  return {.shape = shape,
+          .sequence = config.data.seq_len,
+          .init_deviation = static_cast<float>(config.model.init_std),
+          .split = {tensor_rank, config.parallel.tensor, config.parallel.sequence},
+          .dropout_rate = static_cast<float>(config.model.dropout),
+          .seed = config.train.seed};
+}
+
+int64_t Job::steps_of(const TrainConfig& train) const {
+  if (!train.epochs) return train.steps;
+  const std::string key = config.locate("train.epochs");
+  require<ConfigError>(data.train != nullptr, "{} is set, but there is no training data; set train.steps instead", key);
+  require<ConfigError>(!has_synthetic_data(), "{} is set, but synthetic data has no end; set train.steps instead", key);
+  const double steps =
+      whole_steps(batches_of(train).steps_for(*train.epochs * static_cast<double>(data.train->size())));
+  require<ConfigError>(steps <= std::numeric_limits<int32_t>::max(), "{} makes {:g} steps, which is too many; lower it",
+                       key, steps);
+  return static_cast<int64_t>(steps);
+}
+
+int Job::shard_size() const {
+  if (zero().shards_optimizer) return config.parallel.shard_size.value_or(replicas());
+  return config.sync.active() ? 1 : replicas();
+}
+
+Mesh Job::mesh(int rank) const {
+  return {
+      {{axis::pipeline, config.parallel.pipeline}, {axis::data, replicas()}, {axis::tensor, config.parallel.tensor}},
+      rank};
+}
+
+Model Job::model(int tensor_rank) const {
+  return task.model ? task.model(recipe(tensor_rank)) : make_model(recipe(tensor_rank));
+}
+
+Partition Job::partition(const Model& model, int stage) const {
+  std::vector<int64_t> sizes = config.parallel.layers_per_stage;
+  if (!sizes.empty()) {
+    ++sizes.front();  // the embedding
+    ++sizes.back();   // the head
+  }
+  return {model, pipeline_of(config.parallel), stage, sizes};
+}
+
+std::optional<AttentionShape> Job::attention() const {
+  if (shape.layers == 0) return std::nullopt;
+  AttentionShape local = recipe(0).attention_shapes().front();
+  local.batch = config.train.micro_batch;
+  local.sequence = config.data.seq_len;
+  return local;
+}
+
+BatchSchedule Job::batches() const { return batches_of(config.train); }
+
+RateSchedule Job::rates_of(const Config& run, DecayStart start) const {
+  const OptimizerConfig& optimizer = run.optimizer;
+  const int64_t steps = run.train.steps > 0 ? run.train.steps : steps_of(run.train);
+  return {.decay = optimizer.schedule,
+          .peak = optimizer.lr.value_or(default_learning_rate),
+          .minimum = optimizer.min_lr,
+          .steps = steps,
+          .warmup_steps = optimizer.warmup_steps,
+          .decay_steps = optimizer.decay_steps.value_or(ceil_div(steps, 10)),
+          .start = start};
+}
+
+double Job::rate_at(int64_t step, DecayStart start) const {
+  const OptimizerConfig& optimizer = config.optimizer;
+  const RateSchedule schedule = rates_of(config, start);
+  if (!optimizer.reference_batch) return schedule.at(step);
+  const double growth = static_cast<double>(batches().at(step)) / static_cast<double>(*optimizer.reference_batch);
+  return schedule.at(step) * (optimizer.scaling == RateScaling::sqrt ? std::sqrt(growth) : growth);
+}
+
+std::filesystem::path Job::offload_folder() const {
+  if (!config.parallel.offload_dir.empty()) return config.parallel.offload_dir;
+  require<ConfigError>(!config.output.empty(), "{} is disk, but there is no folder for it. Set parallel.offload_dir.",
+                       config.locate("parallel.offload"));
+  return config.output / "offload";
+}
+
+}  // namespace braid

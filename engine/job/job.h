@@ -1,0 +1,97 @@
+#pragma once
+
+#include <memory>
+
+#include <braid/config/config.h>
+#include <braid/parallel/layer.h>
+#include <braid/parallel/mesh.h>
+#include "engine/checkpoint/stored_model.h"
+#include "engine/job/earlier_run.h"
+#include "engine/job/job_tokenizer.h"
+#include "engine/job/layout.h"
+#include "engine/job/own_data.h"
+#include "memory/optim/batch_schedule.h"
+#include "memory/zero/zero_policy.h"
+#include "parallel/partition.h"
+
+namespace braid {
+
+enum class JobPurpose : std::uint8_t {
+  train,
+  evaluate,
+  sample,
+  plan,  ///< Stands for training elsewhere: it looks at no device, data, weights or earlier run, and writes nothing.
+};
+
+struct JobOptions {
+  JobPurpose purpose = JobPurpose::train;
+  Task task;
+  OnDataProgress on_progress;
+  int64_t prompt_tokens = 0;  ///< For sampling, which goes on up to data.seq_len.
+};
+
+/// A configuration that was checked against its files and its number of ranks. Making one writes only the data's cache
+/// and needs no other rank, so bad input is found before any process or device is started.
+struct Job {
+  /// Without `ranks`, the configuration decides. Throws ConfigError or DataError.
+  Job(Config requested, std::optional<int> ranks, const JobOptions& options = {});
+
+  bool trains() const { return purpose == JobPurpose::train || purpose == JobPurpose::plan; }
+
+  int ranks() const { return replicas() * config.parallel.tensor * config.parallel.pipeline; }
+  int replicas() const { return config.parallel.data.value_or(1); }
+  /// The replicas whose units communicate during a step: a shard group, or where nothing is sharded all of them, or
+  /// under `sync` only one.
+  int shard_size() const;
+  ZeroPolicy zero() const {
+    return ZeroPolicy::of(config.parallel.zero, config.parallel.shard_size.value_or(replicas()),
+                          config.parallel.offload != Offload::none);
+  }
+  Mesh mesh(int rank) const;
+  /// The parts that this rank of a tensor group has of all modules.
+  Model model(int tensor_rank) const;
+  Partition partition(const Model& model, int stage) const;
+  PassOptions pass_options() const { return {precision(), config.train.recompute, config.parallel.sequence}; }
+  /// A deferred weight gradient keeps about a layer's activations, which would undo full recomputation.
+  bool may_defer() const { return config.train.recompute != Recompute::full; }
+  /// The first call of attention that the first rank makes for a micro-batch, if the configuration has a transformer.
+  std::optional<AttentionShape> attention() const;
+  DType precision() const { return config.train.precision.value_or(DType::f32); }
+  /// The samples that keep the pipeline busy in evaluation.
+  int64_t filling_batch() const { return config.train.micro_batch * replicas() * 4 * config.parallel.pipeline; }
+  BatchSchedule batches() const;
+  /// The schedule of a resolved configuration, which may be that of an earlier run on this data.
+  RateSchedule rates_of(const Config& run, DecayStart start) const;
+  /// Scaled to the step's batch.
+  double rate_at(int64_t step, DecayStart start) const;
+  std::filesystem::path offload_folder() const;
+  bool packs_documents() const { return config.data.packing == Packing::documents; }
+  bool has_synthetic_data() const {
+    return !config.data.train.empty() && config.data.train.front() == synthetic_source;
+  }
+  /// The steps that `train` asks for on this data, by either of its keys.
+  int64_t steps_of(const TrainConfig& train) const;
+
+  Config config;  ///< With every default filled in but train.threads, which may differ between ranks.
+  JobPurpose purpose;
+  Task task;
+  int64_t prompt_tokens;
+  std::optional<EarlierRun> origin;     ///< The run whose checkpoint this one resumes, or branches from.
+  std::unique_ptr<StoredModel> stored;  ///< model.from, or a checkpoint in its place.
+  JobTokenizer tokenizer;
+  ModelShape shape;  ///< Without layers if the task's model is made from no transformer.
+  std::vector<GlobalTensor> tensors;
+  std::vector<GlobalTensor> stored_tensors;  ///< Those that start from the weights of model.from.
+  SampleFormat format;
+  Datasets data;                   ///< Either may be missing.
+  int64_t validation_samples = 0;  ///< In a plan, enough to stand for any number.
+
+ private:
+  void open_model();
+  ModelDepth resolve_model();
+  void resolve_warmup(const std::optional<EarlierRun>& earlier);
+  void open_data(const OnDataProgress& progress);
+  ModelRecipe recipe(int tensor_rank) const;
+};
+
+}  // namespace braid

@@ -1,0 +1,132 @@
+#include "engine/run/output.h"
+
+#include "core/check.h"
+#include "engine/checkpoint/history.h"
+#include "engine/run/resources.h"
+#include "io/folders.h"
+
+namespace braid {
+
+Output::Output(const Config& config, const World& world, Log log)
+    : config_(config), world_(world), log_(std::move(log)) {
+  if (is_folder(config.output)) lock();
+}
+
+void Output::lock() {
+  if (world_.rank() == 0 && !lock_) lock_.emplace(config_.output, world_.job_id(), world_.timeout());
+}
+
+void Output::claim() {
+  if (config_.output.empty()) return;
+  lock();
+  if (lock_) remove_leftovers(config_.output, log_);
+  token_ = world_.all_gather("locking the output", lock_ ? lock_->token() : "").front();
+  if (config_.checkpoint.enabled) require_shared_output(config_, world_, token_);
+}
+
+void Output::open(const CheckpointInfo& start, Rank& rank) {
+  if (config_.output.empty()) return;
+  if (config_.checkpoint.enabled) {
+    int64_t values = 0;
+    for (const GlobalTensor& tensor : start.tensors) values += tensor.count();
+    const int64_t bytes = values * rank.io().saved_bytes_each();
+    if (lock_) require_disk_space(config_, start.step, bytes);
+    background_ = saves_in_background(rank);
+  }
+  if (lock_)
+    folder_.emplace(config_.output, start.config, start.folder.empty() ? 0 : start.step, config_.telemetry.tensorboard);
+  saver_.emplace(
+      config_, world_, rank.io(), token_,
+      [this] {
+        lock_->require_held();
+        folder_->flush();
+      },
+      log_);
+  if (!start.folder.empty()) saver_->stand_at(start);
+}
+
+// State that is offloaded to disk is so for lack of memory.
+bool Output::saves_in_background(Rank& rank) const {
+  const std::optional<bool> asked = config_.checkpoint.background;
+  if (!asked.value_or(config_.parallel.offload != Offload::disk && !config_.sync.averages())) return false;
+  const std::string shortage = host_memory_shortage(world_, rank.io().owned_bytes() + rank.untouched_host_bytes());
+  if (shortage.empty()) return true;
+  require<ConfigError>(!asked, "{}: with a copy of their state, {}. Set it to false.",
+                       config_.locate("checkpoint.background"), shortage);
+  log_(fmt::format("training will wait for each checkpoint: with a copy of their state, {}", shortage));
+  return false;
+}
+
+bool Output::lacks_line(const CheckpointInfo& start) const {
+  const bool lacks = folder_ && !start.metrics.empty() && folder_->last_kept_step() < start.step;
+  return !world_.all_gather("reading the metrics", lacks ? "yes" : "").front().empty();
+}
+
+void Output::vote(Votes& votes) {
+  if (!saver_ || !config_.checkpoint.enabled) return;
+  votes.save = saver_->is_overdue();
+  votes.writing = saver_->is_writing();
+}
+
+void Output::move_on(const CheckpointInfo& state, const Votes& votes) {
+  if (!saver_) return;
+  saver_->note_step(/*finite=*/state.skips_in_a_row == 0);
+  if (config_.checkpoint.enabled && !votes.writing) saver_->commit();
+}
+
+bool Output::is_due(int64_t step, const Votes& votes) const {
+  if (!saver_ || !config_.checkpoint.enabled) return false;
+  return votes.stop || step == config_.train.steps || saver_->is_due(step) || (votes.save && !votes.writing);
+}
+
+bool Output::save_due(const CheckpointInfo& state, const Votes& votes) {
+  const bool goes_on = !votes.stop && state.step != config_.train.steps;
+  if (goes_on && state.skips_in_a_row > 0 && !saver_->is_milestone(state.step)) return false;
+  if (background_ && goes_on) {
+    saver_->start(state);
+  } else {
+    save(state);
+  }
+  return true;
+}
+
+std::filesystem::path Output::save(const CheckpointInfo& state) { return saver_.value().save(state); }
+
+void Output::outdate() {
+  if (saver_) saver_->outdate();
+}
+
+std::string Output::finish_diverged(int64_t first_skipped) {
+  std::vector<std::filesystem::path> good;
+  if (saver_) saver_->finish();
+  if (lock_) good = list_checkpoints(config_.output);
+  std::erase_if(good, [&](const std::filesystem::path& folder) {
+    return step_of_checkpoint(folder) >= first_skipped || is_present(folder / damage_marker);
+  });
+  std::string advice;
+  if (!good.empty()) advice = fmt::format(" The last good checkpoint is {}", good[0].string());
+  if (good.size() > 1 && step_of_checkpoint(good[0]) + 1 == first_skipped)
+    advice += fmt::format(", but it has the weights that gave them, and {} is the one before", good[1].string());
+  if (!good.empty()) advice += ". To go on from there, set checkpoint.from to it, and another output.";
+  return world_.all_gather("ending a diverged run", advice).front();
+}
+
+void Output::append(const StepMetrics& metrics) {
+  if (!folder_) return;
+  lock_->require_held();
+  folder_->append(metrics);
+}
+
+void Output::summarise(RunStatus status, const CheckpointInfo& state, const Datasets& data, const RankUsage& usage) {
+  if (config_.output.empty()) return;
+  const std::vector<std::string> ranks = world_.all_gather(RunFolder::summarise(usage));
+  std::map<std::string, std::map<std::string, int64_t>> overlong;
+  for (const auto& [name, lost] : {std::pair{"train", data.train_overlong}, {"validation", data.validation_overlong}}) {
+    if (lost.dropped + lost.truncated == 0) continue;
+    overlong[name] = {{"dropped", lost.dropped}, {"truncated", lost.truncated}, {"lost_tokens", lost.lost_tokens}};
+  }
+  if (folder_) folder_->finish(status, state.step, state.step - state.updates, ranks, overlong);
+  world_.barrier();
+}
+
+}  // namespace braid

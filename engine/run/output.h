@@ -1,0 +1,59 @@
+#pragma once
+
+#include "engine/run/saver.h"
+#include "engine/step/rank.h"
+#include "engine/telemetry/run_folder.h"
+#include "engine/telemetry/run_lock.h"
+
+namespace braid {
+
+/// All that a run writes. Without an `output`, nothing.
+class Output {
+ public:
+  /// Locks the folder if it exists, so that a second job fails before it takes a device.
+  Output(const Config& config, const World& world, Log log);
+
+  /// Collective. Creates and locks the folder, and checks that all machines see it.
+  void claim();
+  /// Collective. Checks the room for checkpoints, and makes the files those of a run that goes on from `start`.
+  void open(const CheckpointInfo& start, Rank& rank);
+  /// Collective. Whether metrics.jsonl lacks that step, since its job was killed between the save and the line.
+  bool lacks_line(const CheckpointInfo& start) const;
+  /// Waits for the background threads, which read the rank's snapshot.
+  void close() { saver_.reset(); }
+
+  /// Sets `save` and `writing`.
+  void vote(Votes& votes);
+  /// Commits a background save once the votes show that all ranks have written it.
+  void move_on(const CheckpointInfo& state, const Votes& votes);
+  /// Whether a checkpoint should follow this step.
+  bool is_due(int64_t step, const Votes& votes) const;
+  /// Collective. Writes that one, in the background if training goes on and may. A skipped step has nothing new, so
+  /// it gets none unless it is a milestone or the job's last. Returns whether it did.
+  bool save_due(const CheckpointInfo& state, const Votes& votes);
+  /// Collective. Returns the committed checkpoint of this state.
+  std::filesystem::path save(const CheckpointInfo& state);
+  /// Says that the state was changed between steps, so that its checkpoint no longer holds it.
+  void outdate();
+  /// Collective. Commits a save that is under way. Returns a sentence on the checkpoints from before that step, if any.
+  std::string finish_diverged(int64_t first_skipped);
+
+  void append(const StepMetrics& metrics);
+  /// Collective.
+  void summarise(RunStatus status, const CheckpointInfo& state, const Datasets& data, const RankUsage& usage);
+
+ private:
+  void lock();
+  bool saves_in_background(Rank& rank) const;
+
+  const Config& config_;
+  const World& world_;
+  Log log_;
+  std::optional<RunLock> lock_;      // on rank 0
+  std::optional<RunFolder> folder_;  // on rank 0
+  std::string token_;
+  std::optional<Saver> saver_;
+  bool background_ = false;
+};
+
+}  // namespace braid

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+
+#include "engine/job/job.h"
+
+namespace braid {
+
+/// Stands between a rank and a job's files, so that one which changes costs the run no step.
+///
+/// A rank that failed in the middle of a step would take the others with it, before they could save. So it reads each
+/// batch before the vote of the step before, and where a file has changed it gives masked samples instead of failing.
+class ReadAhead final : public Dataset {
+ public:
+  /// `job` and `data` must outlive this.
+  ReadAhead(const Job& job, const Dataset& data, int rank);
+
+  /// Reads and keeps what this rank needs of a step's batch, in place of the one before.
+  void fetch(Range batch);
+  bool holds(Range batch) const { return batch == batch_; }
+  /// What has happened to a file, if any sample had to be masked.
+  const std::string& change() const { return change_; }
+
+  int64_t size() const override { return data_.size(); }
+  void read(int64_t index, const Sample& sample) const override;
+  int64_t target_count(int64_t index) const override;
+
+ private:
+  const Job& job_;
+  const Dataset& data_;
+  int replica_;
+  Range batch_;
+  std::vector<int64_t> target_counts_;
+  std::map<int64_t, std::vector<int32_t>> samples_;  // by index: the inputs, the targets and the positions
+  mutable std::string change_;
+};
+
+}  // namespace braid

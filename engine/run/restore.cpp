@@ -1,0 +1,255 @@
+#include "engine/run/restore.h"
+
+#include <set>
+
+#include "core/check.h"
+#include "engine/checkpoint/checkpoint_reader.h"
+#include "engine/checkpoint/history.h"
+#include "engine/job/earlier_run.h"
+#include "engine/run/data_identity.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Restorer {
+ public:
+  Restorer(const Job& job, const World& world, StateIo& io, const Log& log, const OnDataProgress& progress)
+      : job_(job), config_(job.config), world_(world), io_(io), log_(log), progress_(progress) {}
+
+  CheckpointInfo restore() {
+    std::optional<CheckpointInfo> info;
+    if (!config_.output.empty()) info = resume_newest();
+    // Another job may have come and gone between the first look and the lock.
+    if (const auto earlier = !info && world_.rank() == 0 ? EarlierRun::find(config_) : std::nullopt) {
+      earlier->require_continued_by(job_);
+    }
+    if (!info && !config_.checkpoint.from.empty()) info = branch_from(config_.checkpoint.from);
+    if (!config_.output.empty() && config_.checkpoint.enabled) look_at_data();
+    return publish(info ? *info : start_afresh());
+  }
+
+  CheckpointInfo replace(const fs::path& run) {
+    live_ = true;
+    return publish(branch_from(run));
+  }
+
+ private:
+  std::string from_rank_0(const std::string& value) const { return world_.all_gather("restoring", value).front(); }
+  std::string asker() const { return live_ ? "Engine::load()" : config_.locate("checkpoint.from"); }
+
+  void look_at_data() {
+    if (data_.samples.empty()) data_ = identify_data(job_, world_, progress_);
+  }
+
+  bool has_same_data(const CheckpointInfo& info) const { return describe_change(info.data, data_).empty(); }
+
+  CheckpointInfo publish(CheckpointInfo info) {
+    io_.publish();
+    info.shape = job_.task.model ? std::nullopt : std::optional(job_.shape);
+    info.tensors = job_.tensors;
+    info.config = to_yaml(config_);
+    info.data = data_;
+    return info;
+  }
+
+  CheckpointInfo start_afresh() {
+    const WeightSource random = random_weights(config_.train.seed, config_.train.threads.value_or(1));
+    std::set<std::string_view> stored;
+    for (const GlobalTensor& tensor : job_.stored_tensors) stored.insert(tensor.name);
+    io_.load_weights([&](const GlobalTensor& tensor, const Box& box, std::span<float> values) {
+      stored.contains(tensor.name) ? job_.stored->read(tensor, box, values) : random(tensor, box, values);
+    });
+    if (world_.rank() != 0) return {};
+    return {.tokenizer = job_.tokenizer.info(job_.stored ? job_.stored->read_tokenizer() : TokenizerInfo{}, job_.data),
+            .dtype = stored.empty() ? DType::f32 : job_.stored->read_dtype()};
+  }
+
+  // Rank 0 lists them, and each rank checks what it reads. So all pass over the same ones.
+  std::optional<CheckpointInfo> resume_newest() {
+    const std::vector<fs::path> folders =
+        world_.rank() == 0 ? list_checkpoints(config_.output) : std::vector<fs::path>{};
+    std::string first_damage;
+    for (size_t index = 0;; ++index) {
+      const fs::path folder = from_rank_0(index < folders.size() ? folders[index].string() : "");
+      if (folder.empty()) break;
+      CheckpointInfo info;
+      const std::string damage = load(folder, /*own=*/true, info);
+      if (world_.rank() == 0) mark_damage(folder, damage);
+      if (damage.empty()) return resume(folder, info);
+      log_(fmt::format("warning: {} is left in place and passed over: {}", folder.string(), damage));
+      if (first_damage.empty()) first_damage = damage;
+    }
+    require<DataError>(first_damage.empty(), "{}: no checkpoint there can be read: {}", config_.output.string(),
+                       first_damage);
+    return std::nullopt;
+  }
+
+  // A run that resumes from an older checkpoint takes the same steps again, but a branch would be another model.
+  CheckpointInfo branch_from(const fs::path& run) {
+    const fs::path folder = from_rank_0(checkpoint_to_branch_from(run, asker()));
+    CheckpointInfo info;
+    const std::string damage = load(folder, /*own=*/false, info);
+    require<DataError>(damage.empty(), "{}: {}", asker(), damage);
+    return branch(folder, info);
+  }
+
+  /// Returns what any rank found damaged, if anything.
+  std::string load(const fs::path& folder, bool own, CheckpointInfo& info) {
+    look_at_data();
+    for (const std::string& damage : world_.all_gather("restoring", try_loading(folder, own, info))) {
+      if (!damage.empty()) return damage;
+    }
+    if (live_) io_.load_state(CheckpointReader(folder), info.has_replicas);
+    if (!info.has_replicas) note_lost_replicas(folder, info);
+    return "";
+  }
+
+  std::string try_loading(const fs::path& folder, bool own, CheckpointInfo& info) {
+    try {
+      const CheckpointReader reader(folder);
+      info = world_.rank() == 0 ? reader.read_info() : reader.info();
+      if (own) {
+        require_same_run(folder, info);
+        require<ConfigError>(has_same_tensors(info),
+                             "{}: the program's model has other tensors than {}. Set output to another folder.",
+                             config_.locate("output"), folder.string());
+      } else {
+        require_fit(folder, reader);
+      }
+      info.has_replicas = has_same_sync(folder, info) && io_.finds_replicas_in(reader);
+      live_ ? io_.try_state(reader, info.has_replicas) : io_.load_state(reader, info.has_replicas);
+      return "";
+    } catch (const Unreadable&) {
+      throw;
+    } catch (const DataError& error) {
+      return error.what();
+    }
+  }
+
+  void require_same_run(const fs::path& folder, const CheckpointInfo& info) const {
+    const EarlierRun earlier{folder, parse_config(info.config, folder.string()), info.step};
+    earlier.require_continued_by(job_);
+    if (has_same_data(info)) return;
+    fail<ConfigError>("{}: the data has changed since {}: {}. {}", config_.locate("data.train"), folder.string(),
+                      describe_change(info.data, data_), earlier.how_to_go_on(job_));
+  }
+
+  bool has_same_sync(const fs::path& folder, const CheckpointInfo& info) const {
+    return config_.sync.active() && differences({.sync = sync_of(folder, info)}, {.sync = config_.sync}).empty();
+  }
+
+  /// A program's ShardedOptimizer saves no configuration.
+  static SyncConfig sync_of(const fs::path& folder, const CheckpointInfo& info) {
+    return info.config.empty() ? SyncConfig{} : parse_config(info.config, folder.string()).sync;
+  }
+
+  void note_lost_replicas(const fs::path& folder, const CheckpointInfo& info) const {
+    const SyncConfig before = sync_of(folder, info);
+    if (!before.active() || before.compression == Compression::bf16) return;
+    log_(fmt::format("the checkpoint has another number of replicas or other keys under sync, so {}",
+                     before.averages()
+                         ? "all go on from its replicas' mean weights, with the first one's optimizer state"
+                         : "the gradients that its replicas had not yet sent are dropped"));
+  }
+
+  bool has_same_tensors(const CheckpointInfo& info) const {
+    const auto shapes = [](const std::vector<GlobalTensor>& tensors) {
+      std::map<std::string, Box> boxes;
+      for (const GlobalTensor& tensor : tensors) boxes[tensor.name] = whole(tensor);
+      return boxes;
+    };
+    return shapes(info.tensors) == shapes(job_.tensors);
+  }
+
+  void require_fit(const fs::path& folder, const CheckpointReader& reader) const {
+    const std::string key = asker();
+    const std::optional<ModelShape>& shape = reader.info().shape;
+    require<ConfigError>(has_same_tensors(reader.info()) && (!shape || shape->heads == job_.shape.heads),
+                         "{}: {} holds a model of another shape. Leave out the keys that set the shape.", key,
+                         folder.string());
+    for (const std::string& state : io_.state_names()) {
+      require<ConfigError>(reader.holds(state),
+                           "{}: {} has no {}, which this optimizer needs. To take only its weights, use model.from.",
+                           key, folder.string(), state);
+    }
+    require<ConfigError>(!reader.has_tokenizer() || config_.data.tokenizer != byte_tokenizer,
+                         "{}: {} has a tokenizer, but this run reads text as bytes. Set data.tokenizer to that folder.",
+                         key, folder.string());
+    if (live_) return;  // a program may load any step, if only to look at it
+    require<ConfigError>(!config_.train.epochs || has_same_data(reader.info()),
+                         "{}: a branch counts steps from its source's start, and this is other data. For that many "
+                         "passes over it, set train.steps to {} instead. To take only the weights, use model.from.",
+                         config_.locate("train.epochs"), reader.info().step + config_.train.steps);
+    require<ConfigError>(config_.train.steps > reader.info().step,
+                         "{} is {}, but {} is at step {} already, and a branch counts on from there.",
+                         config_.locate("train.steps"), config_.train.steps, folder.string(), reader.info().step);
+  }
+
+  CheckpointInfo resume(const fs::path& folder, CheckpointInfo info) const {
+    log_(fmt::format("resuming after step {} from {}", info.step, folder.string()));
+    const Config before = parse_config(info.config, folder.string());
+    const int64_t steps = job_.steps_of(before.train);
+    if (steps < config_.train.steps && config_.optimizer.schedule != DecayKind::constant) {
+      log_(fmt::format("the rate's decay now stretches to step {} instead of {}", config_.train.steps, steps));
+    }
+    info.folder = folder;
+    info.milestone = info.step == steps;
+    return info;
+  }
+
+  CheckpointInfo branch(const fs::path& folder, CheckpointInfo info) const {
+    log_(fmt::format("branching after step {} from {}", info.step, folder.string()));
+    if (!has_same_data(info)) {
+      log_("the data is not that run's, so it is read from its start");
+      info.samples = 0;
+    }
+    info.decay_start = decay_start_of_branch(folder, info);
+    info.metrics.clear();
+    info.skips_in_a_row = 0;
+    if (world_.rank() == 0) info.tokenizer = job_.tokenizer.info(std::move(info.tokenizer), job_.data);
+    return info;
+  }
+
+  // A schedule that the branch keeps, or only stretches, goes on as in a resumed run. Any other decays from here.
+  DecayStart decay_start_of_branch(const fs::path& folder, const CheckpointInfo& info) const {
+    Config source = parse_config(info.config, folder.string());
+    // Epochs of other data cannot be counted again, so such a run is taken to end here.
+    if (source.train.steps == 0 && (!has_same_data(info) || !source.train.epochs))
+      source.train.steps = std::max<int64_t>(info.step, 1);
+    const RateSchedule before = job_.rates_of(source, info.decay_start);
+    const RateSchedule now = job_.rates_of(config_, {});
+    const bool same_form = now.decay == before.decay && config_.optimizer.decay_steps == source.optimizer.decay_steps;
+    if (now.decay == DecayKind::constant || info.step <= now.warmup_steps || info.step >= now.steps) return {};
+    if (same_form && now.steps >= before.steps) return info.decay_start;
+    // A cool-down that ends no later than its source starts at that one's rate, and never heats the model up again.
+    const bool cools_down = now.peak == before.peak && now.peak > 0 && now.steps <= before.steps;
+    const DecayStart start{info.step, cools_down ? before.at(info.step) / before.peak : 1};
+    log_(fmt::format("the new schedule decays from {:.3g}, after step {}", start.share * now.peak, start.step));
+    return start;
+  }
+
+  const Job& job_;
+  const Config& config_;
+  const World& world_;
+  StateIo& io_;
+  const Log& log_;
+  const OnDataProgress& progress_;
+  bool live_ = false;  // the rank has a state, which a failure must leave as it is
+  DataIdentity data_;
+};
+
+}  // namespace
+
+CheckpointInfo restore(const Job& job, const World& world, StateIo& io, const Log& log,
+                       const OnDataProgress& progress) {
+  return Restorer(job, world, io, log, progress).restore();
+}
+
+CheckpointInfo restore_from(const fs::path& run, const Job& job, const World& world, StateIo& io, const Log& log,
+                            const OnDataProgress& progress) {
+  return Restorer(job, world, io, log, progress).replace(run);
+}
+
+}  // namespace braid

@@ -1,0 +1,167 @@
+#include "engine/run/run.h"
+
+#include "core/check.h"
+#include "engine/backend/backend.h"
+#include "engine/run/data_identity.h"
+#include "engine/run/restore.h"
+#include "engine/run/startup.h"
+#include "models/flops.h"
+
+namespace braid {
+
+Run::Run(Config config, Task task, World world, EngineOptions options)
+    : world_(std::move(world)),
+      options_(std::move(options)),
+      log_(options_.log && world_.rank() == 0 ? options_.log : [](std::string_view) {}),
+      job_(
+          agree_on_job(std::move(config), world_, {.task = std::move(task), .on_progress = options_.on_data_progress})),
+      output_(job_.config, world_, log_),
+      rank_(job_, world_, options_),
+      profiler_(job_.config, world_, rank_.device(), rank_.facts(job_, world_.rank()), log_),
+      peak_(peak_flops(job_.config, rank_.device(), world_)),
+      flops_per_token_(static_cast<double>(training_flops_per_token(rank_.trainer().stage().model))),
+      averaging_(rank_.trainer().updater().averaging()) {
+  if (!job_.data.train_files.empty()) files_.emplace(job_, *job_.data.train, world_.rank());
+  describe();
+  output_.claim();
+  go_on_from(restore(job_, world_, rank_.io(), log_, options_.on_data_progress));
+  output_.open(progress_, rank_);
+  progress_.milestone = false;  // that was for the checkpoint that it came from
+  if (output_.lacks_line(progress_)) {
+    StepMetrics metrics = RunFolder::parse(progress_.metrics);
+    record(metrics);
+  }
+}
+
+// Rounds that are still on the link are let through, or the other replicas would take this rank for lost.
+Run::~Run() {
+  output_.close();
+  if (!averaging_ || busy_ || std::uncaught_exceptions() > exceptions_at_start_) return;
+  try {
+    averaging_->drain();
+  } catch (const std::exception& error) {
+    log_(fmt::format("warning: {}", error.what()));
+  }
+}
+
+void Run::describe() {
+  const std::vector<std::string> ranks = world_.all_gather(
+      describe_rank(job_, world_.rank(), rank_.trainer().partition(), rank_.device(), rank_.planned_memory()));
+  for (const std::string& line : describe_job(job_)) log_(line);
+  for (const std::string& line : ranks) log_(line);
+  if (const std::optional<AttentionShape> shape = job_.attention()) {
+    log_("attention: " + (job_.packs_documents()
+                              ? "tiled, within documents"
+                              : rank_.device().operators().attention_method(*shape, job_.precision())));
+  }
+  log_("transport: " + rank_.transport().description());
+  if (peak_) log_(fmt::format("peak: {:.4g} TFLOP/s on all ranks together, which mfu is a share of", *peak_ / 1e12));
+}
+
+void Run::go_on_from(CheckpointInfo start) {
+  progress_ = std::move(start);
+  if (!averaging_) return;
+  std::vector<int> first_ranks = job_.mesh(0).across_runs("", axis::data, job_.shard_size()).members;
+  bulletin_.emplace(job_.config.sync.period, std::move(first_ranks));
+  if (progress_.has_replicas) {
+    averaging_->show_own();
+    averaging_->resume(progress_.step);
+  } else {
+    averaging_->restart(progress_.step);
+  }
+}
+
+void Run::require_idle() const {
+  require(!busy_,
+          "the engine is in the middle of another call: that one failed, or this one comes from should_stop, a layer "
+          "or a dataset");
+}
+
+void Run::require_between_steps(std::string_view method) const {
+  require_idle();
+  require(!in_callback_, "Engine::{}() cannot be called from on_step", method);
+}
+
+void Run::occupy(const std::function<void()>& work) {
+  require_idle();
+  busy_ = true;
+  work();
+  busy_ = false;
+}
+
+void Run::with_model(const std::function<void()>& work) {
+  occupy([&] {
+    if (averaging_) averaging_->show_mean();
+    work();
+    if (averaging_) averaging_->show_own();
+  });
+}
+
+double Run::evaluate() {
+  catch_up();
+  return score();
+}
+
+double Run::score() {
+  double loss = 0;
+  const ReadAhead samples(job_, *job_.data.validation, world_.rank());
+  with_model([&] { loss = rank_.trainer().evaluate(samples); });
+  watch_for_change(samples);
+  return loss;
+}
+
+std::vector<float> Run::predict(const Dataset& samples) {
+  std::vector<float> predictions;
+  with_model([&] { predictions = rank_.access().predict(samples); });
+  return predictions;
+}
+
+std::vector<float> Run::read(const GlobalTensor& tensor) {
+  std::vector<float> values;
+  with_model([&] { values = rank_.access().read(tensor); });
+  return values;
+}
+
+void Run::write(const GlobalTensor& tensor, std::span<const float> values) {
+  catch_up();  // a restart drops the notes that are under way
+  occupy([&] {
+    if (averaging_) averaging_->show_mean();
+    rank_.access().write(tensor, values);
+    if (averaging_) averaging_->restart(progress_.step);
+  });
+  output_.outdate();
+}
+
+std::filesystem::path Run::save(const std::filesystem::path& folder) {
+  require_idle();
+  require<ConfigError>(!folder.empty() || !job_.config.output.empty(),
+                       "there is nowhere to save to: set output, or give save() a folder");
+  catch_up();
+  std::filesystem::path saved;
+  with_model([&] {
+    if (progress_.data.samples.empty()) progress_.data = identify_data(job_, world_, options_.on_data_progress);
+    saved = folder.empty() ? output_.save(progress_) : save_under(folder, progress_, world_, rank_.io());
+  });
+  return saved;
+}
+
+void Run::load(const std::filesystem::path& folder) {
+  go_on_from(restore_from(folder, job_, world_, rank_.io(), log_, options_.on_data_progress));
+  output_.outdate();
+}
+
+RankUsage Run::usage() const { return {world_.rank(), rank_.used_memory(), peak_rss_bytes(), rank_.bytes_sent()}; }
+
+std::vector<WeightShard> Run::local_weights() {
+  require_idle();
+  std::vector<WeightShard> shards;
+  for (const Unit& unit : rank_.trainer().units()) {
+    for (const auto& [piece, box, range] : unit.layout().fragments) {
+      shards.push_back({piece->tensor.name, box, std::vector<float>(box.count())});
+      rank_.io().download(unit.master(), range, shards.back().values);
+    }
+  }
+  return shards;
+}
+
+}  // namespace braid

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <chrono>
+
+#include "engine/run/bulletin.h"
+#include "engine/run/output.h"
+#include "engine/run/read_ahead.h"
+#include "engine/telemetry/profiler.h"
+
+namespace braid {
+
+/// One rank's life in a training run: the steps, and the metrics, checkpoints and evaluations around them. Engine
+/// checks a program's calls and passes them on. Methods are collective unless they are const.
+class Run {
+ public:
+  Run(Config config, Task task, World world, EngineOptions options);
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  ~Run();
+
+  const Job& job() const { return job_; }
+  int64_t steps_done() const { return progress_.step; }
+  int64_t next_batch_size() const { return job_.batches().at(progress_.step + 1); }
+  bool finished() const { return stopping_ || steps_done() >= job_.config.train.steps; }
+  RankUsage usage() const;
+  std::vector<WeightShard> local_weights();
+
+  /// These throw a Bug after a call that failed half-way, or within one. The second also does in on_step.
+  void require_idle() const;
+  void require_between_steps(std::string_view method) const;
+
+  RunStatus train();
+  /// On the job's next samples, or on all of these.
+  StepMetrics step();
+  StepMetrics step(const Dataset& dataset, Range batch);
+
+  double evaluate();
+  std::vector<float> predict(const Dataset& samples);
+  std::vector<float> read(const GlobalTensor& tensor);
+  void write(const GlobalTensor& tensor, std::span<const float> values);
+
+  /// Under `output`, if the folder is empty.
+  std::filesystem::path save(const std::filesystem::path& folder);
+  void load(const std::filesystem::path& folder);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  /// Runs work on the device. If that throws, the run stays busy for good, since other ranks may be anywhere in it.
+  void occupy(const std::function<void()>& work);
+  /// The same, while the weights are those of the model: under delayed averaging, the replicas' mean.
+  void with_model(const std::function<void()>& work);
+  double score();
+  void describe();
+  void go_on_from(CheckpointInfo start);
+
+  Votes vote(int64_t step);
+  Votes train_on(const Dataset& dataset, Range batch, StepMetrics& metrics);
+  /// Returns whether this step's metrics are complete, and if so replaces the replica's own with them.
+  bool hear_from_replicas(StepMetrics& metrics, Votes& votes);
+  /// Collective. Completes and records all steps so far, for a call that waits for the other replicas anyway.
+  void catch_up();
+  void record_complete_steps();
+  void conclude(StepMetrics& metrics, Votes votes);
+  void count(const StepMetrics& metrics);
+  bool evaluates_after(int64_t step) const;
+  void record(StepMetrics& metrics);
+  /// Tells on_step of the steps that were recorded, unless it is running.
+  void announce();
+  void watch_for_divergence(int64_t step);
+  /// Collective. If a file has changed under any rank's `data`, saves this step and throws DataChanged.
+  void watch_for_change(const ReadAhead& data);
+
+  Clock::time_point started_ = Clock::now();
+  World world_;
+  EngineOptions options_;
+  Log log_;
+  Job job_;
+  Output output_;
+  Rank rank_;
+  Profiler profiler_;
+  std::optional<double> peak_;  // FLOP/s, of all ranks
+  double flops_per_token_;
+  Averaging* averaging_;              // or null
+  std::optional<Bulletin> bulletin_;  // with it
+  std::optional<ReadAhead> files_;    // if the training data is in files
+
+  CheckpointInfo progress_;  // all that a checkpoint needs beside the rank's state
+  std::deque<StepMetrics> unannounced_;
+  bool stopping_ = false;
+  bool busy_ = false;
+  bool in_callback_ = false;
+  int exceptions_at_start_ = std::uncaught_exceptions();
+};
+
+}  // namespace braid

@@ -1,0 +1,218 @@
+// The part of Run that takes steps, and reports them.
+
+#include <cmath>
+
+#include "core/check.h"
+#include "engine/run/run.h"
+
+namespace braid {
+namespace {
+
+// A lone non-finite step is worth skipping. This many in a row, or two at the very end, mean that the run has diverged.
+constexpr int64_t most_skips_in_a_row = 10;
+
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
+
+RunStatus Run::train() {
+  const int64_t steps = job_.config.train.steps;
+  watch_for_divergence(progress_.step);  // a restart does not make it a success
+  if (steps_done() >= steps) log_(fmt::format("the run is done already, at step {}", steps_done()));
+  for (stopping_ = false; !finished();) step();
+  const RunStatus status = steps_done() < steps ? RunStatus::stopped : RunStatus::done;
+  if (status == RunStatus::stopped) log_(fmt::format("stopped after step {} of {}", steps_done(), steps));
+  if (job_.config.train.noise_every) {
+    const std::optional<double> scale = progress_.noise.estimate();
+    log_(scale ? fmt::format(
+                     "gradient noise scale: {:.3g} sequences. Workers that take the batch far beyond that are wasted.",
+                     *scale)
+               : "gradient noise scale: not known yet. It takes more readings, or is far above the batch.");
+  }
+  output_.summarise(status, progress_, job_.data, usage());
+  return status;
+}
+
+StepMetrics Run::step() {
+  require<ConfigError>(job_.data.train != nullptr,
+                       "there is nothing to train on: set data.train or Task::train, or give step() a batch");
+  const Range batch{progress_.samples, progress_.samples + next_batch_size()};
+  if (files_ && !files_->holds(batch)) {
+    files_->fetch(batch);
+    watch_for_change(*files_);
+  }
+  progress_.samples = batch.end;
+  return step(files_ ? *files_ : *job_.data.train, batch);
+}
+
+StepMetrics Run::step(const Dataset& dataset, Range batch) {
+  StepMetrics metrics{.step = progress_.step + 1, .lr = job_.rate_at(progress_.step + 1, progress_.decay_start)};
+  Votes votes;
+  occupy([&] { votes = train_on(dataset, batch, metrics); });
+  const int64_t tokens = batch.size() * job_.config.data.seq_len;
+  ++progress_.step;
+  progress_.metrics.clear();
+  metrics.tokens = progress_.tokens += tokens;
+  metrics.tokens_per_s = static_cast<double>(tokens) / metrics.step_s;
+  if (peak_ && flops_per_token_ > 0) metrics.mfu = flops_per_token_ * metrics.tokens_per_s / *peak_;
+  metrics.peak_bytes = rank_.used_memory().peak_bytes;
+  stopping_ = false;
+  if (!bulletin_ || hear_from_replicas(metrics, votes)) conclude(metrics, votes);
+  announce();
+  return metrics;
+}
+
+Votes Run::vote(int64_t step) {
+  const std::optional<double> limit = job_.config.train.max_minutes;
+  const bool late = limit && seconds_since(started_) >= 60 * *limit;
+  Votes votes{.stop = late || (options_.should_stop && options_.should_stop())};
+  if (files_ && step != job_.config.train.steps) {
+    files_->fetch({progress_.samples, progress_.samples + job_.batches().at(step + 1)});
+    votes.stop |= !files_->change().empty();
+  }
+  output_.vote(votes);
+  return votes;
+}
+
+Votes Run::train_on(const Dataset& dataset, Range batch, StepMetrics& metrics) {
+  const auto start = Clock::now();
+  Trainer& trainer = rank_.trainer();
+  const std::optional<int64_t> noise_every = job_.config.train.noise_every;
+  const int64_t part = noise_every && metrics.step % *noise_every == 0 ? NoiseScale::part_of(batch.size()) : 0;
+  const double part_squares = part > 0 ? trainer.probe(dataset, {batch.begin, batch.begin + part}, metrics.step) : 0;
+
+  // Replicas that step alone learn of each other's skips late, so there Adam's bias correction counts those too.
+  const StepPlan plan{.number = metrics.step,
+                      .update = averaging_ ? metrics.step : progress_.updates + 1,
+                      .rate = metrics.lr,
+                      .vote = [&] { return vote(metrics.step); },
+                      .note = [&] { return bulletin_->note(metrics.step); }};
+  rank_.device().begin_range(fmt::format("step {}", metrics.step).c_str());
+  profiler_.start_step(metrics.step);
+  const auto [loss, norm, votes] = trainer.step(dataset, batch, plan);
+  metrics.step_s = seconds_since(start);
+  profiler_.finish_step();
+  rank_.device().end_range();
+
+  metrics.loss = loss;
+  metrics.grad_norm = norm;
+  metrics.skipped = !std::isfinite(norm);
+  if (part > 0) {
+    progress_.noise.add({static_cast<double>(part), part_squares}, {static_cast<double>(batch.size()), norm * norm});
+    metrics.noise_scale = progress_.noise.estimate();
+  }
+  return votes;
+}
+
+// Replicas meet only for what needs their mean anyway.
+bool Run::hear_from_replicas(StepMetrics& metrics, Votes& votes) {
+  if (votes.stop && !bulletin_->has_asked_to_stop()) {
+    const SyncConfig& sync = job_.config.sync;
+    log_(fmt::format("asked to stop: all replicas will know by step {}",
+                     round_up(metrics.step + 1, sync.period) + sync.delay));
+  }
+  bulletin_->add(metrics, votes);
+  bulletin_->receive(averaging_->take_notes());
+  votes = bulletin_->votes();
+  const int64_t step = metrics.step;
+  const bool meets =
+      votes.stop || step == job_.config.train.steps || evaluates_after(step) || output_.is_due(step, votes);
+  if (meets) {
+    bulletin_->settle(world_);
+    votes = bulletin_->votes();
+    metrics = bulletin_->take_newest();
+    if (output_.is_due(step, votes)) bulletin_->saved(step);
+    if (votes.stop) bulletin_->stopped(step);
+  }
+  record_complete_steps();
+  return meets;
+}
+
+void Run::catch_up() {
+  require_idle();
+  if (!bulletin_) return;
+  bulletin_->settle(world_);
+  record_complete_steps();
+  announce();
+}
+
+void Run::record_complete_steps() {
+  while (std::optional<StepMetrics> metrics = bulletin_->take_oldest()) {
+    count(*metrics);
+    record(*metrics);
+    unannounced_.push_back(*metrics);
+    watch_for_divergence(metrics->step);
+  }
+}
+
+void Run::conclude(StepMetrics& metrics, Votes votes) {
+  count(metrics);
+  stopping_ = votes.stop;
+  // Before the evaluation, so that nothing is lost if that fails.
+  const auto save_start = Clock::now();
+  output_.move_on(progress_, votes);
+  if (output_.is_due(metrics.step, votes)) {
+    with_model([&] {
+      if (output_.save_due(progress_, votes)) metrics.save_s = seconds_since(save_start);
+    });
+  }
+  record(metrics);
+  profiler_.publish(/*last=*/stopping_ || metrics.step == job_.config.train.steps);
+  unannounced_.push_back(metrics);
+  announce();
+  watch_for_divergence(metrics.step);
+  if (votes.stop && files_) watch_for_change(*files_);
+}
+
+void Run::count(const StepMetrics& metrics) {
+  progress_.updates += metrics.skipped ? 0 : 1;
+  progress_.skips_in_a_row = metrics.skipped ? progress_.skips_in_a_row + 1 : 0;
+  if (metrics.step == progress_.step) progress_.metrics = RunFolder::format(metrics);
+}
+
+bool Run::evaluates_after(int64_t step) const {
+  const TrainConfig& train = job_.config.train;
+  return job_.data.validation && (step == train.steps || (train.eval_every && step % *train.eval_every == 0));
+}
+
+void Run::record(StepMetrics& metrics) {
+  if (evaluates_after(metrics.step)) metrics.val_loss = score();
+  output_.append(metrics);
+  if (metrics.skipped) {
+    log_(fmt::format("step {} was skipped {}: its gradient is not finite", metrics.step,
+                     averaging_ ? "by a replica" : "on all ranks"));
+  }
+}
+
+void Run::announce() {
+  if (in_callback_) return;
+  in_callback_ = true;
+  const std::unique_ptr<bool, void (*)(bool*)> reset(&in_callback_, [](bool* flag) { *flag = false; });
+  while (!unannounced_.empty()) {
+    const StepMetrics metrics = unannounced_.front();
+    unannounced_.pop_front();
+    if (options_.on_step) options_.on_step(metrics);
+  }
+}
+
+void Run::watch_for_divergence(int64_t step) {
+  const int64_t skips_in_a_row = progress_.skips_in_a_row;
+  if (skips_in_a_row < (step == job_.config.train.steps ? 2 : most_skips_in_a_row)) return;
+  const int64_t first = step - skips_in_a_row + 1;
+  const std::string advice = output_.finish_diverged(first);  // so the step is on record before any rank ends the job
+  fail<Error>("training has diverged: the gradients of steps {} to {} were not finite. Try a lower optimizer.lr.{}",
+              first, step, advice);
+}
+
+void Run::watch_for_change(const ReadAhead& data) {
+  for (const std::string& change : world_.all_gather("looking at the data's files", data.change())) {
+    if (change.empty()) continue;
+    if (job_.config.output.empty() || !job_.config.checkpoint.enabled || progress_.step == 0) throw DataChanged(change);
+    fail<DataChanged>("{}, so the run stops. It has saved {}, and the same command resumes once the data is as it was.",
+                      change, save({}).string());
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,168 @@
+#include "engine/run/startup.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include <braid/core/text.h>
+#include "config/keys.h"
+#include "core/check.h"
+#include "engine/backend/backend.h"
+#include "engine/run/patient_barrier.h"
+#include "io/file.h"
+#include "parallel/sync/codecs.h"
+
+namespace braid {
+namespace {
+
+/// The configuration, and what can be seen of a task.
+std::string outline(const Job& job) {
+  std::string text = to_yaml(job.config);
+  if (job.task.train) text += fmt::format("\ntraining samples: {}", job.task.train->size());
+  if (job.task.validation) text += fmt::format("\nvalidation samples: {}", job.task.validation->size());
+  if (!job.task.model) return text;
+  text += fmt::format("\nfeature_width: {}\nlabel_width: {}", job.task.feature_width, job.task.label_width);
+  for (const GlobalTensor& tensor : job.tensors)
+    text += fmt::format("\n{}: {} x {}", tensor.name, tensor.rows, tensor.columns);
+  return text;
+}
+
+void require_same_config(const World& world, const Job& job) {
+  const std::string yaml = outline(job);
+  const auto hashes = world.all_gather(std::to_string(std::hash<std::string>{}(yaml)));
+  const auto odd = std::ranges::find_if(hashes, [&](const std::string& hash) { return hash != hashes.front(); });
+  if (odd == hashes.end()) return;
+
+  const auto rank = odd - hashes.begin();
+  const std::vector<std::string> texts = world.all_gather(yaml);
+  std::istringstream ours(texts.front());
+  std::istringstream theirs(texts[rank]);
+  std::string our_line;
+  std::string their_line;
+  while (our_line == their_line && (ours || theirs)) {
+    std::getline(ours >> std::ws, our_line);
+    std::getline(theirs >> std::ws, their_line);
+  }
+  fail<ConfigError>("the ranks have different configurations: rank 0 has `{}` where rank {} has `{}`", our_line, rank,
+                    their_line);
+}
+
+/// The value of a key that takes a word.
+std::string word_of(Config config, std::string_view name) {
+  const std::vector<settings::Key> keys = settings::keys_of(config);
+  return std::ranges::find(keys, name, &settings::Key::name)->field.write().text;
+}
+
+std::string describe_layout(const Job& job) {
+  const Config& config = job.config;
+  const ParallelConfig& parallel = config.parallel;
+  std::string line = fmt::format("layout: data {} × tensor {} × pipeline {}, ZeRO {}, {}", job.replicas(),
+                                 parallel.tensor, parallel.pipeline, parallel.zero, name_of(job.precision()));
+  if (job.zero().shards_optimizer && job.shard_size() < job.replicas())
+    line += fmt::format(", sharded within groups of {}", job.shard_size());
+  if (parallel.sequence && parallel.tensor > 1) line += ", sequence parallel";
+  if (parallel.pipeline > 1) line += ", schedule " + word_of(config, "parallel.schedule");
+  if (config.train.recompute != Recompute::none) line += ", recompute " + word_of(config, "train.recompute");
+  if (parallel.offload != Offload::none) line += ", offload to " + word_of(config, "parallel.offload");
+  if (config.train.reproducible) line += ", reproducible";
+  return line;
+}
+
+std::string describe_optimizer(const Config& config) {
+  const OptimizerConfig& optimizer = config.optimizer;
+  std::string line = fmt::format("optimizer: {}, lr {:g}", word_of(config, "optimizer.name"), optimizer.lr.value());
+  if (optimizer.reference_batch) line += fmt::format(" for a batch of {}", *optimizer.reference_batch);
+  if (optimizer.warmup_steps > 0) line += fmt::format(" after {} of warm-up", counted(optimizer.warmup_steps, "step"));
+  if (optimizer.warmup_steps > config.train.steps) return line + ", which this run ends before";
+  if (optimizer.schedule == DecayKind::constant) return line;
+  return fmt::format("{}, {} decay to {:g}", line, word_of(config, "optimizer.schedule"), optimizer.min_lr);
+}
+
+std::string describe_sync(const Job& job) {
+  const SyncConfig& sync = job.config.sync;
+  const std::string start = fmt::format("sync: {} replicas", job.replicas() / job.shard_size());
+  if (sync.averages()) return fmt::format("{} average every {} steps, {} steps late", start, sync.period, sync.delay);
+  if (sync.compression == Compression::bf16) return start + " send gradients as bf16";
+  if (sync.compression == Compression::int8) return start + " send gradients as int8, with error feedback";
+  return fmt::format("{} send the largest {:g}% of each tensor, {}", start, 100 * sync.density,
+                     uses_dgc(job.config) ? "by Deep Gradient Compression" : "with error feedback");
+}
+
+}  // namespace
+
+void check_output(const Config& config) {
+  if (!config.output.empty()) require_writable(config.output, config.locate("output"));
+}
+
+Job agree_on_job(Config config, World& world, JobOptions options) {
+  validate(config);
+  if (world.rank() == 0) check_output(config);
+  world.set_timeout(std::chrono::duration<double>(config.parallel.timeout_s));
+  PatientBarrier prepared(world, "preparing the data");
+  options.on_progress = [&prepared, callback = options.on_progress](const DataProgress& progress) {
+    if (callback) callback(progress);
+    prepared.keep_waiting();
+  };
+  Job job(std::move(config), world.size(), options);
+  prepared.arrive();
+  require_same_config(world, job);
+  job.config.train.threads = job.config.train.threads.value_or(default_threads(world));
+  return job;
+}
+
+std::string describe_rank(const Job& job, int rank, const Partition& partition, const Device& device,
+                          const MemoryUsage& memory) {
+  const Mesh mesh = job.mesh(rank);
+  const int64_t first_layer = job.task.model ? 0 : 1;  // after the embedding
+  std::string holds;
+  for (const Range modules : partition.chunks) {
+    if (!std::ranges::binary_search(partition.own_modules, modules.begin)) continue;
+    const Range layers = modules.intersect({first_layer, partition.head()}).shifted(-first_layer);
+    if (modules.begin < first_layer) holds += "embedding, ";
+    if (layers.size() == 1) holds += fmt::format("layer {}, ", layers.begin);
+    if (layers.size() > 1) holds += fmt::format("layers {}-{}, ", layers.begin, layers.end - 1);
+    if (modules.contains(partition.head())) holds += "head, ";
+  }
+  const std::string offloaded =
+      memory.offloaded_bytes > 0 ? fmt::format(", and {} offloaded", format_bytes(memory.offloaded_bytes)) : "";
+  return fmt::format("rank {} (data {}, tensor {}, pipeline {}): {}; {}{}{}", mesh.rank(), mesh.index(axis::data),
+                     mesh.index(axis::tensor), mesh.index(axis::pipeline), device.description(), holds,
+                     format_bytes(memory.peak_bytes), offloaded);
+}
+
+std::vector<std::string> describe_job(const Job& job) {
+  const Config& config = job.config;
+  double parameters = 0;
+  for (const GlobalTensor& tensor : job.tensors) parameters += static_cast<double>(tensor.count());
+  const int64_t slots = round_up(config.train.global_batch, config.train.micro_batch * job.replicas());
+
+  std::vector lines{
+      fmt::format("model: {}, {} parameters, {}",
+                  job.task.model ? "the program's own" : family_of(job.shape.arch).title, format_count(parameters),
+                  job.origin                    ? "from " + job.origin->source.string()
+                  : loads_weights(config.model) ? "from " + config.model.from.string()
+                                                : "random weights"),
+      describe_layout(job),
+      describe_optimizer(config),
+      fmt::format("batch: {} of {}, in micro-batches of {}", counted(config.train.global_batch, "sequence"),
+                  counted(config.data.seq_len, "token"), config.train.micro_batch),
+  };
+  if (slots > config.train.global_batch) {
+    lines.back() += fmt::format(", filled up to {} with masked ones", slots);
+  }
+  if (const BatchSchedule batches = job.batches(); batches.start < batches.full) {
+    lines.back() += fmt::format(", after a ramp from {} over {} steps", batches.start, batches.ramp_steps);
+  }
+  if (config.sync.active()) lines.push_back(describe_sync(job));
+  const ScheduleKind schedule = config.parallel.schedule;
+  if (!job.may_defer() && (schedule == ScheduleKind::zero_bubble || schedule == ScheduleKind::zbv)) {
+    lines.emplace_back("schedule: no weight gradient is deferred, so that full recomputation keeps one input a layer");
+  }
+  if (config.train.epochs)
+    lines.push_back(fmt::format("length: {:g} {} {}", *config.train.epochs,
+                                config.train.epochs == 1 ? "epoch makes" : "epochs make",
+                                counted(config.train.steps, "step")));
+  lines.insert(lines.end(), job.data.notes.begin(), job.data.notes.end());
+  return lines;
+}
+
+}  // namespace braid

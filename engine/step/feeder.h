@@ -1,0 +1,59 @@
+#pragma once
+
+#include <vector>
+
+#include <braid/data/dataset.h>
+#include <braid/parallel/pass.h>
+
+namespace braid {
+
+/// How a run of samples is cut into micro-batches. Micro-batch j is the same samples in every layout, and goes to
+/// replica j mod `replicas`. All replicas run the same number, filled up with masked samples.
+struct BatchShape {
+  int64_t micro_batch = 1;
+  int64_t length = 0;
+  int replicas = 1;
+  bool documents = false;  ///< Samples are packed with documents, and attention stays within each.
+  int64_t feature_width = 0;
+  int64_t label_width = 0;
+
+  int64_t tokens() const { return micro_batch * length; }
+  /// For each replica.
+  int micro_batches(int64_t samples) const { return static_cast<int>(ceil_div(samples, micro_batch * replicas)); }
+};
+
+/// Puts one replica's samples on the device.
+class Feeder {
+ public:
+  /// No load() has more than `most_samples`.
+  Feeder(Device& device, Arena& arena, BatchShape shape, int replica, int64_t most_samples);
+
+  /// Queues the uploads. The compute stream must be synchronised before the next load().
+  std::vector<MicroBatch> load(const Dataset& dataset, Range samples);
+
+ private:
+  /// Rows of one width, on the device and on the host.
+  struct Column {
+    Column(Device& device, Arena& arena, DType dtype, int64_t rows, int64_t width);
+
+    Tensor on_device(Range rows) const { return values.empty() ? Tensor{} : values.slice_rows(rows); }
+    template <class T>
+    std::span<T> on_host(Range rows) const {
+      return {reinterpret_cast<T*>(pinned.get()) + rows.begin * values.columns, size_t(rows.size() * values.columns)};
+    }
+
+    Buffer values;  // absent if it has no width
+    Memory pinned;
+  };
+
+  MicroBatch load_micro_batch(const Dataset& dataset, Range samples, int64_t index) const;
+
+  Stream& stream_;
+  BatchShape shape_;
+  int replica_;
+  Column ids_;  // for each micro-batch its inputs, then its targets, then its positions
+  Column features_;
+  Column labels_;
+};
+
+}  // namespace braid

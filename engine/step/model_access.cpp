@@ -1,0 +1,104 @@
+#include "engine/step/model_access.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/step/rehearsal.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t merged_values = int64_t{1} << 20;
+
+/// Calls `copy` for each row of a box, with where that starts in the whole matrix and in the box's own values.
+template <class Copy>
+void for_each_row(const Box& box, int64_t columns, const Copy& copy) {
+  for (int64_t row = 0; row < box.rows.size(); ++row) {
+    copy((box.rows.begin + row) * columns + box.columns.begin, row * box.columns.size());
+  }
+}
+
+void place(const float* values, const Box& box, std::span<float> whole, int64_t columns) {
+  for_each_row(box, columns, [&](int64_t in_whole, int64_t in_box) {
+    std::copy_n(values + in_box, box.columns.size(), &whole[in_whole]);
+  });
+}
+
+}  // namespace
+
+std::vector<float> ModelAccess::read(const GlobalTensor& tensor) {
+  std::vector<float> whole(tensor.count());
+  for (const ShardEntry& entry : io_.owned_entries()) {
+    if (entry.state != weights_state || entry.tensor != tensor.name) continue;
+    std::vector<float> values(entry.box.count());
+    entry.fetch({0, entry.box.count()}, values);
+    place(values.data(), entry.box, whole, tensor.columns);
+  }
+  merge_over_ranks(whole);
+  return whole;
+}
+
+void ModelAccess::write(const GlobalTensor& tensor, std::span<const float> values) {
+  io_.load_tensor(tensor.name, [&](const GlobalTensor& /*tensor*/, const Box& box, std::span<float> to) {
+    for_each_row(box, tensor.columns, [&](int64_t in_whole, int64_t in_box) {
+      std::copy_n(&values[in_whole], box.columns.size(), &to[in_box]);
+    });
+  });
+  io_.publish();
+}
+
+std::vector<float> ModelAccess::predict(const Dataset& samples) {
+  if (samples.size() == 0) return {};
+  Device& device = trainer_.stage().device;
+  const Head& head = *trainer_.stage().model.head;
+  const int64_t width = head.output_width();
+  const int64_t tokens = samples.size() * job_.format.length;
+  const bool repeats = head.own_columns().size() == width && job_.mesh(rank_).index(axis::tensor) > 0;
+
+  std::vector<float> all(tokens * width);
+  trainer_.predict(samples, arena_for(samples.size()), [&](int64_t first, Tensor predictions) {
+    const Range rows = Range{0, predictions.rows}.shifted(first * job_.format.length).intersect({0, tokens});
+    if (repeats || rows.empty() || predictions.empty()) return;
+    if (!scratch_.downloaded) scratch_.downloaded = device.allocate_pinned(predictions.bytes());
+    device.compute().download(scratch_.downloaded.get(), predictions);
+    device.compute().synchronize();
+    place(reinterpret_cast<const float*>(scratch_.downloaded.get()), {rows, head.own_columns()}, all, width);
+  });
+  merge_over_ranks(all);
+  return all;
+}
+
+Arena& ModelAccess::arena_for(int64_t samples) {
+  const auto [planned, is_new] = planned_.try_emplace(trainer_.standing_for(samples));
+  if (is_new)
+    planned->second = Rehearsal(job_, rank_, trainer_.stage().device.traits()).plan_predictions(planned->first);
+  if (!scratch_.arena || planned->second > scratch_.capacity) {
+    scratch_.capacity = planned->second;
+    scratch_.arena.emplace(trainer_.stage().device, scratch_.capacity);
+  }
+  return *scratch_.arena;
+}
+
+// Each value comes from one rank and is zero on the others, so a sum of integers gives its very bits.
+void ModelAccess::merge_over_ranks(std::span<float> values) {
+  Channel& world = trainer_.stage().groups.world;
+  if (world.size() == 1) return;
+  Device& device = trainer_.stage().device;
+  if (!scratch_.merged) {
+    scratch_.merged = device.allocate(merged_values * sizeof(float));
+    scratch_.merged_on_host = device.allocate_pinned(merged_values * sizeof(float));
+  }
+  for (const Range run : runs_of({0, std::ssize(values)}, merged_values)) {
+    const std::span bytes = std::as_writable_bytes(values.subspan(run.begin, run.size()));
+    const Tensor words = Tensor::vector(scratch_.merged.get(), DType::i64, ceil_div(run.size(), 2));
+    std::memset(scratch_.merged_on_host.get(), 0, words.bytes());
+    std::ranges::copy(bytes, scratch_.merged_on_host.get());
+    device.compute().upload(words, scratch_.merged_on_host.get());
+    world.await(world.all_reduce(words));
+    device.compute().download(scratch_.merged_on_host.get(), words);
+    device.compute().synchronize();
+    std::copy_n(scratch_.merged_on_host.get(), bytes.size(), bytes.begin());
+  }
+}
+
+}  // namespace braid

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/checkpoint/state_io.h"
+#include "engine/step/trainer.h"
+
+namespace braid {
+
+/// Shows a program its model as if it were on one device: whole parameters, and all predictions. Every method is
+/// collective. Device memory for this is taken at first use, beside the arena, so training alone pays nothing.
+class ModelAccess {
+ public:
+  /// Outlives the transport, which may have unfinished calls on it after a failure.
+  struct Scratch {
+    int64_t capacity = 0;
+    std::optional<Arena> arena;
+    Memory downloaded;
+    Memory merged;  // on the device
+    Memory merged_on_host;
+  };
+
+  ModelAccess(const Job& job, int rank, Trainer& trainer, StateIo& io, Scratch& scratch)
+      : job_(job), rank_(rank), trainer_(trainer), io_(io), scratch_(scratch) {}
+
+  std::vector<float> read(const GlobalTensor& tensor);
+  void write(const GlobalTensor& tensor, std::span<const float> values);
+  /// [samples, seq_len, the head's width]
+  std::vector<float> predict(const Dataset& samples);
+
+ private:
+  Arena& arena_for(int64_t samples);
+  void merge_over_ranks(std::span<float> values);
+
+  const Job& job_;
+  int rank_;
+  Trainer& trainer_;
+  StateIo& io_;
+  Scratch& scratch_;
+  std::map<int64_t, int64_t> planned_;  // the arena's bytes, by samples
+};
+
+}  // namespace braid

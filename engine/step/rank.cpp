@@ -1,0 +1,109 @@
+#include "engine/step/rank.h"
+
+#include <algorithm>
+
+#include <braid/core/host.h>
+#include <braid/core/text.h>
+#include "core/check.h"
+#include "engine/backend/backend.h"
+#include "engine/backend/self_check.h"
+#include "engine/run/resources.h"
+#include "engine/step/rehearsal.h"
+
+namespace braid {
+namespace {
+
+constexpr AttentionShape any_attention{.batch = 1, .sequence = 64, .heads = 2, .kv_heads = 1, .head_size = 64};
+
+// Any device but the CPU is first compared with it, since a faulty card or library would otherwise train on silently.
+bool needs_checks(const Device& device) { return !device.traits().host_addressable; }
+
+std::unique_ptr<Device> checked_device(const Job& job, const World& world, const EngineOptions& options) {
+  auto device = options.make_device ? options.make_device() : open_device(job.config, world);
+  if (needs_checks(*device)) {
+    check_device(*device, job.precision(), job.attention().value_or(any_attention), job.packs_documents());
+  }
+  return device;
+}
+
+// A run repeats bit for bit unless it uses cuDNN's attention, so only then may its collectives sum in any order.
+SumOrder agree_on_sum_order(const Job& job, Device& device, const World& world) {
+  const std::optional<AttentionShape> shape = job.attention();
+  const bool fused = shape && !job.packs_documents() &&
+                     device.operators().attention_method(*shape, job.precision()).starts_with("cuDNN");
+  const std::vector<std::string> methods = world.all_gather("comparing attention methods", fused ? "fused" : "tiled");
+  return std::ranges::count(methods, "fused") > 0 ? SumOrder::any : SumOrder::fixed;
+}
+
+// Linux grants any allocation, and kills the process once it uses too much of it.
+void reserve(std::optional<Arena>& arena, Device& device, const MemoryUsage& planned, const Config& config,
+             const World& world) {
+  const std::string shortage =
+      host_memory_shortage(world, (device.traits().host_addressable ? planned.extent_bytes : 0) +
+                                      (config.parallel.offload == Offload::host ? planned.offloaded_bytes : 0));
+  try {
+    require<DeviceError>(shortage.empty(), "{}", shortage);
+    arena.emplace(device, planned.extent_bytes);
+  } catch (const DeviceError& error) {
+    fail<DeviceError>(
+        "rank {} needs {} ({}): {}. Activations shrink with train.recompute, parallel.sequence or a smaller "
+        "train.micro_batch. The rest shrinks with parallel.offload, or a higher parallel.zero, parallel.tensor or "
+        "parallel.pipeline.",
+        world.rank(), format_bytes(planned.extent_bytes), describe(planned), error.what());
+  }
+}
+
+std::unique_ptr<Storage> open_storage(const Job& job, Device& device, int64_t bytes, int rank) {
+  const Offload offload = job.config.parallel.offload;
+  if (offload == Offload::none) return nullptr;
+  try {
+    return offload == Offload::host ? make_host_storage(device, bytes)
+                                    : make_disk_storage(device, bytes, job.offload_folder());
+  } catch (const Error& error) {
+    fail<ConfigError>("{}: rank {} has {} to offload: {}. {}", job.config.locate("parallel.offload"), rank,
+                      format_bytes(bytes), error.what(),
+                      offload == Offload::host ? "Offload to disk instead." : "Set another parallel.offload_dir.");
+  }
+}
+
+}  // namespace
+
+Rank::Resources::Resources(const Job& job, const World& world, const EngineOptions& options, Device& device) {
+  Rehearsal rehearsal(job, world.rank(), device.traits());
+  planned = rehearsal.plan_memory();
+  transport.emplace(options.make_transport ? options.make_transport(device, world)
+                                           : open_transport(device, world, agree_on_sum_order(job, device, world)),
+                    rehearsal.groups());
+  if (needs_checks(device)) check_transport(device, *transport, world);
+  reserve(arena, device, planned, job.config, world);
+  storage = open_storage(job, device, planned.offloaded_bytes, world.rank());
+}
+
+Rank::Rank(const Job& job, const World& world, const EngineOptions& options)
+    : device_(checked_device(job, world, options)),
+      resources_(job, world, options, *device_),
+      trainer_(job, world.rank(), timed_device_, *resources_.arena, timed_transport_, resources_.storage.get()),
+      io_(timed_device_, trainer_.units(), trainer_.depot(), trainer_.rule(), trainer_.updater().replica_states()),
+      access_(job, world.rank(), trainer_, io_, resources_.scratch) {}
+
+RankFacts Rank::facts(const Job& job, int rank) {
+  const Mesh mesh = job.mesh(rank);
+  RankFacts facts{.host = host_name(),
+                  .device = device_->description(),
+                  .data = mesh.index(axis::data),
+                  .tensor = mesh.index(axis::tensor),
+                  .pipeline = mesh.index(axis::pipeline),
+                  .bytes = planned_memory().at_peak};
+  const Stage stage = trainer_.stage();
+  for (const int module : stage.partition.own_modules) facts.cost += stage.model.module(module).cost();
+  for (const Unit& unit : stage.units) facts.parameters += unit.layout().size;
+  return facts;
+}
+
+int64_t Rank::untouched_host_bytes() const {
+  const MemoryUsage& planned = planned_memory();
+  const auto written = planned.at_peak[size_t(Category::parameters)] + planned.at_peak[size_t(Category::optimizer)];
+  return device_->traits().host_addressable ? planned.extent_bytes - written : 0;
+}
+
+}  // namespace braid

@@ -1,0 +1,80 @@
+#include "engine/step/rehearsal.h"
+
+#include <set>
+
+#include "engine/inference/decoder.h"
+#include "memory/optim/noise_scale.h"
+
+namespace braid {
+namespace {
+
+class Unread final : public Dataset {
+ public:
+  explicit Unread(int64_t size) : size_(size) {}
+  int64_t size() const override { return size_; }
+  void read(int64_t /*index*/, const Sample& /*sample*/) const override {}
+  int64_t target_count(int64_t /*sample*/) const override { return 0; }
+
+ private:
+  int64_t size_;
+};
+
+}  // namespace
+
+Rehearsal::Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace* trace, int64_t capacity)
+    : job_(job),
+      device_(meta::make_device(traits, trace)),
+      arena_(*device_, capacity),
+      transport_(make_meta_transport(rank, &groups_)),
+      storage_(job.config.parallel.offload == Offload::none ? nullptr : make_meta_storage()),
+      trainer_(job, rank, *device_, arena_, *transport_, storage_.get()) {}
+
+void Rehearsal::step() { trainer_.step(Unread(0), {0, job_.config.train.global_batch}, {}); }
+
+// Placement in the arena depends on the program, and so on the number of micro-batches.
+void Rehearsal::train() {
+  const Config& config = job_.config;
+  const BatchSchedule batches = job_.batches();
+  std::set<int64_t> rehearsed;
+  const auto is_new = [&](int64_t samples) {
+    return rehearsed.insert(ceil_div(samples, config.train.micro_batch * job_.replicas())).second;
+  };
+  for (const int64_t first : batches.changes()) {
+    if (is_new(batches.at(first))) trainer_.step(Unread(0), {0, batches.at(first)}, {.number = config.sync.period});
+  }
+  for (const int64_t first : batches.changes()) {
+    const int64_t part = NoiseScale::part_of(batches.at(first));
+    if (config.train.noise_every && is_new(part)) trainer_.probe(Unread(0), {0, part}, first);
+  }
+  if (Averaging* averaging = trainer_.updater().averaging()) {
+    const int64_t arrival = config.sync.period + config.sync.delay;
+    averaging->restart(arrival - 1);
+    trainer_.step(Unread(0), {0, batches.full}, {.number = arrival});
+    averaging->show_mean();
+    averaging->show_own();
+  }
+}
+
+MemoryUsage Rehearsal::plan_memory() {
+  trainer_.publish_weights();
+  if (job_.trains()) train();
+  if (job_.prompt_tokens > 0) {  // every later token allocates as the first does
+    Decoder decoder(trainer_.stage(), job_.config.data.seq_len, job_.shape.vocab);
+    decoder.extend(std::vector<int32_t>(job_.prompt_tokens));
+    if (job_.prompt_tokens < job_.config.data.seq_len) decoder.extend(std::array{0});
+  }
+  if (job_.validation_samples > 0) trainer_.evaluate(Unread(trainer_.standing_for(job_.validation_samples)));
+  return trainer_.memory_usage();
+}
+
+int64_t Rehearsal::plan_predictions(int64_t samples) {
+  Arena arena(*device_, meta::unlimited_bytes);
+  trainer_.predict(Unread(trainer_.standing_for(samples)), arena, [](int64_t /*first*/, Tensor /*predictions*/) {});
+  return arena.usage().extent_bytes;
+}
+
+StateIo Rehearsal::io() {
+  return {*device_, trainer_.units(), trainer_.depot(), trainer_.rule(), trainer_.updater().replica_states()};
+}
+
+}  // namespace braid

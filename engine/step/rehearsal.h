@@ -1,0 +1,45 @@
+#pragma once
+
+#include "comm/local/transport.h"
+#include "engine/checkpoint/state_io.h"
+#include "engine/step/trainer.h"
+#include "kernels/meta/device.h"
+
+namespace braid {
+
+/// One rank's real Trainer on the meta device, which computes nothing and needs no other rank and no data.
+class Rehearsal {
+ public:
+  /// Stands for a device with these traits, and adds all that it does to `trace` if there is one. Whatever
+  /// needs more than `capacity` throws a DeviceError.
+  Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace* trace = nullptr,
+            int64_t capacity = meta::unlimited_bytes);
+
+  void step();
+  /// Goes through all that a run does, and returns the memory that the rank will use.
+  MemoryUsage plan_memory();
+  /// The capacity of an arena for Trainer::predict() on this many samples.
+  int64_t plan_predictions(int64_t samples);
+
+  /// So far.
+  MemoryUsage memory_usage() const { return trainer_.memory_usage(); }
+  /// The groups that the rank connects, in that order, with the peers that it has had so far.
+  const std::deque<GroupUse>& groups() const { return groups_; }
+  /// The rank's part of a checkpoint, and what each parameter of the model adds to a whole one.
+  int64_t saved_bytes() { return io().owned_bytes(); }
+  int64_t saved_bytes_each() { return io().saved_bytes_each(); }
+
+ private:
+  void train();
+  StateIo io();
+
+  const Job& job_;
+  std::unique_ptr<Device> device_;
+  Arena arena_;
+  std::deque<GroupUse> groups_;
+  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<Storage> storage_;
+  Trainer trainer_;
+};
+
+}  // namespace braid

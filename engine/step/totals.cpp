@@ -1,0 +1,52 @@
+#include "engine/step/totals.h"
+
+#include <numeric>
+
+#include <braid/kernels/operators.h>
+#include "kernels/fixed_point.h"
+
+namespace braid {
+
+Totals::Totals(Device& device, Arena& arena, int micro_batches, int replicas, bool exact)
+    : device_(device),
+      replicas_(replicas),
+      reals_(arena.allocate(Category::buffers, DType::f64, 1, vote_slots.end + int64_t{micro_batches} * replicas)),
+      integers_(arena.allocate(Category::buffers, DType::i64, 1, exact ? 1 + exact_sum_words : 0)),
+      pinned_(device.allocate_pinned(reals_.bytes())) {}
+
+Tensor Totals::losses() const {
+  const Tensor all = reals_.slice({vote_slots.end, reals_.count()});
+  return all.reshape(all.count() / replicas_, replicas_);
+}
+
+void Totals::forget_losses() { device_.operators().zero(losses()); }
+
+Tensor Totals::squares() const { return integers_.empty() ? squared_norm() : integers_.slice({1, integers_.count()}); }
+
+void Totals::clear() {
+  device_.operators().zero(reals_);
+  if (!integers_.empty()) device_.operators().zero(integers_);
+}
+
+void Totals::sum_over_ranks(Channel& ranks, Votes votes) {
+  std::ranges::copy(std::array{votes.stop, votes.save, votes.writing}, on_host());
+  device_.compute().upload(reals_.slice(vote_slots), on_host());
+  ranks.await(ranks.all_reduce(reals_));
+  if (integers_.empty()) return;
+  ranks.await(ranks.all_reduce(integers_));
+  device_.operators().round_squares(squared_norm(), squares(), faults());
+}
+
+double Totals::read(double& loss) {
+  device_.compute().download(pinned_.get(), reals_);
+  device_.compute().synchronize();
+  loss = std::accumulate(on_host() + vote_slots.end, on_host() + reals_.count(), loss);
+  return on_host()[0];
+}
+
+Votes Totals::votes() const {
+  const double* counts = on_host() + vote_slots.begin;
+  return {counts[0] > 0, counts[1] > 0, counts[2] > 0};
+}
+
+}  // namespace braid

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <braid/comm/channel.h>
+#include <braid/core/arena.h>
+
+namespace braid {
+
+/// What the ranks must agree on after a step. Each is true if it is on any rank.
+struct Votes {
+  bool stop = false;
+  bool save = false;
+  bool writing = false;  ///< Its shard of a checkpoint, still.
+};
+
+/// What all ranks add up in a step: the losses, the gradient's squared norm, and their votes.
+///
+/// Each micro-batch's loss has a slot of its own, and the host adds those in order. So the layout changes no bit.
+class Totals {
+ public:
+  /// With `exact`, squares are those of fixed-point gradients.
+  Totals(Device& device, Arena& arena, int micro_batches, int replicas, bool exact);
+
+  void clear();
+  /// Takes this rank's losses out of the sum.
+  void forget_losses();
+  /// [micro-batches, 1] fp64, for one replica to add to.
+  Tensor losses(int replica) const { return losses().slice_columns({replica, replica + 1}); }
+  /// For this rank's share of the squared norm.
+  Tensor squares() const;
+  /// [1] int64, if exact: whether a gradient did not fit fixed point.
+  Tensor faults() const { return integers_.slice({0, 1}); }
+
+  /// Collective. Afterward squared_norm(), [1] fp64, is the whole model's.
+  void sum_over_ranks(Channel& ranks, Votes votes);
+  Tensor squared_norm() const { return reals_.slice({0, 1}); }
+
+  /// Synchronises. Adds the losses to `loss`, and returns the squared norm.
+  double read(double& loss);
+  /// After read().
+  Votes votes() const;
+
+ private:
+  static constexpr Range vote_slots{1, 4};
+
+  Tensor losses() const;
+  double* on_host() const { return reinterpret_cast<double*>(pinned_.get()); }
+
+  Device& device_;
+  int replicas_;
+  Buffer reals_;     // the squared norm, the votes, then the losses
+  Buffer integers_;  // the faults, then the words of the exact sum
+  Memory pinned_;
+};
+
+}  // namespace braid

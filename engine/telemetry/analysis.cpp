@@ -1,0 +1,112 @@
+#include "engine/telemetry/analysis.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+namespace braid {
+namespace {
+
+// The streams are named after the channels of ProcessGroups, and by the Depot.
+constexpr std::string_view world_stream = "world";
+
+bool joins_stages(std::string_view stream) {
+  return stream == "activations" || stream == "gradients" || stream == "tied";
+}
+
+/// "F0.2" for "F0.2[5]", and nothing for an action that only starts or ends a transfer.
+std::string pass_of(const std::string& work) {
+  const bool computes = work == "update" || std::isupper(static_cast<unsigned char>(work[0])) != 0;
+  return computes ? work.substr(0, work.find('[')) : "";
+}
+
+}  // namespace
+
+bool may_cross_stages(std::string_view stream) { return stream == world_stream || joins_stages(stream); }
+
+StepAnalysis::StepAnalysis(std::vector<RankTimeline> timelines, std::span<const RankFacts> ranks)
+    : timelines_(std::move(timelines)) {
+  if (ranks.back().data > 0) outermost_ = TimeUse::data;
+  if (ranks.back().pipeline > 0) outermost_ = TimeUse::pipeline;
+  align_clocks();
+  start_ = std::ranges::min_element(timelines_, {}, &RankTimeline::start)->start;
+  for (const RankTimeline& timeline : timelines_) {
+    for (const Span& span : timeline.spans) {
+      if (span.kind != Span::Kind::call || span.meeting.empty()) continue;
+      double& latest = complete_.try_emplace(span.meeting, start_).first->second;
+      latest = std::max(latest, timeline.start + span.begin);
+    }
+  }
+}
+
+// A rank may notice the end late but never early, so a machine's first rank to do so is taken.
+void StepAnalysis::align_clocks() {
+  std::unordered_map<std::string, double> ends;
+  for (const RankTimeline& timeline : timelines_) {
+    double end = timeline.start + timeline.seconds;
+    for (const Span& span : timeline.spans) {
+      if (span.kind == Span::Kind::call && span.stream == world_stream) end = timeline.start + span.end;
+    }
+    double& earliest = ends.try_emplace(timeline.clock, end).first->second;
+    earliest = std::min(earliest, end);
+  }
+  const double reference = ends.at(timelines_.front().clock);
+  for (RankTimeline& timeline : timelines_) timeline.start += reference - ends.at(timeline.clock);
+}
+
+TimeUse StepAnalysis::use_of(std::string_view stream) const {
+  if (stream == "data" || stream == "shard_groups") return TimeUse::data;
+  if (stream == "tensor" || stream == "stage") return TimeUse::tensor;
+  if (stream == "fetch" || stream == "store") return TimeUse::offload;
+  return joins_stages(stream) ? TimeUse::pipeline : outermost_;
+}
+
+double StepAnalysis::bubble_end(int rank, const Span& wait) const {
+  const auto complete = complete_.find(wait.meeting);
+  if (complete == complete_.end() || use_of(wait.stream) != TimeUse::pipeline) return wait.begin;
+  return std::max(wait.begin, std::min(complete->second - timelines_[rank].start, wait.end));
+}
+
+TimeSplit StepAnalysis::split(int rank) const {
+  const RankTimeline& timeline = timelines_[rank];
+  TimeSplit seconds{timeline.seconds};
+  const auto move = [&](double amount, TimeUse from, TimeUse to) {
+    seconds[static_cast<size_t>(from)] -= amount;
+    seconds[static_cast<size_t>(to)] += amount;
+  };
+  for (const auto& [stream, waited] : timeline.waited) move(waited, TimeUse::compute, use_of(stream));
+  for (const Span& span : timeline.spans) {
+    if (span.kind == Span::Kind::wait) move(bubble_end(rank, span) - span.begin, TimeUse::pipeline, TimeUse::bubble);
+  }
+  return seconds;
+}
+
+TimelineRow StepAnalysis::row(int rank) const {
+  const RankTimeline& timeline = timelines_[rank];
+  const double shift = timeline.start - start_;
+  const double grain = timeline.seconds / 2000;
+  TimelineRow row{rank};
+  double first_action_end = -HUGE_VAL;  // of the latest pass
+  const auto add_wait = [&](TimeUse use, double begin, double end) {
+    if (end - begin <= grain) return;
+    row.waits.push_back({std::string(time_use_names[static_cast<size_t>(use)]), shift + begin, shift + end});
+  };
+  for (const Span& span : timeline.spans) {
+    if (span.kind == Span::Kind::wait) {
+      add_wait(TimeUse::bubble, span.begin, bubble_end(rank, span));
+      add_wait(use_of(span.stream), bubble_end(rank, span), span.end);
+      // A pass really begins once its input has come.
+      if (joins_stages(span.stream) && span.begin < first_action_end) row.passes.back().begin = shift + span.end;
+    }
+    const std::string pass = span.kind == Span::Kind::work ? pass_of(span.name) : "";
+    if (pass.empty()) continue;
+    if (row.passes.empty() || (row.passes.back().name != pass && shift + span.end - row.passes.back().begin > grain)) {
+      row.passes.push_back({pass, shift + span.begin});
+      first_action_end = span.end;
+    }
+    row.passes.back().end = shift + span.end;
+  }
+  return row;
+}
+
+}  // namespace braid

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <span>
+#include <unordered_map>
+
+#include "engine/telemetry/profile.h"
+#include "engine/telemetry/timeline.h"
+
+namespace braid {
+
+/// Whether calls on the stream or group of this name can involve several pipeline stages.
+bool may_cross_stages(std::string_view stream);
+
+/// One step of all ranks, on one clock.
+///
+/// Ranks on one machine share a clock. Those of different machines are set against each other by the step's all-reduce
+/// of its totals, which ends on all ranks within the network's latency.
+class StepAnalysis {
+ public:
+  /// Has a timeline for each of `ranks`. Spans without a meeting may be left out, at the cost of row().
+  StepAnalysis(std::vector<RankTimeline> timelines, std::span<const RankFacts> ranks);
+
+  /// Each `start` is on rank 0's clock.
+  const std::vector<RankTimeline>& timelines() const { return timelines_; }
+  /// The earliest of those.
+  double start() const { return start_; }
+
+  TimeSplit split(int rank) const;
+  /// Leaves out what is too short to be seen in a picture of the whole step.
+  TimelineRow row(int rank) const;
+
+  /// When the bubble in a wait ends, in seconds into the rank's step. The rest of it is use_of() its stream.
+  double bubble_end(int rank, const Span& wait) const;
+  TimeUse use_of(std::string_view stream) const;
+
+ private:
+  void align_clocks();
+
+  std::vector<RankTimeline> timelines_;
+  TimeUse outermost_ = TimeUse::tensor;  // of the axes with several ranks
+  double start_ = 0;
+  std::unordered_map<std::string, double> complete_;  // when the last rank of each meeting came to it
+};
+
+}  // namespace braid

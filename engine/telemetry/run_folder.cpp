@@ -1,0 +1,131 @@
+#include "engine/telemetry/run_folder.h"
+
+#include <cmath>
+#include <sstream>
+
+#include <nlohmann/json.hpp>
+
+#include "core/check.h"
+#include "io/folders.h"
+#include "io/json.h"
+
+namespace braid {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;  // writes floats that round-trip, and null for those that are not finite
+
+/// 0 for a line that a crash has garbled.
+int64_t step_of(const std::string& line) {
+  const Json parsed = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  return parsed.contains("step") && parsed["step"].is_number_integer() ? parsed["step"].get<int64_t>() : 0;
+}
+
+}  // namespace
+
+std::string RunFolder::format(const StepMetrics& metrics) {
+  Json line{{"step", metrics.step}, {"loss", metrics.loss},     {"grad_norm", metrics.grad_norm},
+            {"lr", metrics.lr},     {"step_s", metrics.step_s}, {"tokens_per_s", metrics.tokens_per_s}};
+  if (metrics.mfu) line["mfu"] = *metrics.mfu;
+  line["tokens"] = metrics.tokens;
+  if (metrics.noise_scale) line["noise_scale"] = *metrics.noise_scale;
+  if (metrics.skipped) line["skipped"] = true;
+  if (metrics.val_loss) line["val_loss"] = *metrics.val_loss;
+  if (metrics.save_s) line["save_s"] = *metrics.save_s;
+  return line.dump();
+}
+
+StepMetrics RunFolder::parse(const std::string& line) {
+  const Json parsed = find_deep_nesting(line) ? Json() : Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  require<DataError>(parsed.is_object(), "it is not a JSON object");
+  const auto optional = [&](const char* key) -> std::optional<double> {
+    const auto value = parsed.find(key);
+    if (value == parsed.end()) return std::nullopt;
+    require<DataError>(value->is_number() || value->is_null(), "its {} is not a number", key);
+    return value->is_null() ? NAN : value->get<double>();
+  };
+  const auto number = [&](const char* key) {
+    if (const std::optional<double> value = optional(key)) return *value;
+    fail<DataError>("it has no {}", key);
+  };
+  require<DataError>(number("step") >= 1 && number("step") < 1e18 && parsed["step"].is_number_integer(),
+                     "its step is not a whole number from 1");
+  return {
+      .step = parsed["step"].get<int64_t>(),
+      .loss = number("loss"),
+      .grad_norm = number("grad_norm"),
+      .lr = number("lr"),
+      .step_s = number("step_s"),
+      .tokens_per_s = number("tokens_per_s"),
+      .mfu = optional("mfu"),
+      .tokens = parsed.contains("tokens") && parsed["tokens"].is_number_integer() ? parsed["tokens"].get<int64_t>() : 0,
+      .noise_scale = optional("noise_scale"),
+      .skipped = parsed.contains("skipped") && parsed["skipped"] == true,
+      .val_loss = optional("val_loss"),
+      .save_s = optional("save_s")};
+}
+
+RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml, int64_t step, bool tensorboard)
+    : folder_(folder), config_yaml_(config_yaml), metrics_(File::extend(folder / metrics_name)) {
+  if (tensorboard) events_.emplace(folder / events_name);
+  std::istringstream lines(File::open(metrics_.path()).read_all());
+  for (std::string line; std::getline(lines, line) && !lines.eof() && step_of(line) <= step;) {
+    kept_bytes_ += std::ssize(line) + 1;
+    last_kept_step_ = std::max(last_kept_step_, step_of(line));
+  }
+  if (step == 0) move_on();
+}
+
+// A summary is of the whole run, so it goes too.
+void RunFolder::move_on() {
+  if (std::exchange(moved_on_, true)) return;
+  remove_tree(folder_ / summary_name);
+  metrics_.truncate(kept_bytes_);
+  replace_file(folder_ / config_name, config_yaml_);
+  align_events();
+}
+
+// The events lack steps that had them turned off, or that a crash has cut short.
+void RunFolder::align_events() {
+  const int64_t last_event = EventLog::cut_after(folder_ / events_name, last_kept_step_);
+  if (!events_ || last_event == last_kept_step_) return;
+  std::istringstream lines(File::open(metrics_.path()).read_all());
+  for (std::string line; std::getline(lines, line);) {
+    try {
+      if (const StepMetrics metrics = parse(line); metrics.step > last_event) events_->append(metrics);
+    } catch (const DataError&) {
+      continue;  // garbled by a crash
+    }
+  }
+}
+
+void RunFolder::append(const StepMetrics& metrics) {
+  move_on();
+  metrics_.append(format(metrics) + "\n");
+  if (events_) events_->append(metrics);
+}
+
+std::string RunFolder::summarise(const RankUsage& usage) {
+  Json rank{{"rank", usage.rank},
+            {"peak_bytes", usage.memory.peak_bytes},
+            {"peak_rss_bytes", usage.peak_rss_bytes},
+            {"bytes_sent", usage.bytes_sent},
+            {"offloaded_bytes", usage.memory.offloaded_bytes}};
+  for (size_t i = 0; i < category_names.size(); ++i) {
+    rank["bytes"][std::string(category_names[i])] = usage.memory.at_peak[i];
+  }
+  return rank.dump();
+}
+
+void RunFolder::finish(RunStatus status, int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks,
+                       const std::map<std::string, std::map<std::string, int64_t>>& overlong) {
+  if (!moved_on_ && is_present(folder_ / summary_name)) return;  // that of the job which did the work
+  Json summary{
+      {"status", status == RunStatus::done ? "done" : "stopped"}, {"steps", steps}, {"skipped_steps", skipped_steps}};
+  if (!overlong.empty()) summary["overlong"] = overlong;
+  for (const std::string& rank : ranks) summary["ranks"].push_back(Json::parse(rank));
+  metrics_.flush();
+  replace_file(folder_ / summary_name, summary.dump(2) + "\n");
+}
+
+}  // namespace braid

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include <braid/core/dtype.h>
+
+namespace braid {
+
+struct Exported {
+  std::int64_t step = 0;
+  DType dtype = DType::f32;
+};
+
+/// Writes a run's newest checkpoint, or one given checkpoint, as a Hugging Face folder in fp32, bf16 or fp16: by
+/// default in the type of the weights that the run started from. `out` must be new or empty. Another safetensors file
+/// begins whenever one would hold more than `file_bytes` of weights. Holds only a few MiB of the model at a time.
+Exported export_model(const std::filesystem::path& run, const std::filesystem::path& out,
+                      std::optional<DType> dtype = std::nullopt, std::int64_t file_bytes = 5'000'000'000);
+
+}  // namespace braid

@@ -1,0 +1,224 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <braid/core/dtype.h>
+#include <braid/core/range.h>
+#include <braid/memory/offload.h>
+#include <braid/optim/rate_schedule.h>
+#include <braid/parallel/pipeline/schedule.h>
+#include <braid/parallel/recompute.h>
+
+namespace braid {
+
+// One struct for each section of the YAML file, with the same names: see docs/configuration.md.
+// An empty optional takes a default that depends on other settings, the model's files or the machine.
+
+enum class Architecture : std::uint8_t { llama, gpt2, qwen2, qwen3, mistral };
+enum class InitKind : std::uint8_t { weights, random };
+enum class Packing : std::uint8_t { stream, documents };
+enum class Overlong : std::uint8_t { error, drop, truncate };
+enum class DeviceKind : std::uint8_t { automatic, cpu, cuda };
+enum class AttentionKind : std::uint8_t { automatic, tiled };
+enum class OptimizerKind : std::uint8_t { adamw, sgd, lamb };
+enum class RateScaling : std::uint8_t { linear, sqrt };
+enum class Compression : std::uint8_t { none, bf16, int8, topk };
+
+/// Stands in data.train or data.validation for random ids.
+inline constexpr std::string_view synthetic_source = "synthetic";
+/// Stands in data.tokenizer for the bytes of UTF-8 text.
+inline constexpr std::string_view byte_tokenizer = "bytes";
+/// optimizer.lr, unless weights are loaded.
+inline constexpr double default_learning_rate = 3e-4;
+
+struct RopeScalingConfig {
+  std::optional<double> factor;
+  std::optional<double> low_freq_factor;
+  std::optional<double> high_freq_factor;
+  std::optional<int64_t> original_positions;
+};
+
+struct ModelConfig {
+  std::filesystem::path from;
+  std::optional<InitKind> init;
+  std::optional<Architecture> arch;
+  std::optional<int64_t> hidden;
+  std::optional<int64_t> layers;
+  std::optional<int64_t> heads;
+  std::optional<int64_t> kv_heads;
+  std::optional<int64_t> head_size;
+  std::optional<int64_t> ffn;
+  std::optional<int64_t> vocab;
+  std::optional<bool> tie_embeddings;
+  std::optional<double> rope_theta;
+  RopeScalingConfig rope_scaling;
+  std::optional<double> norm_eps;
+  double init_std = 0.02;
+  double dropout = 0;
+};
+
+/// Whether training starts from the weights of model.from.
+inline bool loads_weights(const ModelConfig& model) { return !model.from.empty() && model.init != InitKind::random; }
+
+struct DataConfig {
+  std::vector<std::string> train;             ///< Files, folders and globs, or the one word "synthetic".
+  std::vector<std::string> validation;        ///< The same.
+  std::optional<double> validation_fraction;  ///< `validation` given as a number: that share of the end of `train`.
+  std::vector<double> train_weights;          ///< One for each of `train` in a mixture, else none.
+  std::vector<double> validation_weights;     ///< The same. They have no effect, since each token is scored once.
+  std::optional<std::string> tokenizer;       ///< A path, or the word "bytes".
+  int64_t seq_len = 0;
+  bool shuffle = true;
+  std::optional<Packing> packing;
+  std::optional<std::string> eos_token;
+  std::optional<std::string> chat_template;
+  std::filesystem::path cache_dir;
+  Overlong overlong = Overlong::error;
+};
+
+struct ParallelConfig {
+  bool automatic = false;  ///< parallel.auto
+  std::filesystem::path cluster;
+  std::optional<int> data;
+  int tensor = 1;
+  int pipeline = 1;
+  int zero = 0;
+  std::optional<int> shard_size;
+  bool sequence = false;
+  ScheduleKind schedule = ScheduleKind::one_f_one_b;
+  std::optional<int> chunks;
+  std::vector<int64_t> layers_per_stage;
+  Offload offload = Offload::none;
+  std::filesystem::path offload_dir;
+  double timeout_s = 300;
+};
+
+struct SyncConfig {
+  Compression compression = Compression::none;
+  double density = 0.01;
+  std::optional<int64_t> warmup_steps;
+  int64_t period = 1;
+  int64_t delay = 0;
+  double outer_lr = 1;
+  double outer_momentum = 0;
+  std::optional<bool> local;
+
+  /// Whether replicas step on their own gradients, and average their updates.
+  bool averages() const { return local.value_or(period > 1 || delay > 0 || outer_lr != 1 || outer_momentum != 0); }
+  bool compresses() const { return compression != Compression::none; }
+  bool active() const { return averages() || compresses(); }
+};
+
+struct TrainConfig {
+  int64_t steps = 0;  ///< With `epochs`, the engine fills it in, and the YAML leaves it out.
+  std::optional<double> epochs;
+  std::optional<double> max_minutes;
+  int64_t global_batch = 0;
+  std::optional<int64_t> start_batch;
+  std::optional<int64_t> ramp_steps;
+  int64_t micro_batch = 1;
+  DeviceKind device = DeviceKind::automatic;
+  std::optional<DType> precision;
+  AttentionKind attention = AttentionKind::automatic;
+  Recompute recompute = Recompute::none;
+  bool reproducible = false;
+  std::optional<int> threads;
+  uint64_t seed = 0;
+  std::optional<int64_t> eval_every;
+  std::optional<int64_t> noise_every;
+};
+
+struct OptimizerConfig {
+  OptimizerKind name = OptimizerKind::adamw;
+  std::optional<double> lr;
+  std::array<double, 2> betas{0.9, 0.95};
+  double eps = 1e-8;
+  double momentum = 0.9;
+  double weight_decay = 0.1;
+  double clip_norm = 1.0;
+  DecayKind schedule = DecayKind::constant;
+  int64_t warmup_steps = 0;
+  std::optional<int64_t> decay_steps;
+  double min_lr = 0;
+  std::optional<int64_t> reference_batch;
+  std::optional<RateScaling> scaling;
+  std::optional<double> warmup_ratio;  ///< The engine turns it into `warmup_steps` when the run first starts.
+};
+
+struct CheckpointConfig {
+  std::optional<int64_t> every;
+  double every_minutes = 30;
+  int64_t keep = 3;
+  std::optional<int64_t> keep_every;
+  std::filesystem::path from;
+  std::optional<bool> background;
+  bool enabled = true;
+};
+
+struct TelemetryConfig {
+  bool tensorboard = true;
+  int64_t trace_steps = 0;
+  int64_t trace_from = 2;
+};
+
+struct Config {
+  std::filesystem::path output;  ///< The run's folder. Nothing is written if it is empty.
+  ModelConfig model;
+  DataConfig data;
+  ParallelConfig parallel;
+  SyncConfig sync;
+  TrainConfig train;
+  OptimizerConfig optimizer;
+  CheckpointConfig checkpoint;
+  TelemetryConfig telemetry;
+
+  /// Where each dotted key was set, such as "run.yaml:12" or "command line", for error messages. The empty key holds
+  /// the file's name.
+  std::map<std::string, std::string> origins;
+
+  /// Starts a message about a key: "run.yaml:12: parallel.tensor". For a key that was left out, there is no line.
+  std::string locate(const std::string& key) const;
+};
+
+/// Reads a YAML file, then applies overrides such as "parallel.tensor=2". Paths become absolute. Throws ConfigError.
+Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
+
+/// The same without a file. The default `output` is then runs/run.
+Config config_from_overrides(const std::vector<std::string>& overrides);
+
+/// Reads what to_yaml() wrote. `origin` starts messages.
+Config parse_config(std::string_view yaml, const std::string& origin);
+
+/// Checks that required keys are set and that each value is in its range, also for a Config filled in by code.
+void validate(const Config& config);
+
+/// Throws a ConfigError without data.train, which only a program that brings its own data can leave out.
+void require_training_data(const Config& config);
+
+/// YAML that load_config() reads back as the same configuration.
+std::string to_yaml(const Config& config);
+
+struct ConfigDifference {
+  std::string_view key;
+  std::string first;  ///< As YAML.
+  std::string second;
+};
+std::vector<ConfigDifference> differences(Config first, Config second);
+
+/// The dotted name of every key.
+std::vector<std::string_view> config_keys();
+
+struct KeyDescription {
+  std::string_view name;
+  std::string default_value;  ///< As YAML, or in words where it depends on other settings.
+  std::string_view meaning;
+};
+std::vector<KeyDescription> describe_keys();
+
+}  // namespace braid

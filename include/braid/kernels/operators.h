@@ -1,0 +1,211 @@
+#pragma once
+
+#include <string>
+
+#include <braid/core/random.h>
+#include <braid/core/tensor.h>
+#include <braid/kernels/kernel.h>
+
+namespace braid {
+
+/// Whether an operator replaces what its output holds, or adds to it.
+enum class Write : std::uint8_t { assign, add };
+
+enum class NormKind : std::uint8_t { rms, layer };
+
+struct NormWeights {
+  NormKind kind = NormKind::rms;
+  Tensor gain;  ///< [width]
+  Tensor bias;  ///< [width], for layer norm only
+  float epsilon = 0;
+};
+
+struct NormGradients {
+  Tensor input;                 ///< [tokens, width], assigned
+  Tensor gain;                  ///< [width] fp32
+  Tensor bias;                  ///< [width] fp32, for layer norm only
+  Write write = Write::assign;  ///< Of gain and bias.
+};
+
+/// Causal attention over this rank's heads. Query head h reads KV head h / (heads / kv_heads).
+struct AttentionShape {
+  int64_t batch = 0;
+  int64_t sequence = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+
+  int64_t tokens() const { return batch * sequence; }
+  /// The columns of a fused projection: all queries, then keys, then values, head after head.
+  Range queries() const { return {0, heads * head_size}; }
+  Range keys() const { return Range{heads, heads + kv_heads}.scaled(head_size); }
+  Range values() const { return keys().shifted(kv_heads * head_size); }
+  bool operator==(const AttentionShape&) const = default;
+};
+
+/// What attention reads and writes in its forward pass, and reads again in its backward pass.
+/// `qkv` and `output` may be slices of wider matrices' columns.
+struct AttentionTensors {
+  Tensor qkv;          ///< [tokens, (heads + 2 kv_heads) head_size]
+  Tensor output;       ///< [tokens, heads head_size]
+  Tensor log_sum_exp;  ///< [batch heads, sequence] fp32, of the scaled scores
+  Tensor positions;  ///< [tokens] int32, or absent. Each counts within its document, and no token attends beyond that.
+};
+
+/// Whether element i is kept depends only on `random` and `first + i`, on every device.
+struct Dropout {
+  float rate = 0;  ///< The share to drop, from 0 to 1. It is rounded to a multiple of 2^-16.
+  RandomSequence random;
+  int64_t first = 0;
+};
+
+/// One rank's columns of a chunk of logits.
+struct Logits {
+  Tensor values;         ///< [tokens, local ids]. Rows may be padded; the padding is never read.
+  Tensor targets;        ///< [tokens] int32 global ids, negative where masked
+  int64_t first_id = 0;  ///< The global id of column 0.
+};
+
+inline constexpr int64_t quantized_block = 256;
+inline constexpr int64_t quantized_words = 1 + quantized_block / 4;
+
+/// What all update rules take. The update is skipped, leaving all state as it is, if the norm is not finite.
+struct Update {
+  Tensor weights;       ///< [n] fp32
+  Tensor rounded;       ///< [n] bf16, assigned the new weights; may be absent
+  Tensor gradient;      ///< [n] fp32, scaled on reading by min(1, clip_norm / (norm + 1e-6))
+  Tensor squared_norm;  ///< [1] fp64, of the whole model's gradient
+  float clip_norm = 0;  ///< 0 for none
+  float rate = 0;
+  float weight_decay = 0;
+};
+
+struct AdamW {
+  Tensor first_moment;   ///< [n] fp32
+  Tensor second_moment;  ///< [n] fp32
+  double beta1 = 0;
+  double beta2 = 0;
+  float epsilon = 0;
+  int64_t step = 1;  ///< Counts from 1, for the bias correction.
+};
+
+/// Everything that a device computes. Each call queues work on the device's compute stream, outputs first.
+/// A dimension of a product may be zero.
+///
+/// Tensors without a stated type share one type, fp32 or bf16, and arithmetic is fp32 either way. Tensors are
+/// contiguous unless said otherwise, need only their element's alignment, and do not overlap. Outputs are assigned
+/// and their old contents never read, unless a Write or the comment says so. NaN propagates. Sums run in a fixed
+/// order, so a call gives the same bits each time, except in a library's fused attention.
+class Operators {
+ public:
+  virtual ~Operators() = default;
+
+  /// Throws a ConfigError if the kernel has no function for this device.
+  virtual void run(const Kernel& kernel, const KernelArguments& arguments) = 0;
+
+  /// Any type.
+  virtual void zero(Tensor tensor) = 0;
+  /// Between fp32 and bf16 in any combination, rounding to nearest even. Matrices of one shape may have any strides.
+  virtual void convert(Tensor to, Tensor from, Write write) = 0;
+  /// to = keep to + take from, in fp32 vectors. Where `keep` is 0, `to` is not read. `from` may be `to` itself. An
+  /// element's bits do not depend on its place.
+  virtual void blend(Tensor to, float keep, Tensor from, float take) = 0;
+  /// Adds the sum of fp32 `values`, or of their squares, to `total`: [1] fp64.
+  virtual void add_sum(Tensor total, Tensor values) = 0;
+  virtual void add_squares(Tensor total, Tensor values) = 0;
+
+  /// Rounds fp32 values to the nearest int64 of fixed_point.h, ties to even. Sums wrap. A NaN, or a magnitude above
+  /// `limit` (unscaled, at most 2^14), counts as 0 and sets `faults`, [1] int64, to 1. Nothing here clears that.
+  virtual void to_fixed(Tensor to, Tensor from, Write write, float limit, Tensor faults) = 0;
+  /// Both are int64, and sums wrap.
+  virtual void add_fixed(Tensor to, Tensor from, Write write) = 0;
+  /// From int64 to the nearest fp32.
+  virtual void from_fixed(Tensor to, Tensor from) = 0;
+  /// Adds the exact sum of the squares of int64 `values` to `total`: [exact_sum_words] int64, zero at first.
+  /// Up to 2^20 such totals may then be added word by word.
+  virtual void add_fixed_squares(Tensor total, Tensor values) = 0;
+  /// squared_norm, [1] fp64, is the unscaled value of such a total, or infinity unless `faults` is 0. Its bits depend
+  /// only on the number that the words stand for.
+  virtual void round_squares(Tensor squared_norm, Tensor total, Tensor faults) = 0;
+
+  // These compress fp32 `values`, and leave in them what was not sent. If `guard`, [1] fp64, is not finite, they leave
+  // everything as it is, and what they write decodes to NaN.
+
+  /// values: [blocks quantized_block]. packed: [blocks, quantized_words] int32, for each block its fp32 scale, which is
+  /// its largest magnitude over 127, and then each value over that as int8, rounded to nearest even.
+  virtual void quantize(Tensor packed, Tensor values, Tensor guard) = 0;
+  virtual void dequantize(Tensor to, Tensor packed, Write write) = 0;
+  /// Moves the k values of largest magnitude, the earlier among equals, to `entries`: [k, 2] int32, an index and the
+  /// value's bits, in the order of the indices. Zeroes `velocity` there too, if it is present. There are k or more
+  /// values, and fewer than 2^31.
+  virtual void take_largest(Tensor entries, Tensor values, Tensor velocity, Tensor guard) = 0;
+  /// Adds such entries to fp32 `to`.
+  virtual void add_entries(Tensor to, Tensor entries) = 0;
+
+  /// y = x weightᵀ + bias + residual, with y [tokens, out], x [tokens, in], weight [out, in]. Bias and residual may
+  /// be absent. In these three, the rows of y and dy may be padded where there is no residual.
+  virtual void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) = 0;
+  /// dx = dy weight.
+  virtual void linear_input_gradient(Tensor dx, Tensor dy, Tensor weight) = 0;
+  /// dweight (fp32) = dyᵀ x.
+  virtual void linear_weight_gradient(Tensor dweight, Tensor dy, Tensor x, Write write) = 0;
+  /// dbias (fp32) = the sum of dy's rows.
+  virtual void bias_gradient(Tensor dbias, Tensor dy, Write write) = 0;
+
+  /// Row t of y is row ids[t] - first_id of `table`, or zeros if the table has no such row. ids: [tokens] int32.
+  virtual void embedding(Tensor y, Tensor ids, Tensor table, int64_t first_id, Write write) = 0;
+  /// Adds row t of dy to that row of dtable (fp32), in the order of t.
+  virtual void embedding_gradient(Tensor dtable, Tensor ids, Tensor dy, int64_t first_id) = 0;
+
+  /// Normalises each row. statistics: [tokens, 2] fp32, the mean (0 for RMS) and the reciprocal deviation.
+  virtual void norm(Tensor y, Tensor statistics, Tensor x, const NormWeights& weights) = 0;
+  /// `residual` is added to the input gradient, and may be absent.
+  virtual void norm_gradient(const NormGradients& gradients, Tensor dy, Tensor residual, Tensor x, Tensor statistics,
+                             const NormWeights& weights) = 0;
+
+  /// Rotates elements i and i + head_size / 2 of each head of x in place, backward if `inverse`.
+  /// x: [tokens, some heads], a slice of columns. positions: [tokens] int32, rows of `table`.
+  /// table: [positions, head_size] fp32, the cosines and then the sines.
+  virtual void rotate(Tensor x, Tensor positions, Tensor table, bool inverse) = 0;
+
+  /// Scores are scaled by 1 / sqrt(head_size). Memory is linear in the sequence length.
+  virtual void attention(const AttentionTensors& tensors, const AttentionShape& shape) = 0;
+  /// dqkv has the stride of qkv, and doutput that of output.
+  virtual void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
+                                  const AttentionShape& shape) = 0;
+  /// For generating one sequence, of which `qkv` has the latest shape.sequence tokens. Assigns their keys and values to
+  /// the last rows of `cache`, [all tokens, 2 kv_heads head_size], and attends to that.
+  virtual void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) = 0;
+  /// Says for the log which implementation such a call uses.
+  virtual std::string attention_method(const AttentionShape& shape, DType dtype) = 0;
+
+  /// y = silu(gate) up, where x is [tokens, 2 width]: the gate's columns, then up's.
+  virtual void swiglu(Tensor y, Tensor x) = 0;
+  virtual void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) = 0;
+  /// The tanh form.
+  virtual void gelu(Tensor y, Tensor x) = 0;
+  virtual void gelu_gradient(Tensor dx, Tensor dy, Tensor x) = 0;
+  /// y = residual + (kept ? x / keep probability : 0). Residual may be absent, and y may be x or residual itself.
+  /// At rate 0 nothing is drawn, and this is a copy or a sum.
+  virtual void dropout(Tensor y, Tensor x, Tensor residual, const Dropout& mask) = 0;
+
+  /// statistics: [tokens, 3] fp32. Over this rank's columns: the maximum, the sum of exp(logit - maximum), and the
+  /// target's logit, or 0 if it is not among them.
+  virtual void softmax_statistics(Tensor statistics, const Logits& logits) = 0;
+  /// Combines all ranks' statistics, [ranks tokens, 3], into losses, [tokens] fp32, and replaces the logits with
+  /// `scale` times the gradient of the losses' sum. Masked tokens give zero in both. A lone rank needs no statistics.
+  virtual void cross_entropy(Tensor losses, const Logits& logits, Tensor statistics, float scale) = 0;
+
+  /// As torch.optim.AdamW. In all rules, an element's bits do not depend on its address or on the call's length.
+  virtual void adamw(const Update& update, const AdamW& rule) = 0;
+  /// LAMB (You et al., 2020) moves a tensor along r = Adam's direction + weight_decay weights, by rate |weights| / |r|
+  /// times r, or by rate times r if either norm is 0. The first call updates only the moments, and adds this part's
+  /// squares of the weights and of r to `squares`, [2] fp64, unless that is absent. The second takes the whole
+  /// tensor's, and reads no gradient.
+  virtual void lamb_moments(Tensor squares, const Update& update, const AdamW& rule) = 0;
+  virtual void lamb(const Update& update, const AdamW& rule, Tensor squares) = 0;
+  /// As torch.optim.SGD without dampening. velocity: [n] fp32, zero at first; absent without momentum.
+  virtual void sgd(const Update& update, Tensor velocity, float momentum) = 0;
+};
+
+}  // namespace braid

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include <braid/comm/channel.h>
+#include <braid/core/arena.h>
+#include <braid/core/error.h>
+#include <braid/kernels/operators.h>
+#include <braid/parallel/decoding_cache.h>
+#include <braid/parallel/recompute.h>
+
+namespace braid {
+
+/// Some samples on the device. Inputs, targets and positions are [sequences length] int32.
+struct MicroBatch {
+  int64_t sequences = 0;
+  int64_t length = 0;
+  Tensor inputs;
+  Tensor targets;  ///< Negative where masked.
+  Tensor positions;
+  Tensor features;           ///< [tokens, Task::feature_width] fp32, or absent.
+  Tensor labels;             ///< [tokens, Task::label_width] fp32, or absent.
+  int64_t first_sample = 0;  ///< In the global batch.
+  bool documents = false;    ///< Positions restart with each document, and attention stays within those.
+
+  int64_t tokens() const { return sequences * length; }
+};
+
+/// Computes a weight gradient, and keeps alive the buffers that it reads.
+using WeightGradient = std::function<void(Operators&)>;
+
+struct PassOptions {
+  DType dtype = DType::f32;  ///< Of activations and weights.
+  Recompute recompute = Recompute::none;
+  bool splits_tokens =
+      false;  ///< Sequence parallelism: between layers, a tensor rank has only its share of the tokens.
+};
+
+/// What a layer works with during one micro-batch's forward or backward pass.
+struct Pass {
+  Device& device;
+  Arena& arena;
+  Channel& tensor_group;
+  PassOptions options;
+  MicroBatch batch;
+  std::optional<int64_t> training_step;             ///< Empty in evaluation.
+  std::vector<WeightGradient>* deferred = nullptr;  ///< Set by a caller that runs weight gradients later.
+  DecodingCache* cache = nullptr;                   ///< Set by one that generates, whose batch is the new tokens.
+
+  Operators& operators() const { return device.operators(); }
+
+  /// Between layers, this rank has own_rows() tokens from first_token() on. Those past the batch's end are padding.
+  int token_parts() const { return options.splits_tokens ? tensor_group.size() : 1; }
+  int64_t own_rows() const { return ceil_div(batch.tokens(), token_parts()); }
+  int64_t first_token() const { return options.splits_tokens ? tensor_group.rank() * own_rows() : 0; }
+
+  /// An activation between layers.
+  Buffer allocate(int64_t width) const { return allocate(options.dtype, own_rows(), width); }
+  /// One inside a tensor-parallel pair, which has all tokens and this rank's channels.
+  Buffer allocate_inner(int64_t width) const { return allocate(options.dtype, batch.tokens(), width); }
+  Buffer allocate(DType type, int64_t rows, int64_t columns) const {
+    return arena.allocate(Category::activations, type, rows, columns);
+  }
+
+  /// What to save of a buffer that is cheap to compute again: nothing under selective recomputation.
+  Buffer unless_recomputed(const Buffer& buffer) const {
+    return options.recompute == Recompute::selective ? Buffer{} : buffer;
+  }
+
+  /// Runs the work now or defers it, so the layer must not change what it reads afterward.
+  void weight_gradient(WeightGradient work) const {
+    if (deferred) {
+      deferred->push_back(std::move(work));
+    } else {
+      work(operators());
+    }
+  }
+};
+
+/// What a forward pass keeps for its backward pass, which takes it back in reverse order.
+class Saved {
+ public:
+  void push(Buffer buffer) { buffers_.push_back(std::move(buffer)); }
+  Buffer pop() {
+    if (buffers_.empty()) throw Bug("a backward pass takes back more than its forward pass saved");
+    Buffer last = std::move(buffers_.back());
+    buffers_.pop_back();
+    return last;
+  }
+
+ private:
+  std::vector<Buffer> buffers_;
+};
+
+}  // namespace braid

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include <braid/core/arena.h>
+
+namespace braid {
+
+/// One training step, as a line of metrics.jsonl has it. All but the times are equal on all ranks.
+struct StepMetrics {
+  int64_t step = 0;      ///< From 1.
+  double loss = 0;       ///< The mean over the global batch's unmasked tokens, before the update.
+  double grad_norm = 0;  ///< Before clipping.
+  double lr = 0;
+  double step_s = 0;
+  double tokens_per_s = 0;
+  std::optional<double> mfu;          ///< Model FLOP/s over the devices' peak, where that is known.
+  int64_t peak_bytes = 0;             ///< This rank's, so far.
+  int64_t tokens = 0;                 ///< Trained on so far, this step's included.
+  std::optional<double> noise_scale;  ///< In sequences, where train.noise_every measured it.
+  bool skipped = false;               ///< The gradient was not finite, so nothing was changed.
+  std::optional<double> val_loss;     ///< After the update.
+  std::optional<double> save_s;       ///< How long training then waited, if a checkpoint was due.
+};
+
+enum class RunStatus : std::uint8_t {
+  done,
+  stopped,  ///< Before train.steps, on request or at train.max_minutes.
+};
+
+/// What one rank has used so far.
+struct RankUsage {
+  int rank = 0;
+  MemoryUsage memory;
+  int64_t peak_rss_bytes = 0;
+  int64_t bytes_sent = 0;
+};
+
+/// This process's largest resident set so far.
+int64_t peak_rss_bytes();
+
+}  // namespace braid

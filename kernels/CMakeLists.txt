@@ -1,0 +1,10 @@
+add_subdirectory(cpu)
+add_subdirectory(meta)
+if(BRAID_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()
+
+braid_layer(check
+  SOURCES check/cases.cpp check/figures.cpp check/layer_cases.cpp check/measure.cpp check/operands.cpp check/problem.cpp
+    check/update_cases.cpp check/vector_cases.cpp check/workbench.cpp
+  USES cpu meta)

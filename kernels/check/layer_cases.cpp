@@ -1,0 +1,217 @@
+#include <cmath>
+
+#include "kernels/check/case_parts.h"
+
+namespace braid::doctor {
+namespace {
+
+// Scaled so that the product is about as large as the bias and the residual.
+Tensor weight(Operands& make, const Problem& size) {
+  return make.random(size.ffn, size.hidden, 1 / std::sqrt(static_cast<float>(size.hidden)));
+}
+
+Tensor optional(Operands& make, bool present, int64_t rows, int64_t columns) {
+  return present ? make.random(rows, columns) : Tensor{};
+}
+
+Call linear(Operands& make, const Problem& size) {
+  return call(&Operators::linear,
+              {make.output(size.tokens, size.ffn), make.random(size.tokens, size.hidden), weight(make, size),
+               optional(make, size.options, 1, size.ffn), optional(make, size.options, size.tokens, size.ffn)});
+}
+
+Call linear_input_gradient(Operands& make, const Problem& size) {
+  return call(&Operators::linear_input_gradient,
+              {make.output(size.tokens, size.hidden), make.random(size.tokens, size.ffn), weight(make, size)});
+}
+
+Call linear_weight_gradient(Operands& make, const Problem& size) {
+  return call(&Operators::linear_weight_gradient,
+              {make.output_fp32(size.ffn, size.hidden, size.write()), make.random(size.tokens, size.ffn),
+               make.random(size.tokens, size.hidden), size.write()});
+}
+
+Call bias_gradient(Operands& make, const Problem& size) {
+  return call(&Operators::bias_gradient,
+              {make.output_fp32(1, size.ffn, size.write()), make.random(size.tokens, size.ffn), size.write()});
+}
+
+// With options, the table is the middle of a larger vocabulary.
+int64_t first_id(const Problem& size) { return size.options ? size.vocab / 4 : 0; }
+Tensor ids(Operands& make, const Problem& size) { return make.ids(size.tokens, {0, size.vocab + 2 * first_id(size)}); }
+
+Call embedding(Operands& make, const Problem& size) {
+  return call(&Operators::embedding, {make.output(size.tokens, size.hidden, size.write()), ids(make, size),
+                                      make.random(size.vocab, size.hidden), first_id(size), size.write()});
+}
+
+Call embedding_gradient(Operands& make, const Problem& size) {
+  return call(&Operators::embedding_gradient, {make.output_fp32(size.vocab, size.hidden, Write::add), ids(make, size),
+                                               make.random(size.tokens, size.hidden), first_id(size)});
+}
+
+NormWeights norm_weights(Operands& make, const Problem& size) {
+  return {size.options ? NormKind::layer : NormKind::rms, make.random(1, size.hidden),
+          optional(make, size.options, 1, size.hidden), 0.01F};
+}
+
+Call norm(Operands& make, const Problem& size) {
+  return call(&Operators::norm, {make.output(size.tokens, size.hidden), make.output_fp32(size.tokens, 2),
+                                 make.random(size.tokens, size.hidden, 2), norm_weights(make, size)});
+}
+
+Call norm_gradient(Operands& make, const Problem& size) {
+  const Tensor x = make.random(size.tokens, size.hidden, 2);
+  const Tensor statistics = make.blank(DType::f32, size.tokens, 2);
+  const NormWeights weights = norm_weights(make, size);
+  make.operators().norm(make.blank(size.tokens, size.hidden), statistics, x, weights);
+  const NormGradients gradients{make.output(size.tokens, size.hidden), make.output_fp32(1, size.hidden, size.write()),
+                                size.options ? make.output_fp32(1, size.hidden, size.write()) : Tensor{}, size.write()};
+  return call(&Operators::norm_gradient,
+              {gradients, make.random(size.tokens, size.hidden), optional(make, size.options, size.tokens, size.hidden),
+               x, statistics, weights});
+}
+
+Call rotate(Operands& make, const Problem& size) {
+  const AttentionShape& shape = size.attention;
+  const int64_t half = ceil_div(shape.head_size, 2);  // a model with an odd head size never rotates
+  const auto table = [&](int64_t index) {
+    const int64_t position = index / (2 * half);
+    const auto angle = static_cast<double>((position + 1) * (index % half + 1));
+    return index / half % 2 == 0 ? std::cos(angle) : std::sin(angle);
+  };
+  const Tensor qkv = make.result(make.random(size.tokens, (shape.heads + 2 * shape.kv_heads) * 2 * half));
+  return call(&Operators::rotate, {qkv.slice_columns({0, (shape.heads + shape.kv_heads) * 2 * half}),
+                                   make.ids(size.tokens, {0, shape.sequence}),
+                                   make.given(DType::f32, shape.sequence, 2 * half, table), size.options});
+}
+
+// A document starts at each square number of tokens, counted over the whole batch. So there are documents of one token
+// and documents across a tile's edge, and no two sequences are cut alike.
+Tensor document_positions(Operands& make, const AttentionShape& shape) {
+  return make.given(DType::i32, 1, shape.tokens(), [&](int64_t token) {
+    const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(token)));
+    return std::min(token - root * root, token % shape.sequence);
+  });
+}
+
+AttentionTensors attention_tensors(Operands& make, const Problem& size) {
+  const AttentionShape& shape = size.attention;
+  return {make.random(shape.tokens(), shape.values().end), make.blank(shape.tokens(), shape.queries().end),
+          make.blank(DType::f32, shape.batch * shape.heads, shape.sequence),
+          size.documents ? document_positions(make, shape) : Tensor{}};
+}
+
+Call attention(Operands& make, const Problem& size) {
+  const AttentionTensors tensors = attention_tensors(make, size);
+  make.result(tensors.output);
+  make.result(tensors.log_sum_exp);
+  return call(&Operators::attention, {tensors, size.attention});
+}
+
+Call attention_gradient(Operands& make, const Problem& size) {
+  const AttentionShape& shape = size.attention;
+  const AttentionTensors tensors = attention_tensors(make, size);
+  make.operators().attention(tensors, shape);
+  return call(&Operators::attention_gradient, {make.output(shape.tokens(), shape.values().end),
+                                               make.random(shape.tokens(), shape.queries().end), tensors, shape});
+}
+
+Call cached_attention(Operands& make, const Problem& size) {
+  const AttentionShape& all = size.attention;
+  const AttentionShape latest{1, size.options ? std::min<int64_t>(3, all.sequence) : 1, all.heads, all.kv_heads,
+                              all.head_size};
+  return call(&Operators::cached_attention, {make.output(latest.sequence, all.queries().end),
+                                             make.result(make.random(all.sequence, 2 * all.keys().size())),
+                                             make.random(latest.sequence, all.values().end), latest});
+}
+
+Call swiglu(Operands& make, const Problem& size) {
+  return call(&Operators::swiglu, {make.output(size.tokens, size.ffn), make.random(size.tokens, 2 * size.ffn)});
+}
+
+Call swiglu_gradient(Operands& make, const Problem& size) {
+  return call(&Operators::swiglu_gradient, {make.output(size.tokens, 2 * size.ffn), make.random(size.tokens, size.ffn),
+                                            make.random(size.tokens, 2 * size.ffn)});
+}
+
+Call gelu(Operands& make, const Problem& size) {
+  return call(&Operators::gelu, {make.output(size.tokens, size.ffn), make.random(size.tokens, size.ffn)});
+}
+
+Call gelu_gradient(Operands& make, const Problem& size) {
+  return call(&Operators::gelu_gradient, {make.output(size.tokens, size.ffn), make.random(size.tokens, size.ffn),
+                                          make.random(size.tokens, size.ffn)});
+}
+
+// With options, it starts within a group of draws.
+Call dropout(Operands& make, const Problem& size) {
+  const Dropout mask{
+      .rate = 0.25F, .random = {0, "doctor's dropout"}, .first = size.options ? (int64_t{1} << 40) + 5 : 0};
+  return call(&Operators::dropout, {make.output(size.tokens, size.hidden), make.random(size.tokens, size.hidden),
+                                    optional(make, size.options, size.tokens, size.hidden), mask});
+}
+
+// Rows are padded as the output head pads them. They spread widely, so that some probabilities are large.
+Tensor logit_values(Operands& make, const Problem& size) {
+  return make.random(size.logit_rows, round_up(size.vocab, 8), 3).slice_columns({0, size.vocab});
+}
+
+// With options, these are the second of two ranks' columns.
+Logits logits(Operands& make, const Problem& size) {
+  const Range targets = size.options ? Range{-size.vocab / 4, 2 * size.vocab} : Range{0, size.vocab};
+  return {logit_values(make, size), make.ids(size.logit_rows, targets), size.options ? size.vocab : 0};
+}
+
+Call softmax_statistics(Operands& make, const Problem& size) {
+  return call(&Operators::softmax_statistics, {make.output_fp32(size.logit_rows, 3), logits(make, size)});
+}
+
+Call loss_of(Operands& make, const Logits& own, Tensor statistics) {
+  make.result(own.values);
+  return call(&Operators::cross_entropy, {make.output_fp32(1, own.values.rows), own, statistics, 0.25F});
+}
+
+// A lone rank's call, and with options also that of one of two ranks.
+Call cross_entropy(Operands& make, const Problem& size) {
+  const Range targets{size.options ? -size.vocab / 4 : 0, size.vocab};
+  Call alone = loss_of(make, {logit_values(make, size), make.ids(size.logit_rows, targets)}, {});
+  if (!size.options) return alone;
+  const Logits own = logits(make, size);
+  const Range rows{0, size.logit_rows};
+  const Tensor statistics = make.blank(DType::f32, 2 * rows.size(), 3);
+  make.operators().softmax_statistics(statistics.slice_rows(rows), {logit_values(make, size), own.targets, 0});
+  make.operators().softmax_statistics(statistics.slice_rows(rows.shifted(rows.size())), own);
+  return [alone, shared = loss_of(make, own, statistics)](Operators& operators) {
+    alone(operators);
+    shared(operators);
+  };
+}
+
+}  // namespace
+
+std::vector<OperatorCase> layer_cases() {
+  return {
+      {"linear", linear, 1},                                // a library may round a partial sum
+      {"linear_input_gradient", linear_input_gradient, 1},  // likewise
+      {"linear_weight_gradient", linear_weight_gradient},
+      {"bias_gradient", bias_gradient},
+      {"embedding", embedding},
+      {"embedding_gradient", embedding_gradient},
+      {"norm", norm},
+      {"norm_gradient", norm_gradient},
+      {"rotate", rotate},
+      {"attention", attention, 1},                    // the softmax's weights
+      {"attention_gradient", attention_gradient, 4},  // those, the output, the scores' gradient and each head's share
+      {"cached_attention", cached_attention},
+      {"swiglu", swiglu},
+      {"swiglu_gradient", swiglu_gradient},
+      {"gelu", gelu},
+      {"gelu_gradient", gelu_gradient},
+      {"dropout", dropout},
+      {"softmax_statistics", softmax_statistics},
+      {"cross_entropy", cross_entropy},
+  };
+}
+
+}  // namespace braid::doctor

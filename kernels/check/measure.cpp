@@ -1,0 +1,122 @@
+#include "kernels/check/measure.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "core/check.h"
+#include "kernels/cpu/device.h"
+#include "kernels/meta/device.h"
+
+namespace braid::doctor {
+namespace {
+
+/// The largest relative error of rounding an fp32 value to `dtype`.
+constexpr double narrowing(DType dtype) { return dtype == DType::bf16 ? 0x1p-8 : 0; }
+
+/// Between two orders of fp32 arithmetic: 256 roundings, as the longest sums here have about that many terms. A product
+/// in TF32 is ten times further off.
+constexpr double arithmetic = 256 * 0x1p-24;
+
+Deviation check_problem(Device& device, Device& reference, DType dtype, const OperatorCase& operation,
+                        const Problem& problem) {
+  Workbench bench(device);
+  Operands actual(bench, dtype, dtype);
+  operation.prepare(actual, problem)(device.operators());
+  Workbench reference_bench(reference);
+  Operands expected(reference_bench, dtype, DType::f32);
+  operation.prepare(expected, problem)(reference.operators());
+
+  Deviation worst;
+  for (size_t i = 0; i < actual.results().size(); ++i) {
+    const Tensor ours = actual.results()[i];
+    const Tensor theirs = expected.results()[i];
+    const double rounding =
+        arithmetic + operation.inner_roundings * narrowing(dtype) + narrowing(ours.dtype) + narrowing(theirs.dtype);
+    const double limit = ours.dtype == DType::i64 || ours.dtype == DType::i32 ? 0 : rounding;
+    const Deviation deviation = compare(bench.get(ours), reference_bench.get(theirs), limit);
+    if (!worst.worse_than(deviation)) worst = deviation;
+  }
+  return worst;
+}
+
+struct Cost {
+  meta::Record call;
+  int64_t memory;
+};
+
+Cost rehearse(DeviceTraits traits, DType dtype, const OperatorCase& operation, const Problem& problem) {
+  meta::Trace trace;
+  const std::unique_ptr<Device> device = meta::make_device(traits, &trace);
+  Workbench bench(*device, /*period=*/1);
+  Operands operands(bench, dtype, dtype);
+  operation.prepare(operands, problem)(device->operators());
+  return {trace.records.back(), bench.bytes()};
+}
+
+bool has_room(Device& device, int64_t bytes) {
+  try {
+    return device.allocate(bytes) != nullptr;
+  } catch (const DeviceError&) {
+    return false;
+  }
+}
+
+/// Adds the operator's name to a device's own failure.
+template <class Body>
+auto blaming(const Device& device, DType dtype, const OperatorCase& operation, const Body& body) {
+  try {
+    return body();
+  } catch (const DeviceError& error) {
+    fail<DeviceError>("{} cannot run {} in {}: {}", device.description(), operation.name, name_of(dtype), error.what());
+  }
+}
+
+}  // namespace
+
+Deviation check_operator(Device& device, DType dtype, const OperatorCase& operation,
+                         std::span<const Problem> problems) {
+  const std::unique_ptr<Device> reference = cpu::make_device({.threads = 1});
+  Deviation worst;
+  for (const Problem& problem : problems) {
+    const Deviation deviation =
+        blaming(device, dtype, operation, [&] { return check_problem(device, *reference, dtype, operation, problem); });
+    if (!worst.worse_than(deviation)) worst = deviation;
+  }
+  return worst;
+}
+
+Speed time_operator(Device& device, DType dtype, const OperatorCase& operation, const Problem& problem) {
+  constexpr int most_shrunk = 16;
+  constexpr int64_t scratch_bytes_a_token = 1 << 16;  // the operators' own, at most
+  constexpr int64_t fresh_values = 1 << 16;
+  constexpr double seconds = 0.04;
+
+  int shrunk = 1;
+  Cost cost = rehearse(device.traits(), dtype, operation, problem);
+  while (shrunk < most_shrunk && !has_room(device, cost.memory + scratch_bytes_a_token * problem.tokens / shrunk)) {
+    shrunk *= 2;
+    cost = rehearse(device.traits(), dtype, operation, problem.shrunk(shrunk));
+  }
+
+  const double each = blaming(device, dtype, operation, [&] {
+    Workbench bench(device, fresh_values);
+    Operands operands(bench, dtype, dtype);
+    const Call call = operation.prepare(operands, problem.shrunk(shrunk));
+    const auto run = [&] { call(device.operators()); };
+    run();  // loads kernels, makes plans and grows the scratch
+    const auto count = static_cast<int64_t>(seconds / seconds_each(device, 1, run));
+    return seconds_each(device, std::clamp<int64_t>(count, 2, 1000), run);
+  });
+  if (cost.call.flops > 0) return {static_cast<double>(cost.call.flops) / each, Speed::Unit::flops, shrunk};
+  return {static_cast<double>(cost.call.bytes) / each, Speed::Unit::bytes, shrunk};
+}
+
+double seconds_each(Device& device, int64_t count, const std::function<void()>& call) {
+  device.compute().synchronize();
+  const auto start = std::chrono::steady_clock::now();
+  for (int64_t i = 0; i < count; ++i) call();
+  device.compute().synchronize();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / static_cast<double>(count);
+}
+
+}  // namespace braid::doctor

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include <braid/kernels/operators.h>
+#include "kernels/cpu/stream.h"
+#include "kernels/cpu/workers.h"
+
+namespace braid::cpu {
+
+/// The operators for this processor's best instruction set. The stream and the workers must outlive them.
+std::unique_ptr<Operators> make_operators(CpuStream& stream, Workers& workers, bool deterministic);
+
+/// The name of that instruction set, such as "AVX2".
+std::string_view instruction_set();
+
+}  // namespace braid::cpu

@@ -1,0 +1,17 @@
+// One batch of all kernels: nvcc spends most of a file's time on its headers, and CMake makes no batches of CUDA.
+
+#include "kernels/cuda/attention/decoding.cu"
+#include "kernels/cuda/attention/tile_kernels.cu"
+#include "kernels/cuda/kernels/activation.cu"
+#include "kernels/cuda/kernels/arrays.cu"
+#include "kernels/cuda/kernels/compression.cu"
+#include "kernels/cuda/kernels/dropout.cu"
+#include "kernels/cuda/kernels/embedding.cu"
+#include "kernels/cuda/kernels/fixed_point.cu"
+#include "kernels/cuda/kernels/lamb.cu"
+#include "kernels/cuda/kernels/largest.cu"
+#include "kernels/cuda/kernels/loss.cu"
+#include "kernels/cuda/kernels/norm.cu"
+#include "kernels/cuda/kernels/norm_gradient.cu"
+#include "kernels/cuda/kernels/rotate.cu"
+#include "kernels/cuda/kernels/update.cu"

@@ -1,0 +1,187 @@
+#include <cfloat>
+
+#include "kernels/cuda/attention/tile_kernels.h"
+#include "kernels/cuda/kernels/launch.cuh"
+
+namespace braid::cuda {
+namespace {
+
+struct Grouping {
+  int64_t token_stride;
+  int sequence;
+  int kv_heads;
+  int width;
+};
+
+/// A block for each token.
+template <class To, class From, int N, bool to_heads>
+__global__ void regroup_kernel(To* to, const From* from, const Grouping layout) {
+  const int64_t sample = blockIdx.x / layout.sequence;
+  const int64_t position = blockIdx.x % layout.sequence;
+  for_block<N>(layout.kv_heads * layout.width, [&](int column) {
+    const int64_t matrix = sample * layout.kv_heads + column / layout.width;
+    const int64_t by_head = (matrix * layout.sequence + position) * layout.width + column % layout.width;
+    const int64_t by_token = blockIdx.x * layout.token_stride + column;
+    store(to + (to_heads ? by_head : by_token), load<N>(from + (to_heads ? by_token : by_head)));
+  });
+}
+
+template <bool to_heads>
+void regroup(cudaStream_t stream, Tensor to, Tensor from, const AttentionShape& shape) {
+  const Tensor& by_token = to_heads ? from : to;
+  const Grouping layout{by_token.stride, static_cast<int>(shape.sequence), static_cast<int>(shape.kv_heads),
+                        static_cast<int>(by_token.columns / shape.kv_heads)};
+  dispatch({to, from}, {layout.width}, [&]<class T, int N>() {
+    const Grid grid = row_grid(shape.tokens(), by_token.columns / N);
+    if (to_heads || from.dtype == to.dtype) {
+      launch(regroup_kernel<T, T, N, to_heads>, grid, stream, pointer<T>(to), pointer<T>(from), layout);
+    } else {
+      launch(regroup_kernel<T, float, N, false>, grid, stream, pointer<T>(to), pointer<float>(from), layout);
+    }
+  });
+}
+
+// The softmax kernels have a warp for each row. A tile's rows are padded to whole packets.
+constexpr int packet = 4;
+
+struct TileLayout {
+  int64_t rows;
+  int64_t stride;
+  int first_token;
+  int tokens;
+  int group;
+  int sequence;
+  int kv_heads;
+  const int32_t* positions;  // may be null
+};
+
+struct Row {
+  int64_t offset;     // in the tile's matrices
+  int64_t statistic;  // in log_sum_exp
+  int start;          // the first key that is visible
+  int visible;        // and the end of those
+  int keys;
+
+  __device__ Row(const TileLayout& tile, int64_t index) : offset(index * tile.stride) {
+    const int64_t matrix = index / tile.group / tile.tokens;
+    const int position = tile.first_token + static_cast<int>(index / tile.group % tile.tokens);
+    statistic = (matrix * tile.group + index % tile.group) * tile.sequence + position;
+    start = tile.positions ? position - tile.positions[matrix / tile.kv_heads * tile.sequence + position] : 0;
+    visible = position + 1;
+    keys = tile.first_token + tile.tokens;
+  }
+
+  /// Calls `body` with the first column of each of this thread's packets.
+  template <class Body>
+  __device__ void for_packets(const Body& body) const {
+    for (int column = static_cast<int>(threadIdx.x % warp_threads) * packet; column < keys;
+         column += warp_threads * packet) {
+      body(column);
+    }
+  }
+
+  /// `term` of each visible value, and `hidden` elsewhere.
+  template <class Term>
+  __device__ Floats<packet> read(const float* matrix, int column, float hidden, const Term& term) const {
+    const Floats<packet> values = load<packet>(matrix + offset + column);
+    return tabulate<packet>(
+        [&](int i) { return start <= column + i && column + i < visible ? term(values[i]) : hidden; });
+  }
+  __device__ Floats<packet> read(const float* matrix, int column, float hidden) const {
+    return read(matrix, column, hidden, [](float value) { return value; });
+  }
+  __device__ Floats<packet> exponentials(const float* scores, int column, float shift) const {
+    return read(scores, column, 0, [&](float score) { return expf(score - shift); });
+  }
+};
+
+__device__ int64_t warp_index() { return (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) / warp_threads; }
+
+template <class T>
+__global__ void softmax_kernel(T* weights, float* log_sum_exp, const float* scores, const TileLayout tile) {
+  if (warp_index() >= tile.rows) return;
+  const Row row(tile, warp_index());
+
+  float maximum = -FLT_MAX;
+  row.for_packets([&](int column) {
+    const Floats<packet> values = row.read(scores, column, -FLT_MAX);
+    for_lanes<packet>([&](int i) { maximum = fmaxf(maximum, values[i]); });
+  });
+  maximum = warp_reduce(maximum, Maximum{});
+  float sum = 0;
+  row.for_packets([&](int column) {
+    const Floats<packet> values = row.exponentials(scores, column, maximum);
+    for_lanes<packet>([&](int i) { sum += values[i]; });
+  });
+  const float shift = maximum + logf(warp_reduce(sum));
+
+  if (threadIdx.x % warp_threads == 0) log_sum_exp[row.statistic] = shift;
+  row.for_packets([&](int column) { store(weights + row.offset + column, row.exponentials(scores, column, shift)); });
+}
+
+template <class T>
+__global__ void softmax_gradient_kernel(T* weights, T* dscores, const float* scores, const float* dweights,
+                                        const float* log_sum_exp, const TileLayout tile) {
+  if (warp_index() >= tile.rows) return;
+  const Row row(tile, warp_index());
+  const float shift = log_sum_exp[row.statistic];
+
+  float overlap = 0;
+  row.for_packets([&](int column) {
+    const Floats<packet> weight = row.exponentials(scores, column, shift);
+    const Floats<packet> given = row.read(dweights, column, 0);
+    for_lanes<packet>([&](int i) { overlap += weight[i] * given[i]; });
+  });
+  overlap = warp_reduce(overlap);
+
+  row.for_packets([&](int column) {
+    const Floats<packet> weight = row.exponentials(scores, column, shift);
+    const Floats<packet> excess = row.read(dweights, column, 0, [&](float given) { return given - overlap; });
+    store(weights + row.offset + column, weight);
+    store(dscores + row.offset + column, tabulate<packet>([&](int i) { return weight[i] * excess[i]; }));
+  });
+}
+
+TileLayout layout_of(const ScoreTile& tile, const AttentionTensors& tensors, const AttentionShape& shape) {
+  return {tile.scores.rows,
+          tile.scores.stride,
+          static_cast<int>(tile.tokens.begin),
+          static_cast<int>(tile.tokens.size()),
+          static_cast<int>(shape.heads / shape.kv_heads),
+          static_cast<int>(shape.sequence),
+          static_cast<int>(shape.kv_heads),
+          pointer<int32_t>(tensors.positions)};
+}
+
+Grid warp_grid(int64_t rows) {
+  return {ceil_div(rows * warp_threads, block_threads), threads_for(rows * warp_threads)};
+}
+
+}  // namespace
+
+void group_by_head(cudaStream_t stream, Tensor by_head, Tensor by_token, const AttentionShape& shape) {
+  regroup<true>(stream, by_head, by_token, shape);
+}
+
+void group_by_token(cudaStream_t stream, Tensor by_token, Tensor by_head, const AttentionShape& shape) {
+  regroup<false>(stream, by_token, by_head, shape);
+}
+
+void causal_softmax(cudaStream_t stream, const ScoreTile& tile, const AttentionTensors& tensors,
+                    const AttentionShape& shape) {
+  with_type(tile.weights.dtype, [&]<class T>() {
+    launch(softmax_kernel<T>, warp_grid(tile.scores.rows), stream, pointer<T>(tile.weights),
+           pointer<float>(tensors.log_sum_exp), pointer<float>(tile.scores), layout_of(tile, tensors, shape));
+  });
+}
+
+void causal_softmax_gradient(cudaStream_t stream, const ScoreTile& tile, const AttentionTensors& tensors,
+                             const AttentionShape& shape) {
+  with_type(tile.weights.dtype, [&]<class T>() {
+    launch(softmax_gradient_kernel<T>, warp_grid(tile.scores.rows), stream, pointer<T>(tile.weights),
+           pointer<T>(tile.dscores), pointer<float>(tile.scores), pointer<float>(tile.dweights),
+           pointer<float>(tensors.log_sum_exp), layout_of(tile, tensors, shape));
+  });
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <braid/kernels/operators.h>
+#include "kernels/cuda/workspace.h"
+
+namespace braid::cuda {
+
+// Tiled attention works on a matrix for each sequence and KV head. The queries' matrix has a row for each token and
+// head of that KV head's group, token after token. So one batched product serves all heads, and the product that gives
+// a key's gradient also sums over the group.
+
+/// Copies `by_token`, [tokens, kv_heads width] as a slice of columns, to `by_head`, [batch kv_heads sequence, width].
+void group_by_head(cudaStream_t stream, Tensor by_head, Tensor by_token, const AttentionShape& shape);
+/// The way back. `by_head` may be fp32 whatever the other's type.
+void group_by_token(cudaStream_t stream, Tensor by_token, Tensor by_head, const AttentionShape& shape);
+
+/// The matrices of some tokens' queries against all keys up to the last of those tokens.
+/// Each is [batch kv_heads tokens group, keys], with one stride.
+struct ScoreTile {
+  Range tokens;
+  Tensor scores;    ///< fp32
+  Tensor weights;   ///< Their softmax, and zero where the key comes after the query or before its document.
+  Tensor dweights;  ///< fp32
+  Tensor dscores;
+};
+
+/// Assigns the tile's weights, and its part of log_sum_exp.
+void causal_softmax(cudaStream_t stream, const ScoreTile& tile, const AttentionTensors& tensors,
+                    const AttentionShape& shape);
+/// Assigns its weights and dscores.
+void causal_softmax_gradient(cudaStream_t stream, const ScoreTile& tile, const AttentionTensors& tensors,
+                             const AttentionShape& shape);
+
+}  // namespace braid::cuda

@@ -1,0 +1,129 @@
+#include "kernels/cuda/attention/tiled.h"
+
+#include <cmath>
+
+#include "core/check.h"
+#include "kernels/attention_tiles.h"
+#include "kernels/cuda/attention/tile_kernels.h"
+
+namespace braid::cuda {
+namespace {
+
+using attention_tiles::row_alignment;
+constexpr int64_t tile_tokens = attention_tiles::tokens;
+
+/// One call's matrices in the workspace, in the layout of tile_kernels.h.
+class Tiles {
+ public:
+  Tiles(const Queue& queue, Blas& blas, Tensor qkv, const AttentionShape& shape)
+      : blas_(blas), shape_(shape), group_(shape.heads / shape.kv_heads), matrices_(shape.batch * shape.kv_heads) {
+    // A forward pass reserves for the backward pass too, so that the workspace does not grow twice.
+    const int64_t bytes = attention_tiles::workspace_bytes(shape, qkv.dtype);
+    const int64_t placed = lay_out(queue.workspace.reserve(bytes), qkv.dtype);
+    require(placed == bytes, "tiled attention takes {} bytes of a workspace of {}", placed, bytes);
+    group_by_head(queue.stream, queries, qkv.slice_columns(shape.queries()), shape);
+    group_by_head(queue.stream, keys, qkv.slice_columns(shape.keys()), shape);
+    group_by_head(queue.stream, values, qkv.slice_columns(shape.values()), shape);
+  }
+
+  float scale() const { return 1 / std::sqrt(static_cast<float>(shape_.head_size)); }
+
+  /// Calls `body` with each tile and its scores. The last tile comes first, since it alone meets every key.
+  template <class Body>
+  void for_each(const Body& body) {
+    for (int64_t index = ceil_div(shape_.sequence, tile_tokens) - 1; index >= 0; --index) {
+      const Range tokens{index * tile_tokens, std::min((index + 1) * tile_tokens, shape_.sequence)};
+      const auto cut = [&](Tensor storage) {
+        return Tensor{storage.data, storage.dtype, matrices_ * tokens.size() * group_, tokens.end,
+                      round_up(tokens.end, row_alignment)};
+      };
+      const ScoreTile tile{tokens, cut(room_.scores), cut(room_.weights), cut(room_.dweights), cut(room_.dscores)};
+      multiply({batch(tile.scores), own(queries, tile), seen(keys, tile).transpose(), {}, {}, scale()});
+      body(tile);
+    }
+  }
+
+  Operand batch(Tensor stacked) const {
+    const int64_t rows = stacked.rows / matrices_;
+    return {stacked.slice_rows({0, rows}), rows * stacked.stride};
+  }
+  /// The tile's rows of a matrix that is laid out as the queries, or as the keys.
+  Operand own(Tensor stacked, const ScoreTile& tile) const {
+    return batch(stacked).slice_rows(tile.tokens.scaled(group_));
+  }
+  Operand seen(Tensor stacked, const ScoreTile& tile) const { return batch(stacked).slice_rows({0, tile.tokens.end}); }
+
+  void multiply(Product product) {
+    product.batches = matrices_;
+    blas_.multiply(product);
+  }
+
+  Tensor queries, output, dqueries;  // `output` holds its gradient in the backward pass
+  Tensor keys, values;
+  Tensor dkeys, dvalues;  // fp32, since tiles add to them
+
+ private:
+  /// Returns the bytes that it has used.
+  int64_t lay_out(std::byte* memory, DType dtype) {
+    int64_t bytes = 0;
+    const auto place = [&](DType type, int64_t rows, int64_t columns) {
+      const Tensor tensor = Tensor::matrix(memory + bytes, type, matrices_ * rows, columns);
+      bytes += round_up(tensor.bytes(), Device::alignment);
+      return tensor;
+    };
+    for (Tensor* tensor : {&queries, &output, &dqueries})
+      *tensor = place(dtype, shape_.sequence * group_, shape_.head_size);
+    for (Tensor* tensor : {&keys, &values}) *tensor = place(dtype, shape_.sequence, shape_.head_size);
+    for (Tensor* tensor : {&dkeys, &dvalues}) *tensor = place(DType::f32, shape_.sequence, shape_.head_size);
+
+    const int64_t rows = std::min(tile_tokens, shape_.sequence) * group_;
+    const int64_t columns = round_up(shape_.sequence, row_alignment);
+    for (Tensor* tensor : {&room_.scores, &room_.dweights}) *tensor = place(DType::f32, rows, columns);
+    for (Tensor* tensor : {&room_.weights, &room_.dscores}) *tensor = place(dtype, rows, columns);
+    return bytes;
+  }
+
+  Blas& blas_;
+  AttentionShape shape_;
+  int64_t group_;
+  int64_t matrices_;
+  ScoreTile room_;  // for the largest tile
+};
+
+}  // namespace
+
+void tiled_attention(const Queue& queue, Blas& blas, const AttentionTensors& tensors, const AttentionShape& shape) {
+  if (tensors.output.empty()) return;
+  Tiles tiles(queue, blas, tensors.qkv, shape);
+  tiles.for_each([&](const ScoreTile& tile) {
+    causal_softmax(queue.stream, tile, tensors, shape);
+    tiles.multiply({tiles.own(tiles.output, tile), tiles.batch(tile.weights), tiles.seen(tiles.values, tile)});
+  });
+  group_by_token(queue.stream, tensors.output, tiles.output, shape);
+}
+
+void tiled_attention_gradient(const Queue& queue, Blas& blas, Tensor dqkv, Tensor doutput,
+                              const AttentionTensors& tensors, const AttentionShape& shape) {
+  if (dqkv.empty()) return;
+  Tiles tiles(queue, blas, tensors.qkv, shape);
+  group_by_head(queue.stream, tiles.output, doutput, shape);
+  tiles.for_each([&](const ScoreTile& tile) {
+    const Operand given = tiles.own(tiles.output, tile);
+    tiles.multiply({tiles.batch(tile.dweights), given, tiles.seen(tiles.values, tile).transpose()});
+    causal_softmax_gradient(queue.stream, tile, tensors, shape);
+
+    const Operand dscores = tiles.batch(tile.dscores);
+    const auto accumulate = [&](Tensor total, const Operand& left, const Operand& right, float scale) {
+      const Operand result = tiles.seen(total, tile);
+      tiles.multiply({result, left, right, tile.tokens.end < shape.sequence ? result.matrix : Tensor{}, {}, scale});
+    };
+    accumulate(tiles.dvalues, tiles.batch(tile.weights).transpose(), given, 1);
+    accumulate(tiles.dkeys, dscores.transpose(), tiles.own(tiles.queries, tile), tiles.scale());
+    tiles.multiply({tiles.own(tiles.dqueries, tile), dscores, tiles.seen(tiles.keys, tile), {}, {}, tiles.scale()});
+  });
+  group_by_token(queue.stream, dqkv.slice_columns(shape.queries()), tiles.dqueries, shape);
+  group_by_token(queue.stream, dqkv.slice_columns(shape.keys()), tiles.dkeys, shape);
+  group_by_token(queue.stream, dqkv.slice_columns(shape.values()), tiles.dvalues, shape);
+}
+
+}  // namespace braid::cuda

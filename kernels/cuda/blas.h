@@ -1,0 +1,88 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include <cublasLt.h>
+
+#include "kernels/cuda/workspace.h"
+
+namespace braid::cuda {
+
+/// A row-major matrix as it is stored, or the first of a batch of them.
+struct Operand {
+  Tensor matrix;
+  int64_t batch_stride = 0;  ///< In elements.
+  bool transposed = false;
+
+  Operand transpose() const { return {matrix, batch_stride, !transposed}; }
+  Operand slice_rows(Range rows) const { return {matrix.slice_rows(rows), batch_stride}; }
+};
+
+/// result = scale left right + addend + bias, summed in fp32. The result has the factors' type or is fp32.
+struct Product {
+  Operand result;
+  Operand left;
+  Operand right;
+  Tensor addend;  ///< Laid out as the result, and possibly the result itself.
+  Tensor bias;
+  float scale = 1;
+  int64_t batches = 1;
+};
+
+/// Matrix products on cuBLASLt. Each distinct call is planned once.
+class Blas {
+ public:
+  explicit Blas(cudaStream_t stream);
+
+  void multiply(const Product& product);
+
+  /// Whether a product of these adds its bias and addend before it rounds to bf16. Kernels for rows that are not
+  /// aligned to 16 bytes may add them in a second pass.
+  static bool rounds_once(std::initializer_list<Tensor> operands);
+
+ private:
+  /// An operand in cuBLASLt's column-major terms, without its address.
+  struct Layout {
+    cudaDataType type;
+    int64_t rows;
+    int64_t columns;
+    int64_t leading;
+    int64_t batch_stride;
+    cublasOperation_t operation;
+    uint32_t alignment;  // in bytes, since views into flat buffers lack the 256 that cuBLASLt assumes
+    auto operator<=>(const Layout&) const = default;
+  };
+
+  struct Problem {
+    Layout a;
+    Layout b;
+    Layout d;
+    int32_t batches;
+    uint32_t bias_alignment;  // 0 without a bias
+    auto operator<=>(const Problem&) const = default;
+  };
+
+  using LayoutOwner = Owner<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+
+  struct Plan {
+    Owner<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
+    LayoutOwner a;
+    LayoutOwner b;
+    LayoutOwner d;
+    cublasLtMatmulAlgo_t algorithm;
+  };
+
+  static Layout layout_of(const Operand& operand);
+  static LayoutOwner describe(const Layout& layout, int32_t batches);
+  Plan make_plan(const Problem& problem, const void* bias) const;
+  Product with_zero_factors(Product product);
+
+  cudaStream_t stream_;
+  Owner<cublasLtHandle_t, cublasLtDestroy> handle_;
+  Memory workspace_;
+  Workspace zeros_;
+  std::map<Problem, Plan> plans_;
+};
+
+}  // namespace braid::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <braid/kernels/operators.h>
+#include "kernels/cuda/workspace.h"
+
+namespace braid::cuda {
+
+// The launchers of the memory-bound kernels. Those named as in Operators have its contracts.
+
+void convert(const Queue& queue, Tensor to, Tensor from, Write write);
+void blend(const Queue& queue, Tensor to, float keep, Tensor from, float take);
+void add_total(const Queue& queue, Tensor total, Tensor values, bool squares);
+/// Adds the sum of each row of `partials`, [n, count], to `totals`, [n] fp64.
+void add_partials(cudaStream_t stream, Tensor totals, const double* partials, int64_t count);
+
+void to_fixed(const Queue& queue, Tensor to, Tensor from, Write write, float limit, Tensor faults);
+void add_fixed(const Queue& queue, Tensor to, Tensor from, Write write);
+void from_fixed(const Queue& queue, Tensor to, Tensor from);
+void add_fixed_squares(const Queue& queue, Tensor total, Tensor values);
+void round_squares(const Queue& queue, Tensor squared_norm, Tensor total, Tensor faults);
+
+void quantize(const Queue& queue, Tensor packed, Tensor values, Tensor guard);
+void dequantize(const Queue& queue, Tensor to, Tensor packed, Write write);
+void take_largest(const Queue& queue, Tensor entries, Tensor values, Tensor velocity, Tensor guard);
+void add_entries(const Queue& queue, Tensor to, Tensor entries);
+
+void bias_gradient(const Queue& queue, Tensor dbias, Tensor dy, Write write);
+
+void embedding(const Queue& queue, Tensor y, Tensor ids, Tensor table, int64_t first_id, Write write);
+void embedding_gradient(const Queue& queue, Tensor dtable, Tensor ids, Tensor dy, int64_t first_id);
+
+void norm(const Queue& queue, Tensor y, Tensor statistics, Tensor x, const NormWeights& weights);
+void norm_gradient(const Queue& queue, const NormGradients& gradients, Tensor dy, Tensor residual, Tensor x,
+                   Tensor statistics, const NormWeights& weights);
+
+void rotate(const Queue& queue, Tensor x, Tensor positions, Tensor table, bool inverse);
+void cached_attention(const Queue& queue, Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape);
+
+void swiglu(const Queue& queue, Tensor y, Tensor x);
+void swiglu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);
+void gelu(const Queue& queue, Tensor y, Tensor x);
+void gelu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);
+void dropout(const Queue& queue, Tensor y, Tensor x, Tensor residual, const Dropout& mask);
+
+void softmax_statistics(const Queue& queue, Tensor statistics, const Logits& logits);
+void cross_entropy(const Queue& queue, Tensor losses, const Logits& logits, Tensor statistics, float scale);
+
+void adamw(const Queue& queue, const Update& update, const AdamW& rule);
+void lamb_moments(const Queue& queue, Tensor squares, const Update& update, const AdamW& rule);
+void lamb(const Queue& queue, const Update& update, const AdamW& rule, Tensor squares);
+void sgd(const Queue& queue, const Update& update, Tensor velocity, float momentum);
+
+}  // namespace braid::cuda

@@ -1,0 +1,149 @@
+#include "kernels/cuda/operators.h"
+
+#include "core/check.h"
+#include "kernels/cuda/attention/fused.h"
+#include "kernels/cuda/attention/tiled.h"
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/kernels/kernels.h"
+
+namespace braid::cuda {
+namespace {
+
+class CudaOperators final : public Operators {
+ public:
+  CudaOperators(cudaStream_t stream, bool deterministic)
+      : queue_{stream, workspace_},
+        blas_(stream),
+        fused_(deterministic ? nullptr : make_fused_attention(queue_)),
+        unfused_because_(deterministic ? "repeatable results were asked for" : "this build has no cuDNN") {}
+
+  void run(const Kernel& kernel, const KernelArguments& arguments) override {
+    require<ConfigError>(kernel.cuda != nullptr,
+                         "the kernel {} has no function for CUDA. Give it one, or set train.device: cpu.", kernel.name);
+    kernel.cuda(arguments, queue_.stream);
+  }
+
+  void zero(Tensor tensor) override {
+    if (!tensor.empty()) check(cudaMemsetAsync(tensor.data, 0, tensor.bytes(), queue_.stream), "clear memory");
+  }
+  void convert(Tensor to, Tensor from, Write write) override { cuda::convert(queue_, to, from, write); }
+  void blend(Tensor to, float keep, Tensor from, float take) override { cuda::blend(queue_, to, keep, from, take); }
+  void add_sum(Tensor total, Tensor values) override { add_total(queue_, total, values, /*squares=*/false); }
+  void add_squares(Tensor total, Tensor values) override { add_total(queue_, total, values, /*squares=*/true); }
+
+  void to_fixed(Tensor to, Tensor from, Write write, float limit, Tensor faults) override {
+    cuda::to_fixed(queue_, to, from, write, limit, faults);
+  }
+  void add_fixed(Tensor to, Tensor from, Write write) override { cuda::add_fixed(queue_, to, from, write); }
+  void from_fixed(Tensor to, Tensor from) override { cuda::from_fixed(queue_, to, from); }
+  void add_fixed_squares(Tensor total, Tensor values) override { cuda::add_fixed_squares(queue_, total, values); }
+  void round_squares(Tensor squared_norm, Tensor total, Tensor faults) override {
+    cuda::round_squares(queue_, squared_norm, total, faults);
+  }
+
+  void quantize(Tensor packed, Tensor values, Tensor guard) override { cuda::quantize(queue_, packed, values, guard); }
+  void dequantize(Tensor to, Tensor packed, Write write) override { cuda::dequantize(queue_, to, packed, write); }
+  void take_largest(Tensor entries, Tensor values, Tensor velocity, Tensor guard) override {
+    cuda::take_largest(queue_, entries, values, velocity, guard);
+  }
+  void add_entries(Tensor to, Tensor entries) override { cuda::add_entries(queue_, to, entries); }
+
+  void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) override {
+    const bool adds = !y.empty() && (!bias.empty() || !residual.empty());
+    if (adds && y.dtype == DType::bf16 && !Blas::rounds_once({y, x, weight, bias, residual})) {
+      return linear_in_fp32(y, x, weight, bias, residual);
+    }
+    blas_.multiply({{y}, {x}, Operand{weight}.transpose(), residual, bias});
+  }
+  void linear_input_gradient(Tensor dx, Tensor dy, Tensor weight) override { blas_.multiply({{dx}, {dy}, {weight}}); }
+  void linear_weight_gradient(Tensor dweight, Tensor dy, Tensor x, Write write) override {
+    blas_.multiply({{dweight}, Operand{dy}.transpose(), {x}, write == Write::add ? dweight : Tensor{}});
+  }
+  void bias_gradient(Tensor dbias, Tensor dy, Write write) override { cuda::bias_gradient(queue_, dbias, dy, write); }
+
+  void embedding(Tensor y, Tensor ids, Tensor table, int64_t first_id, Write write) override {
+    cuda::embedding(queue_, y, ids, table, first_id, write);
+  }
+  void embedding_gradient(Tensor dtable, Tensor ids, Tensor dy, int64_t first_id) override {
+    cuda::embedding_gradient(queue_, dtable, ids, dy, first_id);
+  }
+
+  void norm(Tensor y, Tensor statistics, Tensor x, const NormWeights& weights) override {
+    cuda::norm(queue_, y, statistics, x, weights);
+  }
+  void norm_gradient(const NormGradients& gradients, Tensor dy, Tensor residual, Tensor x, Tensor statistics,
+                     const NormWeights& weights) override {
+    cuda::norm_gradient(queue_, gradients, dy, residual, x, statistics, weights);
+  }
+
+  void rotate(Tensor x, Tensor positions, Tensor table, bool inverse) override {
+    cuda::rotate(queue_, x, positions, table, inverse);
+  }
+  // Both methods define log_sum_exp alike, so either backward pass can follow either forward pass.
+  void attention(const AttentionTensors& tensors, const AttentionShape& shape) override {
+    if (!may_fuse(tensors) || !fused_->forward(tensors, shape)) tiled_attention(queue_, blas_, tensors, shape);
+  }
+  void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
+                          const AttentionShape& shape) override {
+    if (may_fuse(tensors) && fused_->backward(dqkv, doutput, tensors, shape)) return;
+    tiled_attention_gradient(queue_, blas_, dqkv, doutput, tensors, shape);
+  }
+  void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) override {
+    cuda::cached_attention(queue_, output, cache, qkv, shape);
+  }
+  std::string attention_method(const AttentionShape& shape, DType dtype) override {
+    const std::optional<std::string> obstacle = fused_ ? fused_->obstacle(shape, dtype) : unfused_because_;
+    return obstacle ? "tiled on cuBLASLt, since " + *obstacle : fused_->description();
+  }
+
+  void swiglu(Tensor y, Tensor x) override { cuda::swiglu(queue_, y, x); }
+  void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override { cuda::swiglu_gradient(queue_, dx, dy, x); }
+  void gelu(Tensor y, Tensor x) override { cuda::gelu(queue_, y, x); }
+  void gelu_gradient(Tensor dx, Tensor dy, Tensor x) override { cuda::gelu_gradient(queue_, dx, dy, x); }
+  void dropout(Tensor y, Tensor x, Tensor residual, const Dropout& mask) override {
+    cuda::dropout(queue_, y, x, residual, mask);
+  }
+
+  void softmax_statistics(Tensor statistics, const Logits& logits) override {
+    cuda::softmax_statistics(queue_, statistics, logits);
+  }
+  void cross_entropy(Tensor losses, const Logits& logits, Tensor statistics, float scale) override {
+    cuda::cross_entropy(queue_, losses, logits, statistics, scale);
+  }
+
+  void adamw(const Update& update, const AdamW& rule) override { cuda::adamw(queue_, update, rule); }
+  void lamb_moments(Tensor squares, const Update& update, const AdamW& rule) override {
+    cuda::lamb_moments(queue_, squares, update, rule);
+  }
+  void lamb(const Update& update, const AdamW& rule, Tensor squares) override {
+    cuda::lamb(queue_, update, rule, squares);
+  }
+  void sgd(const Update& update, Tensor velocity, float momentum) override {
+    cuda::sgd(queue_, update, velocity, momentum);
+  }
+
+ private:
+  void linear_in_fp32(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) {
+    const Tensor sum = Tensor::matrix(workspace_.reserve<float>(y.count()), DType::f32, y.rows, y.columns);
+    blas_.multiply({{sum}, {x}, Operand{weight}.transpose()});
+    if (!bias.empty()) convert(sum, {bias.data, bias.dtype, y.rows, y.columns, /*stride=*/0}, Write::add);
+    if (!residual.empty()) convert(sum, residual, Write::add);
+    convert(y, sum, Write::assign);
+  }
+
+  bool may_fuse(const AttentionTensors& tensors) const { return fused_ && tensors.positions.empty(); }
+
+  Workspace workspace_;
+  Queue queue_;
+  Blas blas_;
+  std::unique_ptr<FusedAttention> fused_;
+  std::string unfused_because_;  // if there is none
+};
+
+}  // namespace
+
+std::unique_ptr<Operators> make_operators(cudaStream_t stream, bool deterministic) {
+  return std::make_unique<CudaOperators>(stream, deterministic);
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cuda.h>
+
+#include "kernels/cuda/health.h"
+#include "kernels/cuda/runtime.h"
+
+namespace braid::cuda {
+
+class CudaStream final : public Stream {
+ public:
+  /// The blocks of an `urgent` stream's kernels are scheduled first, so that transfers are not starved by operators.
+  CudaStream(Health& health, bool urgent);
+  /// Waits for the stream, so that no host call outlives it.
+  ~CudaStream() override;
+
+  cudaStream_t handle() const { return stream_.get(); }
+
+  Event record() override { return record(cudaEventDisableTiming); }
+  Event stamp() override { return record(cudaEventDefault); }
+  void wait(const Event& event) override;
+  void copy(Tensor to, Tensor from) override;
+  void upload(Tensor to, const void* from) override;
+  void download(void* to, Tensor from) override;
+  void call_host(HostCall call) override;
+  void synchronize() override;
+
+ private:
+  struct PendingCall;
+
+  Event record(unsigned flags);
+  void copy_bytes(void* to, const void* from, int64_t bytes, cudaMemcpyKind kind);
+  void prepare_host_calls();
+
+  Health& health_;
+  Owner<cudaStream_t, cudaStreamDestroy> stream_;
+
+  // Host calls are numbered, and the stream waits until this pinned word has reached a call's number.
+  Memory completed_calls_;
+  uint32_t queued_calls_ = 0;
+  CUresult (*wait_for_value_)(CUstream, CUdeviceptr, cuuint32_t, unsigned) = nullptr;
+};
+
+/// The stream or event must be a Gpu's.
+inline cudaStream_t handle_of(Stream& stream) { return dynamic_cast<CudaStream&>(stream).handle(); }
+inline cudaEvent_t handle_of(const Event& event) { return static_cast<cudaEvent_t>(const_cast<void*>(event.get())); }
+
+}  // namespace braid::cuda

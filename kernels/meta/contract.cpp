@@ -1,0 +1,77 @@
+#include "kernels/meta/contract.h"
+
+#include "core/check.h"
+
+namespace braid::meta {
+namespace {
+
+using enum Contract::Rows;
+
+std::string describe_shape(const Tensor& tensor) {
+  if (tensor.rows == 0 && tensor.columns == 0) return "absent";
+  return fmt::format("{} x {} {}{}", tensor.rows, tensor.columns, name_of(tensor.dtype),
+                     tensor.contiguous() ? "" : fmt::format(" with stride {}", tensor.stride));
+}
+
+}  // namespace
+
+void Contract::refuse(Argument argument, const Tensor& wanted) const { refuse(argument, describe_shape(wanted)); }
+
+void Contract::refuse(Argument argument, std::string_view demand) const {
+  std::string others;
+  for (const Argument& other : {lead_, second_}) {
+    if (!other.name || &other.tensor == &argument.tensor) continue;
+    others += fmt::format("{} {} is {}", others.empty() ? ", where" : " and", other.name, describe_shape(other.tensor));
+  }
+  fail<Bug>("Operators::{}(): {} is {}, but must be {}{}", call_, argument.name, describe_shape(argument.tensor),
+            demand, others);
+}
+
+void check_product(const char* call, Contract::Argument y, Contract::Argument x, Contract::Argument weight,
+                   DType weight_type) {
+  const Contract contract(call, x, weight);
+  contract.matrix(weight, weight_type, weight.tensor.rows, x.tensor.columns);
+  contract.matrix(y, x.tensor.rows, weight.tensor.rows, padded);
+}
+
+Contract check_norm(const char* call, const Tensor& x, const Tensor& statistics, const NormWeights& weights) {
+  const Contract contract(call, {"x", x});
+  contract.matrix({"statistics", statistics}, DType::f32, x.rows, 2);
+  contract.vector({"weights.gain", weights.gain}, x.dtype, x.columns);
+  if (weights.kind == NormKind::layer) contract.vector({"weights.bias", weights.bias}, x.dtype, x.columns);
+  return contract;
+}
+
+Contract check_heads(const char* call, const Tensor& qkv, const Tensor& output, const AttentionShape& shape) {
+  require(shape.heads > 0 && shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0 && shape.head_size > 0,
+          "Operators::{}(): {} heads of size {} cannot share {} KV heads", call, shape.heads, shape.head_size,
+          shape.kv_heads);
+  const Contract contract(call, {"qkv", qkv}, padded);
+  contract.matrix({"qkv", qkv}, shape.tokens(), shape.values().end, padded);
+  contract.matrix({"output", output}, shape.tokens(), shape.queries().end, padded);
+  return contract;
+}
+
+Contract check_attention(const char* call, const AttentionTensors& tensors, const AttentionShape& shape) {
+  const Contract contract = check_heads(call, tensors.qkv, tensors.output, shape);
+  contract.matrix({"log_sum_exp", tensors.log_sum_exp}, DType::f32, shape.batch * shape.heads, shape.sequence);
+  if (!tensors.positions.empty()) contract.vector({"positions", tensors.positions}, DType::i32, shape.tokens());
+  return contract;
+}
+
+Contract check_logits(const char* call, const Logits& logits) {
+  const Contract contract(call, {"logits.values", logits.values}, padded);
+  contract.vector({"logits.targets", logits.targets}, DType::i32, logits.values.rows);
+  return contract;
+}
+
+Contract check_update(const char* call, const Update& update) {
+  const Contract contract(call, {"weights", update.weights}, DType::f32);
+  const int64_t count = update.weights.count();
+  if (!update.rounded.empty()) contract.vector({"rounded", update.rounded}, DType::bf16, count);
+  contract.vector({"gradient", update.gradient}, DType::f32, count);
+  contract.vector({"squared_norm", update.squared_norm}, DType::f64, 1);
+  return contract;
+}
+
+}  // namespace braid::meta

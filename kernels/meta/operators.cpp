@@ -1,0 +1,255 @@
+#include "kernels/meta/operators.h"
+
+#include <span>
+
+#include "core/check.h"
+#include "kernels/attention_tiles.h"
+#include "kernels/fixed_point.h"
+#include "kernels/meta/contract.h"
+
+namespace braid::meta {
+namespace {
+
+using enum DType;
+using enum Contract::Rows;
+
+class MetaOperators final : public Operators {
+ public:
+  explicit MetaOperators(MetaStream& stream) : stream_(stream) {}
+
+  void run(const Kernel& kernel, const KernelArguments& arguments) override {
+    note_all(kernel.name, arguments.tensors);
+  }
+
+  void zero(Tensor tensor) override {
+    require(tensor.contiguous(), "Operators::zero(): the tensor is {} x {} with stride {}, but must be contiguous",
+            tensor.rows, tensor.columns, tensor.stride);
+    note("zero", {tensor});
+  }
+  void convert(Tensor to, Tensor from, Write write) override {
+    const Contract contract("convert", {"from", from}, padded);
+    contract.real({"to", to}, padded);
+    const bool flat = to.contiguous() && from.contiguous() && to.count() == from.count();
+    if (!flat) contract.matrix({"to", to}, to.dtype, from.rows, from.columns, padded);
+    note("convert", {to, from, reread(to, write)});
+  }
+  void add_sum(Tensor total, Tensor values) override {
+    Contract("add_sum", {"values", values}, f32).vector({"total", total}, f64, 1);
+    note("add_sum", {total, values});
+  }
+  void add_squares(Tensor total, Tensor values) override {
+    Contract("add_squares", {"values", values}, f32).vector({"total", total}, f64, 1);
+    note("add_squares", {total, values});
+  }
+
+  void to_fixed(Tensor to, Tensor from, Write write, float /*limit*/, Tensor faults) override {
+    const Contract contract("to_fixed", {"from", from}, f32);
+    contract.vector({"to", to}, i64, from.count());
+    contract.vector({"faults", faults}, i64, 1);
+    note("to_fixed", {to, from, reread(to, write)});
+  }
+  void add_fixed(Tensor to, Tensor from, Write write) override {
+    Contract("add_fixed", {"from", from}, i64).vector({"to", to}, i64, from.count());
+    note("add_fixed", {to, from, reread(to, write)});
+  }
+  void from_fixed(Tensor to, Tensor from) override {
+    Contract("from_fixed", {"from", from}, i64).vector({"to", to}, f32, from.count());
+    note("from_fixed", {to, from});
+  }
+  void add_fixed_squares(Tensor total, Tensor values) override {
+    Contract("add_fixed_squares", {"values", values}, i64).vector({"total", total}, i64, exact_sum_words);
+    note("add_fixed_squares", {total, values});
+  }
+  void round_squares(Tensor squared_norm, Tensor total, Tensor faults) override {
+    const Contract contract("round_squares", {"total", total}, i64);
+    contract.vector({"total", total}, i64, exact_sum_words);
+    contract.vector({"squared_norm", squared_norm}, f64, 1);
+    contract.vector({"faults", faults}, i64, 1);
+    note("round_squares", {squared_norm, total, faults});
+  }
+
+  void blend(Tensor to, float keep, Tensor from, float /*take*/) override {
+    note("blend", {to, from, keep == 0 ? Tensor{} : to});
+  }
+  void quantize(Tensor packed, Tensor values, Tensor /*guard*/) override { note("quantize", {packed, values, values}); }
+  void dequantize(Tensor to, Tensor packed, Write write) override {
+    note("dequantize", {to, packed, reread(to, write)});
+  }
+  // Three passes find the cut, and a fourth takes what lies above it.
+  void take_largest(Tensor entries, Tensor values, Tensor /*velocity*/, Tensor /*guard*/) override {
+    note("take_largest", {entries, entries, values, values, values, values});
+  }
+  // Only the values that entries name are touched, so the entries stand in for them.
+  void add_entries(Tensor /*to*/, Tensor entries) override { note("add_entries", {entries, entries}); }
+  void lamb_moments(Tensor squares, const Update& update, const AdamW& rule) override {
+    note("lamb_moments", {squares.empty() ? Tensor{} : update.weights, update.gradient, rule.first_moment,
+                          rule.first_moment, rule.second_moment, rule.second_moment});
+  }
+  void lamb(const Update& update, const AdamW& rule, Tensor /*squares*/) override {
+    note("lamb", {update.weights, update.weights, update.rounded, rule.first_moment, rule.second_moment});
+  }
+
+  void linear(Tensor y, Tensor x, Tensor weight, Tensor bias, Tensor residual) override {
+    check_product("linear", {"y", y}, {"x", x}, {"weight", weight}, x.dtype);
+    const Contract contract("linear", {"y", y}, residual.empty() ? padded : dense);
+    if (!bias.empty()) contract.vector({"bias", bias}, y.dtype, y.columns);
+    if (!residual.empty()) contract.like_lead({"residual", residual});
+    note("linear", {y, x, weight, bias, residual}, 2 * y.rows * weight.count());
+  }
+  void linear_input_gradient(Tensor dx, Tensor dy, Tensor weight) override {
+    check_product("linear_input_gradient", {"dy", dy}, {"dx", dx}, {"weight", weight}, dx.dtype);
+    note("linear_input_gradient", {dx, dy, weight}, 2 * dy.rows * weight.count());
+  }
+  void linear_weight_gradient(Tensor dweight, Tensor dy, Tensor x, Write write) override {
+    check_product("linear_weight_gradient", {"dy", dy}, {"x", x}, {"dweight", dweight}, f32);
+    note("linear_weight_gradient", {dweight, dy, x, reread(dweight, write)}, 2 * dy.rows * dweight.count());
+  }
+  void bias_gradient(Tensor dbias, Tensor dy, Write write) override {
+    Contract("bias_gradient", {"dy", dy}).vector({"dbias", dbias}, f32, dy.columns);
+    note("bias_gradient", {dbias, dy, reread(dbias, write)});
+  }
+
+  // Only the table's rows that tokens name are touched, so y and dy stand in for it.
+  void embedding(Tensor y, Tensor ids, Tensor table, int64_t /*first_id*/, Write write) override {
+    const Contract contract("embedding", {"table", table}, {"ids", ids});
+    contract.vector({"ids", ids}, i32, ids.count());
+    contract.matrix({"y", y}, ids.count(), table.columns);
+    note("embedding", {y, ids, y, reread(y, write)});
+  }
+  void embedding_gradient(Tensor dtable, Tensor ids, Tensor dy, int64_t /*first_id*/) override {
+    const Contract contract("embedding_gradient", {"dy", dy});
+    contract.vector({"ids", ids}, i32, dy.rows);
+    contract.matrix({"dtable", dtable}, f32, dtable.rows, dy.columns);
+    const Tensor rows = Tensor::matrix(nullptr, DType::f32, dy.rows, dy.columns);
+    note("embedding_gradient", {rows, rows, ids, dy});
+  }
+
+  void norm(Tensor y, Tensor statistics, Tensor x, const NormWeights& weights) override {
+    check_norm("norm", x, statistics, weights).like_lead({"y", y});
+    note("norm", {y, statistics, x, weights.gain, weights.bias});
+  }
+  void norm_gradient(const NormGradients& gradients, Tensor dy, Tensor residual, Tensor x, Tensor statistics,
+                     const NormWeights& weights) override {
+    const Contract contract = check_norm("norm_gradient", x, statistics, weights);
+    contract.like_lead({"dy", dy});
+    if (!residual.empty()) contract.like_lead({"residual", residual});
+    contract.like_lead({"gradients.input", gradients.input});
+    contract.vector({"gradients.gain", gradients.gain}, f32, x.columns);
+    if (weights.kind == NormKind::layer) contract.vector({"gradients.bias", gradients.bias}, f32, x.columns);
+    note("norm_gradient", {gradients.input, gradients.gain, gradients.bias, dy, residual, x, statistics, weights.gain});
+  }
+
+  void rotate(Tensor x, Tensor positions, Tensor table, bool /*inverse*/) override {
+    const Contract contract("rotate", {"x", x}, padded);
+    contract.vector({"positions", positions}, i32, x.rows);
+    contract.matrix({"table", table}, f32, table.rows, table.columns);
+    contract.holds(!table.empty() && table.columns % 2 == 0 && x.columns % table.columns == 0, {"table", table},
+                   "as wide as a head of x, which is even");
+    note("rotate", {x, x, positions});
+  }
+  void attention(const AttentionTensors& tensors, const AttentionShape& shape) override {
+    check_attention("attention", tensors, shape);
+    stream_.note_workspace(attention_tiles::workspace_bytes(shape, tensors.qkv.dtype));
+    note("attention", {tensors.qkv, tensors.output, tensors.log_sum_exp}, 2 * causal_product(shape));
+  }
+  void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
+                          const AttentionShape& shape) override {
+    const Contract contract = check_attention("attention_gradient", tensors, shape);
+    const auto mirrors = [&](Contract::Argument gradient, const Tensor& value, std::string_view stride) {
+      contract.matrix(gradient, value.rows, value.columns, padded);
+      contract.holds(value.rows <= 1 || gradient.tensor.stride == value.stride, gradient, stride);
+    };
+    mirrors({"dqkv", dqkv}, tensors.qkv, "of qkv's stride");
+    mirrors({"doutput", doutput}, tensors.output, "of output's stride");
+    note("attention_gradient", {dqkv, doutput, tensors.qkv, tensors.output, tensors.log_sum_exp},
+         5 * causal_product(shape));  // the scores are computed again
+  }
+  void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) override {
+    check_heads("cached_attention", qkv, output, shape)
+        .matrix({"cache", cache}, std::max(cache.rows, shape.sequence), 2 * shape.keys().size());
+    require(shape.batch == 1, "Operators::cached_attention() takes one sequence, not {}", shape.batch);
+    note("cached_attention", {output, cache, qkv}, 4 * cache.rows * output.count());
+  }
+  std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "none"; }
+
+  void swiglu(Tensor y, Tensor x) override {
+    Contract("swiglu", {"y", y}).matrix({"x", x}, y.rows, 2 * y.columns);
+    note("swiglu", {y, x});
+  }
+  void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override {
+    const Contract contract("swiglu_gradient", {"dy", dy});
+    contract.matrix({"x", x}, dy.rows, 2 * dy.columns);
+    contract.matrix({"dx", dx}, dy.rows, 2 * dy.columns);
+    note("swiglu_gradient", {dx, dy, x});
+  }
+  void gelu(Tensor y, Tensor x) override {
+    Contract("gelu", {"x", x}).like_lead({"y", y});
+    note("gelu", {y, x});
+  }
+  void gelu_gradient(Tensor dx, Tensor dy, Tensor x) override {
+    const Contract contract("gelu_gradient", {"x", x});
+    contract.like_lead({"dy", dy});
+    contract.like_lead({"dx", dx});
+    note("gelu_gradient", {dx, dy, x});
+  }
+  void dropout(Tensor y, Tensor x, Tensor residual, const Dropout& mask) override {
+    const Contract contract("dropout", {"x", x});
+    contract.like_lead({"y", y});
+    if (!residual.empty()) contract.like_lead({"residual", residual});
+    require(0 <= mask.rate && mask.rate <= 1, "Operators::dropout(): the rate is {}, but must be from 0 to 1",
+            mask.rate);
+    note("dropout", {y, x, residual});
+  }
+
+  void softmax_statistics(Tensor statistics, const Logits& logits) override {
+    check_logits("softmax_statistics", logits).matrix({"statistics", statistics}, f32, logits.values.rows, 3);
+    note("softmax_statistics", {statistics, logits.values, logits.targets});
+  }
+  void cross_entropy(Tensor losses, const Logits& logits, Tensor statistics, float /*scale*/) override {
+    const Contract contract = check_logits("cross_entropy", logits);
+    const int64_t tokens = logits.values.rows;
+    const int64_t ranks = std::max<int64_t>(1, tokens > 0 ? statistics.rows / tokens : 0);
+    if (!statistics.empty()) contract.matrix({"statistics", statistics}, f32, ranks * tokens, 3);
+    contract.vector({"losses", losses}, f32, tokens);
+    // A lone rank reads the logits for their statistics first, and a large vocabulary's may leave the cache.
+    note("cross_entropy",
+         {losses, logits.values, logits.values, logits.targets, statistics.empty() ? logits.values : statistics});
+  }
+
+  void adamw(const Update& update, const AdamW& rule) override {
+    const Contract contract = check_update("adamw", update);
+    contract.vector({"first_moment", rule.first_moment}, f32, update.weights.count());
+    contract.vector({"second_moment", rule.second_moment}, f32, update.weights.count());
+    note("adamw", {update.weights, update.weights, update.rounded, update.gradient, rule.first_moment,
+                   rule.first_moment, rule.second_moment, rule.second_moment});
+  }
+  void sgd(const Update& update, Tensor velocity, float momentum) override {
+    const Contract contract = check_update("sgd", update);
+    if (momentum != 0 || !velocity.empty()) contract.vector({"velocity", velocity}, f32, update.weights.count());
+    note("sgd", {update.weights, update.weights, update.rounded, update.gradient, velocity, velocity});
+  }
+
+ private:
+  static Tensor reread(Tensor output, Write write) { return write == Write::add ? output : Tensor{}; }
+  static int64_t causal_product(const AttentionShape& shape) {
+    return shape.tokens() * shape.sequence * shape.heads * shape.head_size;
+  }
+
+  /// A tensor that is both read and written is listed twice.
+  void note(std::string_view name, std::initializer_list<Tensor> traffic, int64_t flops = 0) {
+    note_all(name, traffic, flops);
+  }
+  void note_all(std::string_view name, std::span<const Tensor> traffic, int64_t flops = 0) {
+    int64_t bytes = 0;
+    for (const Tensor& tensor : traffic) bytes += tensor.bytes();
+    stream_.note({.kind = Record::Kind::compute, .name = name, .flops = flops, .bytes = bytes});
+  }
+
+  MetaStream& stream_;
+};
+
+}  // namespace
+
+std::unique_ptr<Operators> make_operators(MetaStream& stream) { return std::make_unique<MetaOperators>(stream); }
+
+}  // namespace braid::meta

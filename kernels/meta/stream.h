@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+
+#include <braid/core/device.h>
+#include "kernels/meta/trace.h"
+
+namespace braid::meta {
+
+/// Runs nothing, not even host calls, and notes each request in the trace if there is one.
+class MetaStream final : public Stream {
+ public:
+  MetaStream(Trace* trace, std::string name) : trace_(trace), index_(trace ? trace->streams.size() : 0) {
+    if (trace_) trace_->streams.push_back(std::move(name));
+  }
+
+  void note(Record record) {
+    record.stream = index_;
+    if (trace_) trace_->records.push_back(record);
+  }
+
+  /// Returns what the group's transfers give as Record::group.
+  size_t note_group(const std::string& name, const std::vector<int>& members) {
+    if (!trace_) return 0;
+    trace_->groups.push_back({name, members});
+    return trace_->groups.size() - 1;
+  }
+
+  /// As a GPU's workspace does, it at least doubles when it grows, and keeps the blocks that it has outgrown. Its
+  /// first block serves other kernels too, and counts as part of the context.
+  void note_workspace(int64_t bytes) {
+    if (!trace_) return;
+    const int64_t capacity = trace_->workspace.empty() ? int64_t{4} << 20 : trace_->workspace.back();
+    if (bytes > capacity) trace_->workspace.push_back(std::max(bytes, 2 * capacity));
+  }
+
+  Event record() override {
+    const size_t number = trace_ ? trace_->events++ : 0;
+    note({.kind = Record::Kind::event, .event = number});
+    return std::make_shared<size_t>(number);
+  }
+  void wait(const Event& event) override {
+    note({.kind = Record::Kind::wait, .event = *static_cast<const size_t*>(event.get())});
+  }
+  void copy(Tensor to, Tensor /*from*/) override { note_copy("copy", to); }
+  void upload(Tensor to, const void* /*from*/) override { note_copy("upload", to); }
+  void download(void* /*to*/, Tensor from) override { note_copy("download", from); }
+  void call_host(HostCall /*call*/) override { note({.kind = Record::Kind::host_call, .name = "call_host"}); }
+  void synchronize() override { note({.kind = Record::Kind::synchronize}); }
+
+ private:
+  void note_copy(std::string_view name, Tensor tensor) {
+    note({.kind = Record::Kind::copy, .name = name, .bytes = tensor.bytes()});
+  }
+
+  Trace* trace_;
+  size_t index_;
+};
+
+}  // namespace braid::meta

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <braid/core/dtype.h>
+#include <braid/core/range.h>
+
+namespace braid::meta {
+
+/// One thing that a real device would have done.
+struct Record {
+  enum class Kind : std::uint8_t { allocate, free, compute, copy, host_call, transfer, event, wait, synchronize };
+
+  Kind kind;
+  size_t stream = 0;      ///< An index into Trace::streams.
+  std::string_view name;  ///< The operator or collective, "send" or "receive"; a literal.
+  int64_t flops = 0;      ///< Of matrix products and attention.
+  int64_t bytes = 0;      ///< Allocated, read and written, or transferred.
+  size_t event = 0;       ///< The number of the event that is recorded or waited for.
+
+  // For a transfer:
+  int64_t sent = 0;  ///< By this rank.
+  size_t group = 0;  ///< An index into Trace::groups.
+  int peer = -1;     ///< The world rank at the other end of a send or receive, or a broadcast's root.
+  DType dtype = DType::f32;
+  bool joined = false;  ///< It is in one exchange with the record before it.
+};
+
+struct Trace {
+  struct Group {
+    std::string name;
+    std::vector<int> members;  ///< World ranks.
+
+    auto operator<=>(const Group&) const = default;
+  };
+
+  std::vector<std::string> streams;  ///< The compute stream is the first.
+  std::vector<Group> groups;         ///< Of the communicators that made a call.
+  std::vector<Record> records;       ///< In the order that the host issued them.
+  size_t events = 0;                 ///< How many have been numbered.
+  std::vector<int64_t> workspace;    ///< The blocks that a GPU would take for attention, outside the arena.
+};
+
+}  // namespace braid::meta

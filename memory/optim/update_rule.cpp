@@ -1,0 +1,74 @@
+#include "memory/optim/update_rule.h"
+
+namespace braid {
+namespace {
+
+class AdamWRule : public UpdateRule {
+ public:
+  AdamWRule(double beta1, double beta2, double epsilon)
+      : beta1_(beta1), beta2_(beta2), epsilon_(static_cast<float>(epsilon)) {}
+
+  std::vector<std::string> state_names() const override { return {"first_moment", "second_moment"}; }
+  void apply(Operators& operators, const Update& update, std::span<const Tensor> state, int64_t number,
+             Tensor /*squares*/) const override {
+    operators.adamw(update, moments(state, number));
+  }
+
+ protected:
+  AdamW moments(std::span<const Tensor> state, int64_t number) const {
+    return {state[0], state[1], beta1_, beta2_, epsilon_, number};
+  }
+
+ private:
+  double beta1_;
+  double beta2_;
+  float epsilon_;
+};
+
+class LambRule final : public AdamWRule {
+ public:
+  using AdamWRule::AdamWRule;
+
+  bool needs_norms() const override { return true; }
+  void measure(Operators& operators, const Update& update, std::span<const Tensor> state, int64_t number,
+               Tensor squares) const override {
+    operators.lamb_moments(squares, update, moments(state, number));
+  }
+  void apply(Operators& operators, const Update& update, std::span<const Tensor> state, int64_t number,
+             Tensor squares) const override {
+    operators.lamb(update, moments(state, number), squares);
+  }
+};
+
+class SgdRule final : public UpdateRule {
+ public:
+  explicit SgdRule(float momentum) : momentum_(momentum) {}
+
+  std::vector<std::string> state_names() const override {
+    if (momentum_ == 0) return {};
+    return {"velocity"};
+  }
+  void apply(Operators& operators, const Update& update, std::span<const Tensor> state, int64_t /*number*/,
+             Tensor /*squares*/) const override {
+    operators.sgd(update, state.empty() ? Tensor{} : state[0], momentum_);
+  }
+
+ private:
+  float momentum_;
+};
+
+}  // namespace
+
+std::unique_ptr<UpdateRule> make_adamw(double beta1, double beta2, double epsilon) {
+  return std::make_unique<AdamWRule>(beta1, beta2, epsilon);
+}
+
+std::unique_ptr<UpdateRule> make_lamb(double beta1, double beta2, double epsilon) {
+  return std::make_unique<LambRule>(beta1, beta2, epsilon);
+}
+
+std::unique_ptr<UpdateRule> make_sgd(double momentum) {
+  return std::make_unique<SgdRule>(static_cast<float>(momentum));
+}
+
+}  // namespace braid

@@ -1,0 +1,115 @@
+#include <braid/models/layers.h>
+
+#include <cmath>
+
+#include "core/check.h"
+#include "models/nn/block.h"
+#include "parallel/tensor/output_head.h"
+
+namespace braid {
+namespace {
+
+class DenseLayer final : public Layer, Linear {
+ public:
+  using Linear::Linear;
+
+  std::vector<Parameter*> parameters() override {
+    std::vector<Parameter*> list;
+    list_parameters(list);
+    return list;
+  }
+  int64_t cost() const override { return Linear::cost(); }
+  bool allows_split_tokens() const override { return true; }
+  int64_t output_width() const override { return outputs(); }
+
+  Buffer forward(const Pass& pass, Buffer x, Saved& saved) override {
+    Buffer y = pass.allocate(outputs());
+    project(pass, y, x, /*with_bias=*/true, {});
+    saved.push(x);
+    return y;
+  }
+
+  Buffer backward(const Pass& pass, Buffer dy, Saved& saved) override {
+    Buffer dx = pass.allocate(inputs());
+    input_gradient(pass, dx, dy);
+    pass.weight_gradient([this, dy, x = saved.pop()](Operators& operators) { parameter_gradients(operators, dy, x); });
+    return dx;
+  }
+};
+
+class FeedForwardLayer final : public Layer {
+ public:
+  explicit FeedForwardLayer(FeedForward parts) : parts_(std::move(parts)) {}
+
+  std::vector<Parameter*> parameters() override {
+    std::vector<Parameter*> list;
+    parts_.norm.list_parameters(list);
+    parts_.up.list_parameters(list);
+    parts_.down.list_parameters(list);
+    return list;
+  }
+  int64_t cost() const override { return parts_.up.cost() + parts_.down.cost(); }
+  bool allows_split_tokens() const override { return true; }
+  int64_t output_width() const override { return parts_.down.outputs(); }
+
+  Buffer forward(const Pass& pass, Buffer x, Saved& saved) override { return parts_.forward(pass, x, saved); }
+  Buffer backward(const Pass& pass, Buffer dy, Saved& saved) override { return parts_.backward(pass, dy, saved); }
+
+ private:
+  FeedForward parts_;
+};
+
+GlobalTensor scaled_weight(const std::string& name, int64_t outputs, int64_t inputs) {
+  return {.name = name + ".weight",
+          .rows = outputs,
+          .columns = inputs,
+          .init = {0, 1 / std::sqrt(static_cast<float>(inputs))}};
+}
+
+GlobalTensor zero_bias(const std::string& name, int64_t outputs) {
+  return ModelRecipe::vector(name + ".bias", outputs, 0);
+}
+
+Norm plain_layer_norm(const ModelRecipe& recipe, const std::string& name, int64_t width) {
+  return {recipe.shape.norm_eps, Parameter(recipe.split.tokenwise(ModelRecipe::vector(name + ".weight", width, 1))),
+          Parameter(recipe.split.tokenwise(zero_bias(name, width)))};
+}
+
+Range share_of(const ModelRecipe& recipe, const std::string& name, int64_t count, std::string_view what) {
+  require<ConfigError>(recipe.split.size <= count,
+                       "parallel.tensor is {}, but {} has only {} {}, and each rank needs one", recipe.split.size, name,
+                       count, what);
+  return recipe.split.share(count);
+}
+
+}  // namespace
+
+std::unique_ptr<Layer> make_dense(const ModelRecipe& recipe, const std::string& name, int64_t inputs, int64_t outputs) {
+  return std::make_unique<DenseLayer>(Parameter(recipe.split.tokenwise(scaled_weight(name, outputs, inputs))),
+                                      Parameter(recipe.split.tokenwise(zero_bias(name, outputs))));
+}
+
+std::unique_ptr<Layer> make_feed_forward(const ModelRecipe& recipe, const std::string& name, int64_t width,
+                                         int64_t channels) {
+  const Range share = share_of(recipe, name, channels, "channels");
+  const std::string up = name + ".up";
+  const std::string down = name + ".down";
+  return std::make_unique<FeedForwardLayer>(FeedForward{
+      .norm = plain_layer_norm(recipe, name + ".norm", width),
+      .up = ColumnLinear(Parameter(TensorSplit::rows(scaled_weight(up, channels, width), share)),
+                         Parameter(TensorSplit::rows(zero_bias(up, channels), share))),
+      .down = RowLinear(Parameter(TensorSplit::columns(scaled_weight(down, width, channels), share)),
+                        Parameter(recipe.split.replicated(zero_bias(down, width))), recipe.dropout(down)),
+      .activation = FeedForward::Activation::gelu,
+  });
+}
+
+std::unique_ptr<Head> make_classifier(const ModelRecipe& recipe, const std::string& name, int64_t width,
+                                      int64_t classes) {
+  const Range share = share_of(recipe, name, classes, "classes");
+  return std::make_unique<OutputHead>(
+      plain_layer_norm(recipe, name + ".norm", width),
+      std::make_shared<Parameter>(TensorSplit::rows(recipe.matrix(name + ".weight", classes, width), share)));
+}
+
+}  // namespace braid

@@ -1,0 +1,255 @@
+#include "parallel/pipeline/executor.h"
+
+#include <map>
+#include <utility>
+
+#include "core/check.h"
+
+namespace braid {
+namespace {
+
+using Kind = Action::Kind;
+
+/// A tensor that a transfer may still be using.
+struct Parcel {
+  Buffer buffer;
+  Event done;
+};
+
+/// The activations or the gradients that are on their way between modules, on this rank or across stages.
+class Flow {
+ public:
+  /// The module that takes the tensor in, and the micro-batch.
+  using Address = std::pair<int, int>;
+
+  explicit Flow(Channel& channel) : channel_(channel) {}
+
+  void put(Address address, Buffer buffer) { waiting_[address] = {std::move(buffer), nullptr}; }
+
+  Buffer take(Address address) {
+    const auto node = waiting_.extract(address);
+    require(!node.empty(), "nothing has reached module {} for micro-batch {}", address.first, address.second);
+    channel_.await(node.mapped().done);
+    return node.mapped().buffer;
+  }
+
+  void receive(Address address, int peer, const Buffer& buffer) {
+    waiting_[address] = {buffer, channel_.transfer({Transfer::Kind::receive, peer, buffer})};
+  }
+
+  void send(Address address, int peer) {
+    const Buffer buffer = take(address);
+    sent_.push_back({buffer, channel_.transfer({Transfer::Kind::send, peer, buffer})});
+    finish_sends(sends_in_flight);
+  }
+
+  void finish_sends(size_t keep) {
+    for (; sent_.size() > keep; sent_.pop_front()) channel_.await(sent_.front().done);
+  }
+
+ private:
+  // A buffer is freed only once computation has waited for its send. This much slack keeps that from stalling.
+  static constexpr size_t sends_in_flight = 2;
+
+  Channel& channel_;
+  std::map<Address, Parcel> waiting_;
+  std::deque<Parcel> sent_;
+};
+
+/// What a module returns is handed to operators and transfers, which trust its shape.
+Buffer require_shape(Buffer buffer, DType dtype, int64_t rows, int64_t columns, int module, std::string_view method) {
+  require(buffer.dtype == dtype && buffer.rows == rows && buffer.columns == columns && buffer.contiguous(),
+          "{}() of module {} returned {} x {} {}, but must return {} x {} {}, contiguous", method, module, buffer.rows,
+          buffer.columns, name_of(buffer.dtype), rows, columns, name_of(dtype));
+  return buffer;
+}
+
+/// This rank's tokens of the batch's features, as an activation.
+Buffer take_features(const Pass& pass) {
+  const Tensor& features = pass.batch.features;
+  if (features.empty()) return {};
+  Buffer input = pass.allocate(features.columns);
+  const Range own = Range{0, input.rows}.shifted(pass.first_token()).intersect({0, features.rows});
+  if (own.size() < input.rows) pass.operators().zero(input);
+  if (!own.empty())
+    pass.operators().convert(input.slice_rows({0, own.size()}), features.slice_rows(own), Write::assign);
+  return input;
+}
+
+class Executor {
+ public:
+  Executor(const Stage& stage, const Workload& work)
+      : stage_(stage), work_(work), activations_(stage.groups.activations), gradients_(stage.groups.gradients) {}
+
+  void run(const Program& program) {
+    for (const Action& action : program) {
+      const std::string name = to_string(action);
+      const Channel::Purpose purpose([&]() -> const std::string& { return name; });
+      stage_.device.begin_range(name.c_str());
+      run(action);
+      stage_.device.end_range();
+    }
+    activations_.finish_sends(0);
+    gradients_.finish_sends(0);
+    stage_.depot.await_returns();
+  }
+
+ private:
+  void run(const Action& action) {
+    switch (action.kind) {
+      case Kind::forward:
+        return forward(action);
+      case Kind::backward:
+      case Kind::input_gradient:
+        return backward(action);
+      case Kind::weight_gradient:
+        return weight_gradient(action);
+      case Kind::loss:
+        return work_.on_predictions ? predict(action) : loss(action);
+      case Kind::send_activation:
+        return activations_.send(entry(action), action.peer);
+      case Kind::receive_activation:
+        return activations_.receive(entry(action), action.peer, output_of(entry(action).first - 1, action));
+      case Kind::send_gradient:
+        return gradients_.send(exit(action), action.peer);
+      case Kind::receive_gradient:
+        return gradients_.receive(exit(action), action.peer, output_of(exit(action).first, action));
+      case Kind::gather:
+        return stage_.units[action.unit].gather();
+      case Kind::release:
+        return stage_.units[action.unit].release();
+      case Kind::reduce:
+        return reduce(stage_.units[action.unit].gradient());
+      case Kind::collect:
+        return collect();
+    }
+  }
+
+  void forward(const Action& action) {
+    const Flow::Address here{action.module, action.micro_batch};
+    lend_weights(action);
+    Layer& layer = *stage_.model.layers[action.module];
+    const Buffer input = action.module == 0 ? take_features(pass(action)) : activations_.take(here);
+    Saved saved;
+    activations_.put({action.module + 1, action.micro_batch},
+                     like_output(action.module, layer.forward(pass(action), input, saved), action, "forward"));
+    if (!training()) return;
+    if (repeats_forward(layer)) {
+      saved_[here].push(input);
+    } else {
+      saved_[here] = std::move(saved);
+    }
+  }
+
+  // A layer whose backward pass gets no weights cannot, and has little to save anyway.
+  bool repeats_forward(const Layer& layer) const {
+    return stage_.options.recompute == Recompute::full && layer.backward_reads_weights();
+  }
+
+  void backward(const Action& action) {
+    const Flow::Address here{action.module, action.micro_batch};
+    Layer& layer = *stage_.model.layers[action.module];
+    Pass backward_pass = pass(action);
+    if (action.kind == Kind::input_gradient) backward_pass.deferred = &deferred_[here];
+    if (layer.backward_reads_weights()) lend_weights(action);
+    Saved& saved = saved_.at(here);
+    if (repeats_forward(layer)) layer.forward(pass(action), saved.pop(), saved);
+    contribute(action, /*writes=*/backward_pass.deferred == nullptr,
+               [&] { pass_back(action, layer.backward(backward_pass, gradients_.take(here), saved)); });
+    saved_.erase(here);
+  }
+
+  void weight_gradient(const Action& action) {
+    const Flow::Address here{action.module, action.micro_batch};
+    contribute(action, /*writes=*/true, [&] {
+      for (const WeightGradient& work : deferred_.at(here)) work(stage_.device.operators());
+    });
+    deferred_.erase(here);
+  }
+
+  void loss(const Action& action) {
+    const LossRequest request{work_.losses.slice_rows({action.micro_batch, action.micro_batch + 1}), training(),
+                              work_.gradient_scale};
+    lend_weights(action);
+    const Buffer input = activations_.take({action.module, action.micro_batch});
+    contribute(action, training(), [&] { pass_back(action, stage_.model.head->loss(pass(action), input, request)); });
+  }
+
+  void predict(const Action& action) {
+    Head& head = *stage_.model.head;
+    const MicroBatch& batch = work_.batches[action.micro_batch];
+    lend_weights(action);
+    const Buffer predictions = head.predict(pass(action), activations_.take({action.module, action.micro_batch}));
+    work_.on_predictions(batch, require_shape(predictions, stage_.options.dtype, batch.tokens(),
+                                              head.own_columns().size(), action.module, "predict"));
+  }
+
+  // Collects come in the order of their reductions. Only the next one's shard is fetched ahead, which bounds memory.
+  void reduce(UnitGradient& gradient) {
+    gradient.reduce();
+    reducing_.push_back(&gradient);
+    reducing_.front()->prefetch();
+  }
+
+  void collect() {
+    reducing_.front()->collect();
+    reducing_.pop_front();
+    if (!reducing_.empty()) reducing_.front()->prefetch();
+  }
+
+  void pass_back(const Action& action, Buffer gradient) {
+    if (action.module == 0 || !training()) return;
+    gradients_.put(
+        {action.module - 1, action.micro_batch},
+        like_output(action.module - 1, std::move(gradient), action, action.kind == Kind::loss ? "loss" : "backward"));
+  }
+
+  Buffer like_output(int layer, Buffer buffer, const Action& action, std::string_view method) const {
+    return require_shape(std::move(buffer), stage_.options.dtype, pass(action).own_rows(),
+                         stage_.model.layers[layer]->output_width(), action.module, method);
+  }
+
+  void lend_weights(const Action& action) {
+    for (const int unit : stage_.partition.modules[action.module].units) stage_.units[unit].lend_weights();
+  }
+
+  /// Runs `body`, with the module's gradients lent to it if it `writes` them.
+  template <class Body>
+  void contribute(const Action& action, bool writes, const Body& body) {
+    if (!writes) return body();
+    const std::vector<int>& units = stage_.partition.modules[action.module].units;
+    for (const int unit : units) stage_.units[unit].gradient().lend();
+    body();
+    for (const int unit : units) stage_.units[unit].gradient().take_back();
+  }
+
+  bool training() const { return work_.training_step.has_value(); }
+  Pass pass(const Action& action) const {
+    return {stage_.device,      stage_.arena, stage_.groups.tensor, stage_.options, work_.batches[action.micro_batch],
+            work_.training_step};
+  }
+  Buffer output_of(int layer, const Action& action) const {
+    return pass(action).allocate(stage_.model.layers[layer]->output_width());
+  }
+  /// The first and the last module of the action's chunk.
+  Flow::Address entry(const Action& action) const {
+    return {static_cast<int>(stage_.partition.chunks[action.chunk].begin), action.micro_batch};
+  }
+  Flow::Address exit(const Action& action) const {
+    return {static_cast<int>(stage_.partition.chunks[action.chunk].end) - 1, action.micro_batch};
+  }
+
+  const Stage& stage_;
+  const Workload& work_;
+  Flow activations_;
+  Flow gradients_;
+  std::map<Flow::Address, Saved> saved_;
+  std::map<Flow::Address, std::vector<WeightGradient>> deferred_;
+  std::deque<UnitGradient*> reducing_;
+};
+
+}  // namespace
+
+void execute(const Program& program, const Stage& stage, const Workload& work) { Executor(stage, work).run(program); }
+
+}  // namespace braid

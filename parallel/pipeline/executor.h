@@ -1,0 +1,24 @@
+#pragma once
+
+#include <span>
+
+#include <braid/parallel/pipeline/action.h>
+#include "parallel/stage.h"
+
+namespace braid {
+
+/// What a program runs on.
+struct Workload {
+  std::span<const MicroBatch> batches;
+  Tensor losses;                         ///< fp64, with a row for each micro-batch to add its tokens' losses to.
+  std::optional<int64_t> training_step;  ///< Empty in evaluation.
+  float gradient_scale = 1;
+  /// If set, the head predicts instead of scoring, and this gets each result as soon as it is queued.
+  std::function<void(const MicroBatch&, Tensor predictions)> on_predictions;
+};
+
+/// Queues a lowered program on the device, without waiting for any of it. Afterward all of it is ordered before
+/// whatever comes next on the compute stream, and the arena holds what it held before.
+void execute(const Program& program, const Stage& stage, const Workload& work);
+
+}  // namespace braid

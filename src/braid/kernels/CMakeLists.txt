@@ -1,5 +1,0 @@
-add_subdirectory(cpu)
-add_subdirectory(meta)
-if(BRAID_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()

@@ -1,7 +1,0 @@
-#include "braid/kernels/cuda/attention/fused.h"
-
-namespace braid::cuda {
-
-std::unique_ptr<FusedAttention> make_fused_attention(const Queue& /*queue*/) { return nullptr; }
-
-}  // namespace braid::cuda

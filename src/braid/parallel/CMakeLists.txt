@@ -1,7 +1,0 @@
-braid_layer(parallel
-  SOURCES gradient_sums.cpp layer.cpp mesh.cpp partition.cpp
-    pipeline/action.cpp pipeline/balance.cpp pipeline/executor.cpp pipeline/lowering.cpp pipeline/schedule.cpp
-    pipeline/transfers.cpp
-    tensor/dropout.cpp tensor/embedding.cpp tensor/exchange.cpp tensor/heads.cpp tensor/linear.cpp tensor/norm.cpp
-    tensor/output_head.cpp
-  USES memory)

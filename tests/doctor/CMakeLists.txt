@@ -1,5 +1,0 @@
-braid_test(doctor SOURCES doctor_test.cpp USES channel doctor)
-braid_gpu_test(gpu_doctor SOURCES gpu_test.cpp USES gpu)
-foreach(test doctor_test gpu_doctor_test)
-  add_dependencies(${test} braid braidrun)
-endforeach()

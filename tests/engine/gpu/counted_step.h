@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdlib>
+
+#include <dlfcn.h>
+
+#include <braid/braid.h>
+#include "core/check.h"
+#include "tests/emulated_gpu/counts.h"
+
+namespace braid::test {
+
+/// Collective. Trains on the emulated GPU, and returns this rank's counts for the second step. The first one grows the
+/// workspace and opens connections.
+inline emulated::Counts count_step(const Config& config, const World& world) {
+  setenv("BRAID_CUDA_MODULE", BRAID_EMULATED_MODULE, 1);
+  Engine engine(config, world);
+  void* const module = dlopen(BRAID_EMULATED_MODULE, RTLD_NOW | RTLD_NOLOAD);
+  require<ConfigError>(module != nullptr, "only a step on a GPU can be counted: set train.device=cuda");
+  const auto count = reinterpret_cast<decltype(&braid_emulated_count)>(dlsym(module, "braid_emulated_count"));
+  engine.step();
+
+  emulated::Counts counts;
+  count(&counts);
+  try {
+    engine.step();
+  } catch (...) {
+    count(nullptr);
+    throw;
+  }
+  count(nullptr);
+  return counts;
+}
+
+}  // namespace braid::test

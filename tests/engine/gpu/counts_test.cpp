@@ -1,0 +1,37 @@
+// What a bf16 step asks of a GPU, as the emulated one counts it.
+
+#include "tests/engine/gpu/counted_step.h"
+#include "tests/support/ranks.h"
+#include "tests/support/training.h"
+
+namespace braid::test {
+namespace {
+
+Config small_step(const std::string& overrides) {
+  return tiny("train.device=cuda train.precision=bf16 train.steps=3 model.layers=2 model.ffn=24 optimizer.name=adamw " +
+              overrides);
+}
+
+void expect_one_wait_and_no_allocation(const emulated::Counts& counts) {
+  EXPECT_EQ(counts.synchronisations, 1);
+  EXPECT_EQ(counts.device_allocations, 0);
+  EXPECT_EQ(counts.pinned_allocations, 0);
+  EXPECT_GT(counts.products, 0);
+}
+
+TEST(Step, SynchronisesOnceAndAllocatesNothingOnOneRank) {
+  on_ranks(1, [](World& world) {
+    expect_one_wait_and_no_allocation(count_step(small_step("parallel.data=1 train.global_batch=2"), world));
+  });
+}
+
+TEST(Step, SynchronisesOnceAndAllocatesNothingOnACubeWithZero3) {
+  on_ranks(8, [](World& world) {
+    const emulated::Counts counts = count_step(small_step(cube + "parallel.zero=3 train.global_batch=4"), world);
+    expect_one_wait_and_no_allocation(counts);
+    EXPECT_GT(counts.nccl_calls, 0);
+  });
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,250 @@
+// Whole trainings on GPUs, real or emulated.
+
+#include "tests/support/training.h"
+
+#include <cstdlib>
+
+#include <yaml-cpp/yaml.h>
+
+#include <braid/comm/gpu/gpu.h>
+#include "tests/support/draws.h"
+#include "tests/support/errors.h"
+#include "tests/support/own_model.h"
+#include "tests/support/process.h"
+#include "tests/support/ranks.h"
+
+namespace braid::test {
+namespace {
+
+// Only forked ranks may start the driver. So the data degree is always given, since its default counts the GPUs.
+const std::string one_gpu = "train.device=cuda parallel.data=1 ";
+
+/// Sets an environment variable until the end of the scope, since all tests may run in one process.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const char* value) : name_(name) {
+    if (const char* earlier = std::getenv(name)) earlier_ = earlier;
+    setenv(name, value, 1);
+  }
+  ~ScopedVariable() { earlier_ ? setenv(name_, earlier_->c_str(), 1) : unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> earlier_;
+};
+
+class Training : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!gpu::present()) GTEST_SKIP() << "this machine has no GPU";
+  }
+};
+
+TEST_F(Training, AProgramsOwnModelMatchesTheCpuAndPredicts) {
+  const auto drive = [](Engine& engine) {
+    engine.train();
+    std::vector<float> bias = engine.forward(batch_of(*noise_samples(false), 2, false));
+    bias.resize(6);
+    engine.write_parameter("in.bias", bias);  // so that the weights show the predictions
+    EXPECT_EQ(engine.read_parameter("in.bias"), bias);
+  };
+  const RunOptions options{.drive = drive, .task = classifier_task()};
+  const std::string layout = "train.precision=fp32 parallel.data=2 parallel.tensor=2 parallel.zero=3";
+  EXPECT_TRUE(matches(run(bare(layout + " train.device=cuda"), options), run(bare(), options)));
+}
+
+TEST_F(Training, AKernelRunsOnTheComputeStreamOrIsRefusedByName) {
+  on_ranks(1, [](World&) {
+    Engine engine(bare(one_gpu + "train.precision=fp32"), regression_task());
+    EXPECT_TRUE(throws<ConfigError>([&] { engine.step(); }, {"squared_errors", "no function for CUDA"}));
+
+    const auto device = gpu::make_device({});
+    void* given = nullptr;
+    const auto launch = [](const KernelArguments& arguments, void* stream) {
+      *arguments.tensors[0].row<void*>() = stream;
+    };
+    device->operators().run({.cuda = launch}, {{Tensor::vector(static_cast<void*>(&given), DType::i64, 1)}});
+    EXPECT_NE(given, nullptr);
+  });
+}
+
+TEST_F(Training, WhatActsBetweenReplicasAndLambMatchTheCpu) {
+  for (const char* method :
+       {"sync.compression=int8", "sync.compression=topk sync.density=0.2 optimizer.momentum=0.9 optimizer.clip_norm=1",
+        "sync.delay=1 sync.outer_momentum=0.5 optimizer.name=lamb optimizer.eps=1e-3"}) {
+    const std::string settings =
+        std::string("model.layers=1 train.global_batch=2 train.steps=3 train.precision=fp32 parallel.data=2 ") + method;
+    // A value that lies between two codes, or at the edge of the largest, may fall the other way.
+    EXPECT_TRUE(matches(run(tiny(settings + " train.device=cuda"), {.must_agree = false}),
+                        run(tiny(settings), {.must_agree = false}), {1e-4, 1e-3, 2e-2}))
+        << method;
+  }
+}
+
+struct Case {
+  std::string name;
+  std::string model;
+  std::string settings;
+  Tolerance tolerance;
+};
+
+class Parity : public Training, public testing::WithParamInterface<Case> {};
+
+TEST_P(Parity, MatchesTransformers) {
+  const Config config = fixture(GetParam().model + "/train.yaml", one_gpu + GetParam().settings);
+  EXPECT_TRUE(matches(run(config), reference(GetParam().model), GetParam().tolerance));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Fixtures, Parity,
+    testing::Values(Case{"llama_fp32", "llama", "train.precision=fp32"},
+                    Case{"qwen2_fp32", "qwen2", "train.precision=fp32"},
+                    Case{"qwen3_fp32", "qwen3", "train.precision=fp32"},
+                    Case{"qwen3_bf16", "qwen3", "", bf16_tolerance}, Case{"wide_fp32", "wide", "train.precision=fp32"},
+                    Case{"gpt2_bf16", "gpt2", "", bf16_tolerance},
+                    Case{"gpt2_fp32_cube_zero1", "gpt2", cube + "parallel.zero=1 train.precision=fp32"},
+                    Case{"llama_fp32_cube_zero3", "llama", cube + "parallel.zero=3 train.precision=fp32"},
+                    Case{"gpt2_bf16_cube_zero2", "gpt2", cube + "parallel.zero=2", bf16_tolerance}),
+    [](const auto& info) { return info.param.name; });
+
+void expect_cube_matches_the_cpu() {
+  const std::string settings = "train.precision=fp32 train.global_batch=4 optimizer.clip_norm=0.5 ";
+  const Outcome cpu = run(tiny(settings));
+  const Outcome outcome = run(tiny(one_gpu + settings + cube + "parallel.zero=3"));
+  EXPECT_TRUE(outcome.start == cpu.start);
+  EXPECT_TRUE(matches(outcome, cpu));
+}
+
+TEST_F(Training, ACubeWithZero3MatchesTheCpu) { expect_cube_matches_the_cpu(); }
+
+TEST_F(Training, ACubeThatSharesOneGpuMatchesTheCpu) {
+  const char* given = std::getenv("CUDA_VISIBLE_DEVICES");
+  const std::string visible = given ? given : "0";
+  const ScopedVariable real("CUDA_VISIBLE_DEVICES", visible.substr(0, visible.find(',')).c_str());
+  const ScopedVariable emulated("BRAID_EMULATED_GPUS", "1");
+  expect_cube_matches_the_cpu();
+}
+
+TEST_F(Training, EveryScheduleMatchesTheCpu) {
+  const std::string settings = "train.precision=fp32 train.global_batch=6 train.steps=1";
+  const Outcome cpu = run(tiny(settings));
+  for (const char* schedule : {"gpipe", "interleaved", "zero_bubble", "zbv"}) {
+    const Config config = tiny(fmt::format(
+        "{}{} parallel.data=2 parallel.pipeline=2 parallel.zero=3 parallel.schedule={}", one_gpu, settings, schedule));
+    EXPECT_TRUE(matches(run(config), cpu)) << schedule;
+  }
+}
+
+TEST_F(Training, DrawnCombinationsMatchOneCpuRank) {
+  for (uint64_t seed = 1000; seed < 1006; ++seed) {
+    const Draw drawn = draw(seed);
+    const Config config = tiny(fmt::format("{} {} train.device=cuda train.precision=fp32", drawn.job, drawn.layout));
+    EXPECT_TRUE(matches(run(config), run(tiny(drawn.job)))) << drawn.job << drawn.layout;
+  }
+}
+
+TEST_F(Training, ReproducibleModeGivesTheSameBitsInEveryLayout) {
+  const TemporaryFolder folder;
+  for (const char* precision : {"fp32", "bf16"}) {
+    const std::string settings = fmt::format(
+        "{} train.precision={} train.reproducible=true model.dropout=0.1 train.global_batch=3 data.seq_len=6 "
+        "optimizer.name=adamw optimizer.lr=0.01 optimizer.clip_norm=1 parallel.offload_dir={} ",
+        one_gpu, precision, folder.path().string());
+    const Outcome one = run(tiny(settings));
+    for (const char* layout : {"parallel.data=3 parallel.zero=2 parallel.offload=host",
+                               "parallel.data=2 parallel.pipeline=2 parallel.zero=3 parallel.schedule=zbv "
+                               "parallel.offload=disk"}) {
+      EXPECT_TRUE(matches(run(tiny(settings + layout)), one, exactly)) << precision << " " << layout;
+    }
+  }
+}
+
+// With two terms, a sum has only one order.
+TEST_F(Training, ARunWithoutCudnnRepeatsBitForBitOnThreeRanks) {
+  const Config config = tiny(one_gpu + "train.precision=fp32 train.global_batch=3 parallel.data=3");
+  EXPECT_TRUE(matches(run(config), run(config), exactly));
+}
+
+// NCCL refuses two ranks on one card unless it takes them for two machines.
+TEST_F(Training, TwoRanksMatchTheCpuOverNcclEvenOnOneCard) {
+  const auto nccl = [](Device& device, const World& world) {
+    setenv("NCCL_HOSTID", std::to_string(world.rank()).c_str(), 1);
+    setenv("NCCL_NET", "Socket", 1);
+    for (const char* name : {"NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE"}) setenv(name, "1", 1);
+    return gpu::make_nccl_transport(device, world);
+  };
+  const std::string settings = "train.precision=fp32 train.global_batch=4 ";
+  const Outcome cpu = run(tiny(settings));
+  for (const char* layout : {"parallel.data=2 parallel.zero=3", "parallel.tensor=2", "parallel.pipeline=2"}) {
+    EXPECT_TRUE(matches(run(tiny(one_gpu + settings + layout), {.make_transport = nccl}), cpu)) << layout;
+  }
+}
+
+// Heads of 64 in bf16 are a case that cuDNN serves, where the build has it.
+TEST_F(Training, FusedAndTiledAttentionMatchTheCpuInBf16) {
+  const std::string settings =
+      "model.hidden=128 model.heads=2 model.kv_heads=1 model.layers=1 model.init_std=0.1 data.seq_len=136 "
+      "train.global_batch=2 train.micro_batch=2 train.steps=1";
+  const Outcome cpu = run(tiny(settings));
+  EXPECT_TRUE(matches(run(tiny(one_gpu + settings)), cpu, bf16_tolerance));
+
+  const Config repeatable = tiny(one_gpu + settings + " train.attention=tiled");
+  const Outcome tiled = run(repeatable);
+  EXPECT_TRUE(matches(tiled, cpu, bf16_tolerance));
+  EXPECT_TRUE(matches(run(repeatable), tiled, exactly));
+}
+
+// The first rank has a whole group of heads and a part of the next, so attention runs on slices.
+TEST_F(Training, SharedKvHeadsAndSplitTokensMatchTheCpuInBf16) {
+  const std::string settings =
+      "model.hidden=384 model.heads=6 model.kv_heads=3 model.layers=1 model.init_std=0.05 model.dropout=0.1 "
+      "data.seq_len=20 train.global_batch=1 train.steps=1 ";
+  EXPECT_TRUE(matches(run(tiny(one_gpu + settings + "parallel.tensor=2 parallel.sequence=true")), run(tiny(settings)),
+                      bf16_tolerance));
+}
+
+TEST_F(Training, ScoresAndGreedySamplesMatchTheCpu) {
+  const std::filesystem::path folder = source_path("tests/fixtures/llama");
+  on_ranks(1, [&](World&) {
+    const auto use = [&](const std::string& device) {
+      const Config config =
+          load_inference_config(folder / "trained", folder / "train.yaml",
+                                {"train.device=" + device, "train.precision=fp32", "train.threads=1"});
+      std::string text;
+      sample_model(config, {.prompt = "ABC", .temperature = 0, .max_tokens = 6}, [&](auto piece) { text += piece; });
+      return std::pair(evaluate_model(config).loss, text);
+    };
+    const auto [loss, text] = use("cpu");
+    const auto [gpu_loss, gpu_text] = use("cuda");
+    EXPECT_NEAR(gpu_loss, loss, 1e-5 * loss);
+    EXPECT_EQ(gpu_text, text);
+    EXPECT_EQ(text.size(), 6);
+  });
+}
+
+TEST_F(Training, AnInfinityOnOneRankMakesAllSkipTheStep) {
+  expect_non_finite_step_is_skipped(one_gpu + "parallel.data=2");
+}
+
+TEST_F(Training, TheProgramTakesTheGpusUnaskedAndSaysWhatItRuns) {
+  const ScopedVariable emulated("BRAID_EMULATED_GPUS", "2");
+  const TemporaryFolder folder;
+  Process process({"braid", "train", source_path("tests/fixtures/tiny.yaml"), "train.global_batch=2",
+                   "train.attention=tiled", "output=" + folder.path().string()});
+  ASSERT_EQ(process.wait(), 0) << process.errors();
+  EXPECT_TRUE(contains(process.output(), {"bf16", "cuda:0", "attention: tiled on cuBLASLt, since repeatable"}));
+  on_ranks(1, [&](World&) { EXPECT_EQ(YAML::LoadFile(folder / "summary.json")["ranks"].size(), gpu::count()); });
+  EXPECT_NO_THROW(export_model(folder.path(), folder / "export"));
+}
+
+TEST_F(Training, AModelThatDoesNotFitSaysWhatToChange) {
+  const TemporaryFolder folder;
+  Process process({"braid", "train", source_path("tests/fixtures/tiny.yaml"), "parallel.data=1", "model.layers=400",
+                   "model.hidden=1024", "model.heads=8", "model.ffn=1000000", "output=" + (folder / "run").string()});
+  EXPECT_EQ(process.wait(), 1);
+  EXPECT_TRUE(contains(process.errors(), {"rank 0 needs", "gradients", "free", "parallel.zero"}));
+  EXPECT_FALSE(std::filesystem::exists(folder / "run"));
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,1 @@
+braid_test(optim SOURCES rate_schedule_test.cpp USES memory)

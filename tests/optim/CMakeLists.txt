@@ -1,1 +1,0 @@
-braid_test(optim SOURCES rate_schedule_test.cpp USES optim)

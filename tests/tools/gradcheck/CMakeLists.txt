@@ -1,0 +1,1 @@
+braid_test(gradcheck SOURCES gradient_check_test.cpp USES gradcheck test_training)

@@ -1,0 +1,96 @@
+// Plans beside real runs, and beside the published figures for ZeRO. BRAID_DRAWS sets how many layouts are drawn.
+
+#include <cstdlib>
+#include <numeric>
+
+#include <fmt/core.h>
+
+#include "tests/support/draws.h"
+#include "tests/support/errors.h"
+#include "tests/support/own_model.h"
+#include "tests/tools/plan/support.h"
+
+namespace braid::test {
+namespace {
+
+int planned_draws() {
+  const char* count = std::getenv("BRAID_DRAWS");
+  return count ? std::stoi(count) : 10;
+}
+
+class PlannedLayout : public testing::TestWithParam<int> {};
+
+TEST_P(PlannedLayout, HasTheMemoryOfARealRunOnEveryRank) {
+  const Draw drawn = draw(GetParam());
+  SCOPED_TRACE(drawn.job + drawn.layout);
+  const Config config = tiny(drawn.job + drawn.layout + " train.steps=1");
+  const Plan plan = make_plan(config, cluster_for(config));
+  const Outcome outcome = run(config, {.keeps_weights = false});
+  ASSERT_EQ(std::ssize(outcome.ranks), plan.world_size);
+  for (const RankUsage& real : outcome.ranks) {
+    const MemoryUsage& planned = plan_of_rank(plan, real.rank).memory;
+    EXPECT_EQ(planned.peak_bytes, real.memory.peak_bytes) << "rank " << real.rank;
+    EXPECT_EQ(planned.at_peak, real.memory.at_peak) << "rank " << real.rank;
+    EXPECT_EQ(planned.offloaded_bytes, real.memory.offloaded_bytes) << "rank " << real.rank;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Drawn, PlannedLayout, testing::Range(0, planned_draws()));
+
+TEST(PlannedTraffic, IsThatOfARealStep) {
+  const Config config = tiny("parallel.data=2 parallel.pipeline=2 parallel.zero=3 train.steps=1");
+  const Plan plan = make_plan(config, cluster_for(config));
+  for (const RankUsage& real : run(config).ranks) {
+    const RankPlan& rank = plan_of_rank(plan, real.rank);
+    // The transport sends a small sum to every member, rather than around a ring.
+    EXPECT_NEAR(std::reduce(rank.bytes_sent.begin(), rank.bytes_sent.end()), real.bytes_sent, 200);
+    EXPECT_EQ(rank.bytes_sent[1], 0);
+  }
+}
+
+TEST(PlannedTask, HasTheMemoryOfItsEngine) {
+  const Config config = bare("train.steps=1");
+  Engine engine(config, classifier_task());
+  engine.train();
+  const Plan plan = make_plan(config, cluster_for(config), {.task = classifier_task()});
+  EXPECT_EQ(plan.ranks.at(0).memory.peak_bytes, engine.usage().memory.peak_bytes);
+}
+
+// Rajbhandari et al. have 16-bit gradients. Braid's take 2 bytes more, which stage 2 then shards.
+TEST(PlannedState, IsTheZeroPapersWithGradientsInFp32) {
+  constexpr std::array paper_gb{120.0, 31.4, 16.6, 1.88};
+  for (int stage = 0; stage < 4; ++stage) {
+    const Plan plan =
+        make_plan(ready_config("llama-8b", fmt::format("model.vocab=63542 parallel.zero={} parallel.shard_size=null "
+                                                       "train.global_batch=64 data.validation=null",
+                                                       stage)),
+                  shipped_cluster("h100"));
+    ASSERT_NEAR(plan.parameters, 7.5e9, 1e6);
+    const auto [weights, gradients, optimizer, activations, buffers] = plan.ranks.at(0).memory.at_peak;
+    EXPECT_NEAR(gradients, 4 * 7.5e9 / (stage >= 2 ? 64 : 1), 1e-3 * gradients);
+    EXPECT_NEAR((weights + 0.5 * gradients + optimizer) / 1e9, paper_gb[stage], 3e-3 * paper_gb[stage]);
+  }
+}
+
+TEST(PlannedFit, HoldsForTheReadyConfigurationsWithTheMarginOfASearch) {
+  const Cluster cluster = shipped_cluster("h100");
+  for (const char* name : {"gpt2-124m", "llama-8b", "llama-70b", "llama-405b"}) {
+    for (const RankPlan& rank : make_plan(ready_config(name), cluster).ranks) {
+      EXPECT_LE(rank.device_bytes, (1 - cluster.allowance.margin) * cluster.device.memory_gib * 0x1p30) << name;
+    }
+  }
+}
+
+TEST(PlannedFit, NamesTheRankOrTheNodeThatIsShort) {
+  Cluster cluster = shipped_cluster("h100");
+  const std::string small = " train.global_batch=64 data.validation=null";
+  EXPECT_TRUE(make_plan(ready_config("llama-8b", small), cluster).fits());
+  EXPECT_TRUE(contains(make_plan(ready_config("llama-8b", "parallel.zero=0" + small), cluster).shortage,
+                       {"rank 0 needs", "on its GPU, and has 79.6 GiB"}));
+  cluster.node.memory_gib = 64;
+  EXPECT_TRUE(contains(make_plan(ready_config("llama-8b", "parallel.offload=host" + small), cluster).shortage,
+                       {"the ranks of node 0 need", "it has 64.0 GiB"}));
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,155 @@
+// The search, parallel.auto, and the commands around them.
+
+#include <nlohmann/json.hpp>
+
+#include "tests/tools/cli/programs.h"
+#include "tests/tools/plan/support.h"
+#include "tools/plan/layouts.h"
+
+namespace braid::test {
+namespace {
+
+Config small_llama(const std::string& overrides = "") {
+  return ready_config("llama-8b",
+                      "model.layers=4 parallel.data=4 parallel.shard_size=null data.validation=null "
+                      "train.global_batch=4 " +
+                          overrides);
+}
+
+TEST(Search, FindsWhatTryingEveryLayoutFinds) {
+  const Config config = small_llama("train.device=cuda");
+  const LayoutSpace space(config, {});
+  Cluster cluster = shipped_cluster("a100");
+  cluster.node.devices = 2;
+  std::vector<Plan> all;
+  for (const Outline& outline : space.outlines(4)) {
+    if (outline.micro_batch > 1 || outline.chunks > 2 || outline.pipeline > 2) continue;
+    for (const std::vector<Sharding>& tier : space.tiers(outline, 2)) {
+      for (const Sharding& sharding : tier) {
+        if (sharding.offload == Offload::none) all.push_back(make_plan(space.lay_out(outline, sharding), cluster));
+      }
+    }
+  }
+  for (const int gib : {80, 24, 18}) {
+    double best = 1e9;
+    for (const Plan& plan : all) {
+      const auto fits = [&](const RankPlan& rank) {
+        return rank.device_bytes <= (1 - cluster.allowance.margin) * gib * 0x1p30;
+      };
+      if (std::ranges::all_of(plan.ranks, fits)) best = std::min(best, plan.step_s);
+    }
+    ASSERT_LT(best, 1e9);
+    cluster.device.memory_gib = gib;
+    const std::vector<Plan> found = search_layouts(config, cluster, {}, 3);
+    EXPECT_LE(found.front().step_s, 1.01 * best) << gib;
+    EXPECT_TRUE(std::ranges::is_sorted(found, {}, &Plan::step_s) && std::ranges::all_of(found, &Plan::fits));
+  }
+}
+
+TEST(Search, OffloadsWhereNothingElseFitsAndSaysWhenNothingDoes) {
+  Cluster cluster = shipped_cluster("rtx4090");
+  cluster.node.devices = 1;
+  const Config config = small_llama("parallel.data=1");
+  EXPECT_EQ(search_layouts(config, cluster, {}, 1).front().config.parallel.offload, Offload::host);
+  cluster.node.memory_gib = 8;
+  EXPECT_EQ(search_layouts(config, cluster, {}, 1).front().config.parallel.offload, Offload::disk);
+  cluster.device.memory_gib = 2;
+  EXPECT_TRUE(throws<ConfigError>([&] { search_layouts(config, cluster); }, {"no layout of 1 ranks fits"}));
+}
+
+TEST(Search, LeavesAMarginAndPrefersAnyLayoutThatDoesNotOffload) {
+  const Config config = small_llama("parallel.data=1 model.layers=2 model.vocab=1000 data.seq_len=32768");
+  Cluster cluster = shipped_cluster("h100");
+  cluster.node.host_gb_per_s = 1e6;  // so that offloading would be faster than recomputing
+  const Plan roomy = search_layouts(config, cluster, {}, 1).front();
+  ASSERT_EQ(roomy.config.train.recompute, Recompute::none);
+
+  cluster.device.memory_gib = 1.01 * static_cast<double>(roomy.ranks.front().device_bytes) / 0x1p30;
+  EXPECT_TRUE(make_plan(roomy.config, cluster).fits());
+  for (const Plan& plan : search_layouts(config, cluster)) {
+    EXPECT_LE(plan.ranks.front().device_bytes, 0.95 * cluster.device.memory_gib * 0x1p30);
+    EXPECT_EQ(plan.config.parallel.offload, Offload::none);
+  }
+}
+
+TEST(Search, AutoKeepsWhatIsSetEvenToItsDefault) {
+  const Cluster cluster = shipped_cluster("h100");
+  const Plan plan =
+      make_plan(tiny("parallel.auto=true parallel.tensor=2 parallel.zero=0 train.recompute=full"), cluster);
+  EXPECT_EQ(plan.world_size, 8);
+  EXPECT_EQ(plan.config.parallel.tensor, 2);
+  EXPECT_EQ(plan.config.parallel.zero, 0);
+  EXPECT_EQ(plan.config.train.recompute, Recompute::full);
+  EXPECT_TRUE(throws<ConfigError>([&] { make_plan(tiny("parallel.auto=true parallel.tensor=8"), cluster); },
+                                  {"parallel.tensor is 8", "4 query heads"}));
+}
+
+class PlanCommand : public Cli {
+ protected:
+  static std::string succeed(const Words& command, int status = 0) {
+    Process process(command);
+    EXPECT_EQ(process.wait(), status) << process.errors();
+    return process.output();
+  }
+  std::vector<std::string> layout_of_run() const { return layout_overrides(load_config(folder_ / "run/config.yaml")); }
+  int64_t steps_of_run() const { return std::ranges::count(read_file(folder_ / "run/metrics.jsonl"), '\n'); }
+};
+
+TEST_F(PlanCommand, PrintsThePeaksThatTrainingThenReports) {
+  const auto plan =
+      nlohmann::json::parse(succeed(Words{"braid", "plan", config_, "train.device=cpu", "--json"} + cube_));
+  for (const char* key : {"parameters", "step_s", "tokens_per_s", "mfu", "bubble"}) EXPECT_GT(plan.at(key), 0) << key;
+  succeed(braid() + cube_);
+  const auto summary = nlohmann::json::parse(read_file(folder_ / "run/summary.json"));
+  ASSERT_EQ(plan.at("ranks").size(), 4);
+  for (const auto& rank : plan.at("ranks")) {
+    EXPECT_EQ(rank.at("peak_bytes"), summary.at("ranks").at(rank.at("rank").get<int>()).at("peak_bytes"));
+    EXPECT_EQ(rank.at("bytes").size(), 5);
+  }
+}
+
+TEST_F(PlanCommand, ASearchEndsWithYamlThatLoads) {
+  const std::string output = succeed(
+      {"braid", "plan", config_, "--cluster", source_path("configs/clusters/rtx4090.yaml"), "--search", "--scaling"});
+  EXPECT_TRUE(contains(output, {"using 2 GPUs on 1 node", "predicted", "speed-up", "Layouts that fit"}));
+  const ParallelConfig best = parse_config(output.substr(output.find("# The best layout")), "best").parallel;
+  EXPECT_EQ(best.data.value_or(0) * best.tensor * best.pipeline, 2);
+}
+
+TEST_F(PlanCommand, ASearchReportsOnStandardErrorAndAPlanSaysWhatIsUnmeasured) {
+  const Words plan{"braid", "plan", config_, "--cluster", "h200", "--json"};
+  Process search(plan + Words{"--search", "--ranks", "2"});
+  ASSERT_EQ(search.wait(), 0) << search.errors();
+  EXPECT_TRUE(contains(search.errors(), {"searching"}));
+  EXPECT_TRUE(contains(nlohmann::json::parse(search.output()).at("notes").dump(), {"several GPUs are unmeasured"}));
+  EXPECT_FALSE(contains(succeed(plan + Words{"--ranks", "1"}), {"unmeasured"}));
+}
+
+TEST_F(PlanCommand, AutoTrainsAndResumesAloneAndUnderALauncher) {
+  const Words automatic{"parallel.auto=true", "train.threads=1", "parallel.tensor=2"};
+  EXPECT_TRUE(contains(succeed(braidrun("4") + automatic), {"parallel.auto chose", "parallel.tensor=2"}));
+  const std::vector<std::string> first = layout_of_run();
+  // On links this slow, a new search would choose otherwise.
+  Cluster slow = cluster_for(tiny());
+  slow.node.link_gb_per_s = 1e-6;
+  const std::string cluster = "parallel.cluster=" + folder_.write("slow.yaml", to_yaml(slow)).string();
+  succeed(braidrun("4") + automatic + Words{"train.steps=3", cluster});
+  EXPECT_EQ(layout_of_run(), first);
+  succeed(braid() + automatic + Words{"train.steps=4", "parallel.data=3"});
+  EXPECT_EQ(layout_of_run().front(), "parallel.data=3");
+  EXPECT_EQ(steps_of_run(), 4);
+}
+
+TEST_F(PlanCommand, TrainingRefusesWhatCannotFitBeforeItsFirstStep) {
+  const Words huge{"model.hidden=65536", "model.ffn=1000000", "model.layers=40"};
+  Process fixed(braid() + huge);
+  EXPECT_NE(fixed.wait(), 0);
+  EXPECT_TRUE(contains(fixed.errors(), {"rank 0 needs", "TiB", "parallel.offload"}));
+  Process open(braid() + huge + Words{"parallel.auto=true"});
+  EXPECT_EQ(open.wait(), 2);
+  EXPECT_TRUE(contains(open.errors(), {"no layout of"}));
+  EXPECT_FALSE(std::filesystem::exists(folder_ / "run/metrics.jsonl"));
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,30 @@
+braid_layer(launch
+  SOURCES launch/binding.cpp launch/follower.cpp launch/keeper.cpp launch/launch.cpp launch/leader.cpp launch/line.cpp
+    launch/node.cpp launch/rank_output.cpp launch/roster.cpp launch/round.cpp launch/signals.cpp launch/supervisor.cpp
+    launch/tee.cpp launch/topology.cpp
+  USES comm gpu_variables)
+
+braid_layer(doctor
+  SOURCES doctor/allowances.cpp doctor/calibration.cpp doctor/doctor.cpp doctor/machine.cpp doctor/report.cpp
+  USES backend)
+
+braid_layer(plan
+  SOURCES plan/bounds.cpp plan/cost_model.cpp plan/layouts.cpp plan/plan.cpp plan/planner.cpp plan/ranking.cpp
+    plan/search.cpp plan/seating.cpp plan/simulator.cpp plan/step.cpp plan/symmetry.cpp plan/timeline.cpp
+    plan/tracing.cpp
+  USES doctor engine)
+
+braid_layer(report
+  SOURCES report/line_chart.cpp report/markup.cpp report/rank_sections.cpp report/report.cpp report/run_record.cpp
+    report/run_sections.cpp
+  USES telemetry
+  LIBRARIES nlohmann_json::nlohmann_json)
+
+braid_layer(scaling
+  SOURCES scaling/fit.cpp scaling/forecast.cpp scaling/least_squares.cpp scaling/runs.cpp
+  USES models report)
+
+braid_layer(gradcheck
+  SOURCES gradcheck/bench.cpp gradcheck/comparison.cpp gradcheck/gradient_check.cpp gradcheck/replay.cpp
+    gradcheck/subject.cpp
+  USES engine)

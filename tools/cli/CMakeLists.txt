@@ -1,0 +1,14 @@
+braid_layer(cli
+  SOURCES data.cpp doctor.cpp export.cpp fit.cpp inference.cpp plan.cpp plan_json.cpp plan_text.cpp ranks.cpp
+    settings.cpp terminal.cpp train.cpp
+  USES launch plan scaling
+  LIBRARIES nlohmann_json::nlohmann_json)
+
+foreach(program braid braidrun)
+  add_executable(${program} ${program}.cpp)
+  target_compile_definitions(${program} PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
+  target_compile_options(${program} PRIVATE -O0)  # only CLI11 is compiled here, which optimising takes long over
+  target_link_libraries(${program} PRIVATE braid_cli CLI11::CLI11)
+endforeach()
+target_sources(braid PRIVATE help.cpp)
+target_sources(braidrun PRIVATE launch_cluster.cpp launch_command.cpp launch_flags.cpp launch_values.cpp)

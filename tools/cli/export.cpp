@@ -1,0 +1,30 @@
+#include "tools/cli/export.h"
+
+#include <map>
+
+#include <fmt/core.h>
+
+#include "config/spelling.h"
+#include "tools/cli/terminal.h"
+
+namespace braid::cli {
+namespace {
+
+std::optional<DType> dtype_named(const std::string& name) {
+  if (name.empty()) return std::nullopt;
+  const std::map<std::string, DType> names{{"fp32", DType::f32},      {"float32", DType::f32}, {"bf16", DType::bf16},
+                                           {"bfloat16", DType::bf16}, {"fp16", DType::f16},    {"float16", DType::f16}};
+  const auto found = names.find(settings::lower_case(name));
+  if (found != names.end()) return found->second;
+  throw ConfigError(fmt::format("--dtype is {}, but must be fp32, bf16 or fp16", settings::excerpt(name)));
+}
+
+}  // namespace
+
+int export_run(const std::string& run, const std::string& out, const std::string& dtype) {
+  const Exported exported = export_model(run, out, dtype_named(dtype));
+  Progress().print(fmt::format("exported step {} in {} to {}", exported.step, name_of(exported.dtype), out));
+  return 0;
+}
+
+}  // namespace braid::cli

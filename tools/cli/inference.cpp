@@ -1,0 +1,82 @@
+#include "tools/cli/inference.h"
+
+#include <cmath>
+#include <iostream>
+#include <utility>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "tools/cli/ranks.h"
+#include "tools/cli/settings.h"
+#include "tools/cli/terminal.h"
+
+namespace braid::cli {
+namespace {
+
+std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
+
+int evaluate_rank(const Config& config, const World& world) {
+  Progress progress(stderr);
+  EngineOptions options{.log = [&](std::string_view line) { progress.print(line); }};
+  if (world.rank() == 0) options.on_data_progress = progress.data_callback();
+  const Score score = evaluate_model(config, world, options);
+  if (world.rank() == 0) {
+    print_line(fmt::format(R"({{"loss":{},"perplexity":{},"tokens":{}}})", json_number(score.loss),
+                           json_number(std::exp(score.loss)), score.tokens));
+  }
+  return 0;
+}
+
+/// The next line that is not blank.
+std::optional<std::string> read_message() {
+  for (std::string line;;) {
+    if (isatty(STDIN_FILENO) != 0) std::cerr << "> ";
+    if (!std::getline(std::cin, line)) return std::nullopt;
+    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.find_first_not_of(" \t") != line.npos) return line;
+  }
+}
+
+}  // namespace
+
+int evaluate(const std::string& model, const std::vector<std::string>& words) {
+  std::vector<std::string> arguments{"eval", "--", model};
+  arguments.insert(arguments.end(), words.begin(), words.end());
+  std::optional<TemporaryCache> cache;
+  const auto load = [&](bool launched) {
+    const Settings settings(words);
+    Config config = load_inference_config(model, settings.file, settings.overrides);
+    if (config.data.cache_dir.empty() && !launched) {
+      config.data.cache_dir = cache.emplace().path();
+      arguments.push_back("data.cache_dir=" + cache->path().string());  // for the ranks that this process starts
+    }
+    return config;
+  };
+  return run_on_ranks(load, evaluate_rank, arguments);
+}
+
+// The prompt is shown with the first token, so that a refusal prints nothing.
+int sample(const std::string& model, const std::vector<std::string>& overrides, const Sampling& sampling) {
+  std::string unshown = sampling.chat || sampling.system ? "" : sampling.prompt;
+  sample_model(load_inference_config(model, {}, overrides), sampling,
+               [&](std::string_view text) { print(std::exchange(unshown, {}).append(text)); });
+  print_line(unshown);
+  return 0;
+}
+
+int converse(const std::string& model, const std::vector<std::string>& overrides, const Sampling& sampling) {
+  bool answered = false;
+  const auto next_message = [&] {
+    if (answered) print("\n");
+    std::optional<std::string> message = read_message();
+    answered |= message.has_value();
+    return message;
+  };
+  chat_with_model(load_inference_config(model, {}, overrides), sampling, next_message, print);
+  if (!answered) throw ConfigError("there is nothing to answer; give --prompt, or messages on standard input");
+  return 0;
+}
+
+}  // namespace braid::cli

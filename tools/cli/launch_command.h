@@ -1,0 +1,10 @@
+#pragma once
+
+#include "tools/cli/launch_flags.h"
+
+namespace braid::cli {
+
+/// The command that runs PROGRAM [ARG ...]: the same words, with Python before them if PROGRAM needs it.
+std::vector<std::string> rank_command(const LaunchFlags& flags, std::vector<std::string> words);
+
+}  // namespace braid::cli

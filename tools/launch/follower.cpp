@@ -1,0 +1,109 @@
+#include "tools/launch/follower.h"
+
+#include <fmt/core.h>
+
+#include "comm/store/gate.h"
+#include "tools/launch/line.h"
+
+namespace braid {
+namespace {
+
+using Type = Note::Type;
+
+// Signals are not read during an attempt to connect.
+constexpr Seconds attempt_timeout{2};
+
+class Follower {
+ public:
+  Follower(Node& node, StoreAddress address)
+      : node_(node), cluster_(node.options().cluster), address_(std::move(address)) {}
+
+  Failure run() {
+    for (;;) {
+      if (const std::optional<Failure> failure = connect()) return *failure;
+      const std::optional<Failure> outcome = obey();
+      node_.kill_ranks();
+      if (outcome) return *outcome;
+      if (const std::optional<int> signal = node_.stop_signal()) return ended_by(*signal);
+      const std::string loss =
+          fmt::format("the leading node at {} was lost: {}", address_.endpoint(), line_->loss().value_or(""));
+      if (!may_rejoin_) return job_failure(loss);
+      line_.reset();
+      node_.log(fmt::format("{}. This node is idle, and tries to join again for {:g} s", loss,
+                            cluster_.join_timeout.count()));
+    }
+  }
+
+ private:
+  std::optional<Failure> connect() {
+    const auto start = std::chrono::steady_clock::now();
+    for (bool first = true; !line_; first = false) {
+      if (node_.next_signal()) return ended_by(*node_.stop_signal());
+      try {
+        line_.emplace(enter(address_, attempt_timeout), cluster_.node_timeout);
+      } catch (const Refusal& refusal) {
+        return job_failure(fmt::format("{}. All nodes need the same --rdzv-id too", refusal.what()), 2);
+      } catch (const CommError& error) {
+        if (std::chrono::steady_clock::now() - start > cluster_.join_timeout) {
+          return job_failure(
+              fmt::format("no leading node was found in {:g} s: {}", cluster_.join_timeout.count(), error.what()));
+        }
+        if (first) node_.log(fmt::format("waiting for the leading node: {}", error.what()));
+      }
+    }
+    line_->send({Type::join,
+                 {node_.options().ranks, cluster_.node_rank.value_or(-1), cluster_.min_nodes, cluster_.max_nodes},
+                 {host_name(), token_}});
+    return std::nullopt;
+  }
+
+  // Returns nothing if the leader is lost.
+  std::optional<Failure> obey() {
+    for (;; node_.sleep({line_->event()})) {
+      // Signals come first: Ctrl-C also kills the ranks, which is then no failure of theirs.
+      while (const std::optional<Signal> signal = node_.next_signal()) {
+        line_->send({Type::leaving, {signal->number}});
+        node_.signal_ranks(*signal);
+      }
+      if (node_.impatient()) return ended_by(SIGINT);
+      while (const std::optional<Keeper::Ending> ending = node_.next_ending()) {
+        line_->send({Type::ended, {ending->rank, static_cast<int>(ending->kind), ending->code}});
+      }
+      line_->tend();
+      while (const std::optional<Note> note = line_->next()) {
+        if (note->type == Type::finish) return note->failure();
+        handle(*note);
+      }
+      if (line_->loss()) return std::nullopt;
+    }
+  }
+
+  void handle(const Note& note) {
+    if (note.type == Type::start) {
+      const Round round = note.round();
+      may_rejoin_ = cluster_.min_nodes < cluster_.max_nodes || round.restarts < round.max_restarts;
+      node_.start(round);
+      if (const std::optional<int> signal = node_.stop_signal()) node_.signal_ranks({*signal});
+    } else if (note.type == Type::signal) {
+      if (node_.stop_signal() != note.number(0)) node_.signal_ranks({note.number(0)});
+    } else if (note.type == Type::kill) {
+      node_.kill_ranks([&] { line_->tend(); });
+      line_->send({Type::idle});
+    } else if (note.type == Type::say) {
+      node_.report(note.failure());
+    }
+  }
+
+  Node& node_;
+  const ClusterOptions& cluster_;
+  StoreAddress address_;
+  std::string token_ = random_id();  // tells the leader that a new line replaces an old one
+  std::optional<Line> line_;
+  bool may_rejoin_ = true;
+};
+
+}  // namespace
+
+Failure follow(Node& node, const StoreAddress& address) { return Follower(node, address).run(); }
+
+}  // namespace braid

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <system_error>
+
+#include <sys/types.h>
+
+#include "tools/launch/signals.h"
+
+namespace braid {
+
+/// A process between the launcher and the ranks, which leaves none of their descendants behind.
+///
+/// A launcher that is killed cannot clean up, and a parent-death signal reaches no grandchildren. So the keeper forks
+/// the ranks and adopts their orphans, and it kills them all when this object or the launcher goes. The ranks stay in
+/// the launcher's process group, so they can use its terminal.
+class Keeper {
+ public:
+  struct Ending {
+    enum class Kind { exited, killed, not_started };
+    int rank;
+    Kind kind;
+    int code;  ///< The status, the signal or errno.
+  };
+  /// Runs in a rank's process and returns its status. It throws a std::system_error if the rank cannot be started.
+  using Body = std::function<int(int rank)>;
+
+  Keeper(int ranks, const Body& body);
+  Keeper(const Keeper&) = delete;
+  Keeper& operator=(const Keeper&) = delete;
+  ~Keeper() { kill_all(); }
+
+  pollfd event() const { return {socket_.get(), POLLIN, 0}; }
+  /// Does not block. Throws a CommError if the keeper itself was killed.
+  std::optional<Ending> next_ending() const;
+  /// Passes a signal to the ranks that still run, unless the terminal has sent it to them too.
+  void signal_ranks(Signal signal) const;
+  /// Returns once the job's processes are gone, and calls `meanwhile` until then.
+  void kill_all(const std::function<void()>& meanwhile = {});
+
+ private:
+  Descriptor socket_;
+  pid_t process_ = -1;
+};
+
+}  // namespace braid

@@ -1,0 +1,117 @@
+#include "tools/plan/bounds.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "tools/plan/seating.h"
+
+namespace braid {
+
+template <class Key, class Value, class Find>
+std::optional<Value> Bounds::remember(std::map<Key, std::optional<Value>>& known, const Key& key, const Find& find) {
+  const auto [entry, is_new] = known.try_emplace(key);
+  try {
+    if (is_new) entry->second = find();
+  } catch (const ConfigError& error) {
+    if (refusal_.empty()) refusal_ = error.what();
+  }
+  return entry->second;
+}
+
+double Bounds::micro_batches(const Outline& outline) const {
+  return static_cast<double>(ceil_div(planner_.config().train.global_batch, outline.micro_batch * outline.data));
+}
+
+std::optional<double> Bounds::least_seconds(const Outline& outline) {
+  const int stages = outline.pipeline;
+  const std::optional<Shares> share = shares(outline);
+  const std::optional<Probe> whole = share ? probe(outline) : std::nullopt;
+  if (!share || !whole) return std::nullopt;
+
+  // A stage waits for the others' first forward passes, and unless work is deferred, for their last backward passes
+  // too. The slowest stage can spend some of that time on its own work.
+  const Pipeline pipeline = pipeline_of({.pipeline = stages, .schedule = outline.schedule, .chunks = outline.chunks});
+  const bool defers = outline.schedule == ScheduleKind::zero_bubble || outline.schedule == ScheduleKind::zbv;
+  const double filling = (defers ? 0.3 : 0.9) * (stages - 1) / pipeline.chunks();
+  const double count = micro_batches(outline);
+  return whole->seconds * std::max(count * share->slowest_stage + filling / 2, count / stages + filling);
+}
+
+// The first stage has a micro-batch in flight for each stage.
+double Bounds::least_bytes(const Outline& outline, const Sharding& sharding) {
+  const std::optional<Probe> whole = probe(outline);
+  const std::optional<Shares> share = shares(outline);
+  if (!share || !whole) return 0;
+  const auto state = [&](Category category, int sharded_from, bool offloadable) {
+    if (offloadable && sharding.offload != Offload::none) return 0.0;
+    const int holders = sharding.zero >= sharded_from ? sharding.shard_size.value_or(outline.data) : 1;
+    return static_cast<double>(whole->memory.at_peak[static_cast<size_t>(category)]) / holders;
+  };
+  const double in_flight = std::min<double>(outline.pipeline, micro_batches(outline));
+  return share->first_stage *
+         (state(Category::parameters, 3, false) + state(Category::gradients, 2, sharding.zero >= 2) +
+          state(Category::optimizer, 1, true) + in_flight * whole->saved_bytes);
+}
+
+// No further sample in a micro-batch adds less than the second did.
+std::optional<Bounds::Probe> Bounds::probe(Outline outline) {
+  const auto with = [&](int64_t samples) {
+    outline.micro_batch = samples;
+    return remember(probes_, {outline.ranks(), outline.tensor, outline.sequence, samples, outline.recompute},
+                    [&] { return rehearse(outline); });
+  };
+  const int64_t samples = outline.micro_batch;
+  if (samples <= 2 || space_.fixes("train.micro_batch")) return with(samples);
+  const std::optional<Probe> one = with(1);
+  const std::optional<Probe> two = with(2);
+  if (!one || !two) return std::nullopt;
+  const auto at = static_cast<double>(samples - 1);
+  return Probe{std::lerp(one->seconds, two->seconds, at), std::lerp(one->saved_bytes, two->saved_bytes, at),
+               one->memory};
+}
+
+// What a second micro-batch adds to a step. Under GPipe that is also all that it saves.
+Bounds::Probe Bounds::rehearse(const Outline& outline) const {
+  Config config = space_.lay_out({.tensor = outline.tensor,
+                                  .sequence = outline.sequence,
+                                  .schedule = ScheduleKind::gpipe,
+                                  .micro_batch = outline.micro_batch,
+                                  .recompute = outline.recompute},
+                                 {});
+  config.parallel.layers_per_stage.clear();
+  const Seating seating(planner_.cluster(), outline.ranks(), config.train.threads);
+  config.train.threads = seating.threads;
+  Job job = planner_.job(config);
+  const auto step_of = [&](int count) {
+    job.config.train.global_batch = count * outline.micro_batch;
+    return plan_step(job, planner_.cluster(), {RankPlan{}}, {});
+  };
+  const PlannedStep one = step_of(1);
+  const PlannedStep two = step_of(2);
+  const MemoryUsage& memory = one.ranks.front().memory;
+  return {two.seconds - one.seconds, static_cast<double>(two.ranks.front().memory.peak_bytes - memory.peak_bytes),
+          memory};
+}
+
+std::optional<Bounds::Shares> Bounds::shares(const Outline& outline) {
+  return remember(shares_, {outline.pipeline, outline.schedule, outline.chunks}, [&] { return partition(outline); });
+}
+
+Bounds::Shares Bounds::partition(const Outline& outline) const {
+  const Job job = planner_.job(
+      space_.lay_out({.pipeline = outline.pipeline, .schedule = outline.schedule, .chunks = outline.chunks}, {}));
+  const Pipeline pipeline = pipeline_of(job.config.parallel);
+  const Partition cut = job.partition(job.model(0), 0);
+  std::vector<double> costs(pipeline.stages);
+  std::vector<int64_t> layers(pipeline.stages);
+  for (int chunk = 0; chunk < pipeline.chunks(); ++chunk) {
+    const auto [forward, input_gradient, weight_gradient] = cut.costs[chunk];
+    costs[pipeline.stage_of(chunk)] += static_cast<double>(forward + input_gradient + weight_gradient);
+    layers[pipeline.stage_of(chunk)] += cut.chunks[chunk].intersect({1, cut.head()}).size();
+  }
+  const double total = std::reduce(costs.begin(), costs.end());
+  return {costs.front() / total, std::ranges::max(costs) / total,
+          static_cast<int>(std::ranges::max_element(layers) - layers.begin())};
+}
+
+}  // namespace braid

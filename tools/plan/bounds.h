@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "tools/plan/layouts.h"
+#include "tools/plan/planner.h"
+
+namespace braid {
+
+/// Times and memory that layouts cannot beat, from a few short rehearsals that many of them share. They only tell the
+/// search which layouts it need not rehearse, and are in no plan.
+class Bounds {
+ public:
+  /// Both must outlive it.
+  Bounds(const Planner& planner, const LayoutSpace& space) : planner_(planner), space_(space) {}
+
+  /// Of a step, however its state is sharded. Empty if the model cannot be split like that.
+  std::optional<double> least_seconds(const Outline& outline);
+  /// The first reason for that.
+  const std::string& refusal() const { return refusal_; }
+  /// The earliest of the stages with the most layers. If any stage needs more memory than the first, it is most likely
+  /// this one. For an outline that has a time.
+  int fullest_stage(const Outline& outline) { return shares(outline)->fullest_stage; }
+  /// Of the first rank's arena, for an outline that has a time.
+  double least_bytes(const Outline& outline, const Sharding& sharding);
+
+ private:
+  /// One rank of a tensor group that has the whole model.
+  struct Probe {
+    double seconds;      // for each micro-batch
+    double saved_bytes;  // likewise, from its forward to its backward pass
+    MemoryUsage memory;
+  };
+
+  /// Of the model's arithmetic.
+  struct Shares {
+    double first_stage;
+    double slowest_stage;
+    int fullest_stage;  // an index, not a share
+  };
+
+  std::optional<Shares> shares(const Outline& outline);
+  std::optional<Probe> probe(Outline outline);
+  Probe rehearse(const Outline& outline) const;
+  Shares partition(const Outline& outline) const;
+  double micro_batches(const Outline& outline) const;
+  template <class Key, class Value, class Find>
+  std::optional<Value> remember(std::map<Key, std::optional<Value>>& known, const Key& key, const Find& find);
+
+  const Planner& planner_;
+  const LayoutSpace& space_;
+  std::map<std::tuple<int, int, bool, int64_t, Recompute>, std::optional<Probe>> probes_;
+  std::map<std::tuple<int, ScheduleKind, std::optional<int>>, std::optional<Shares>> shares_;
+  std::string refusal_;
+};
+
+}  // namespace braid

@@ -1,0 +1,176 @@
+#include "tools/plan/layouts.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include <braid/plan/search.h>
+#include "config/keys.h"
+
+namespace braid {
+namespace {
+
+constexpr int64_t largest_micro_batch = 256;
+
+std::vector<settings::Key> layout_table(Config& config) {
+  std::vector<settings::Key> keys = settings::keys_of(config);
+  std::erase_if(keys, [](const settings::Key& key) { return std::ranges::count(layout_keys(), key.name) == 0; });
+  return keys;
+}
+
+/// Powers of two, and all that leave no micro-batch part empty.
+std::vector<int64_t> micro_batches_for(int64_t samples) {
+  std::vector<int64_t> sizes;
+  for (int64_t size = 1; size <= std::min(samples, largest_micro_batch); ++size) {
+    if (samples % size == 0 || (size & (size - 1)) == 0) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+}  // namespace
+
+std::vector<int> divisors_of(int64_t number) {
+  std::vector<int> divisors;
+  for (int divisor = 1; divisor <= number; ++divisor) {
+    if (number % divisor == 0) divisors.push_back(divisor);
+  }
+  return divisors;
+}
+
+const std::vector<std::string_view>& layout_keys() {
+  static const std::vector<std::string_view> keys{
+      "parallel.data",     "parallel.tensor",     "parallel.pipeline",
+      "parallel.zero",     "parallel.shard_size", "parallel.sequence",
+      "parallel.schedule", "parallel.chunks",     "parallel.layers_per_stage",
+      "parallel.offload",  "train.micro_batch",   "train.recompute"};
+  return keys;
+}
+
+std::set<std::string_view> given_layout_keys(const Config& config) {
+  const std::vector<ConfigDifference> moved = differences(config, {});
+  Config copy = config;
+  std::set<std::string_view> given;
+  for (const settings::Key& key : layout_table(copy)) {
+    if (key.field.write().kind == settings::Value::Kind::null) continue;
+    if (config.origins.contains(std::string(key.name)) ||
+        std::ranges::count(moved, key.name, &ConfigDifference::key) > 0)
+      given.insert(key.name);
+  }
+  return given;
+}
+
+std::vector<std::string> layout_overrides(const Config& config) {
+  Config copy = config;
+  std::vector<std::string> overrides;
+  for (const settings::Key& key : layout_table(copy)) {
+    const settings::Value value = key.field.write();
+    const std::string yaml = value.kind == settings::Value::Kind::null ? "null" : settings::emit_yaml(value);
+    overrides.push_back(fmt::format("{}={}", key.name, yaml.substr(0, yaml.find('\n'))));
+  }
+  return overrides;
+}
+
+std::string layout_yaml(const Config& config) {
+  Config copy = config;
+  return settings::emit_keys(layout_table(copy));
+}
+
+std::vector<Outline> LayoutSpace::outlines(int ranks) const {
+  const ParallelConfig& given = config_.parallel;
+  std::vector<Outline> all;
+  for (const int pipeline : choices("parallel.pipeline", given.pipeline, divisors_of(ranks))) {
+    for (const int tensor : choices("parallel.tensor", given.tensor, divisors_of(ranks / pipeline))) {
+      const int data = ranks / pipeline / tensor;
+      if (data * pipeline * tensor != ranks || (fixes("parallel.data") && data != given.data)) continue;
+      add_schedules({data, tensor, pipeline}, all);
+    }
+  }
+  return all;
+}
+
+// GPipe is never faster than 1F1B, and keeps more.
+void LayoutSpace::add_schedules(Outline outline, std::vector<Outline>& outlines) const {
+  using enum ScheduleKind;
+  const ParallelConfig& given = config_.parallel;
+  const bool pipelined = outline.pipeline > 1 || fixes("parallel.chunks");
+  for (const ScheduleKind schedule :
+       choices("parallel.schedule", given.schedule,
+               pipelined ? std::vector{one_f_one_b, interleaved, zero_bubble, zbv} : std::vector{one_f_one_b})) {
+    using Counts = std::vector<std::optional<int>>;
+    outline.schedule = schedule;
+    for (const std::optional<int> chunks :
+         choices("parallel.chunks", given.chunks, schedule == interleaved ? Counts{2, 3, 4} : Counts{std::nullopt})) {
+      outline.chunks = chunks;
+      add_passes(outline, outlines);
+    }
+  }
+}
+
+void LayoutSpace::add_passes(Outline outline, std::vector<Outline>& outlines) const {
+  using enum Recompute;
+  const TrainConfig& train = config_.train;
+  for (const int64_t micro_batch :
+       choices("train.micro_batch", train.micro_batch, micro_batches_for(ceil_div(train.global_batch, outline.data)))) {
+    for (const bool sequence : choices("parallel.sequence", config_.parallel.sequence,
+                                       outline.tensor > 1 ? std::vector{false, true} : std::vector{false})) {
+      for (const Recompute recompute : choices("train.recompute", train.recompute, {none, selective, full})) {
+        outline.micro_batch = micro_batch;
+        outline.sequence = sequence;
+        outline.recompute = recompute;
+        outlines.push_back(outline);
+      }
+    }
+  }
+}
+
+std::vector<std::vector<Sharding>> LayoutSpace::tiers(const Outline& outline, int node_ranks) const {
+  using enum Offload;
+  const ParallelConfig& given = config_.parallel;
+  std::vector<std::optional<int>> groups{std::nullopt};
+  if (const int local = node_ranks / outline.tensor; local > 1 && local < outline.data && outline.data % local == 0) {
+    groups.emplace_back(local);
+  }
+  // One replica has nothing to shard, but can offload its gradients only from stage 2 on.
+  const bool alone = outline.data == 1;
+  const std::vector<int> offloading = alone ? std::vector{2, 0} : std::vector{3, 2, 1};
+  std::vector<std::pair<Offload, std::vector<int>>> ladder{{none, alone ? std::vector{0} : std::vector{1, 0}}};
+  if (!alone) ladder.push_back({none, {3, 2}});
+  if (config_.train.device == DeviceKind::cuda || fixes("parallel.offload")) ladder.emplace_back(host, offloading);
+  if (!config_.output.empty() || !given.offload_dir.empty() || fixes("parallel.offload")) {
+    ladder.emplace_back(disk, offloading);
+  }
+
+  std::vector<std::vector<Sharding>> all;
+  for (const auto& [offload, stages] : ladder) {
+    if (fixes("parallel.offload") && offload != given.offload) continue;
+    std::vector<Sharding> tier;
+    for (const int zero : choices("parallel.zero", given.zero, stages)) {
+      for (const std::optional<int> size : choices("parallel.shard_size", given.shard_size, groups)) {
+        if (zero > 0 || !size || fixes("parallel.shard_size")) tier.push_back({zero, size, offload});
+      }
+    }
+    if (all.empty() || all.back() != tier) all.push_back(std::move(tier));
+  }
+  return all;
+}
+
+Config LayoutSpace::lay_out(const Outline& outline, const Sharding& sharding) const {
+  Config config = config_;
+  ParallelConfig& parallel = config.parallel;
+  parallel.automatic = false;
+  parallel.data = outline.data;
+  parallel.tensor = outline.tensor;
+  parallel.pipeline = outline.pipeline;
+  parallel.zero = sharding.zero;
+  parallel.shard_size = sharding.shard_size;
+  parallel.sequence = outline.sequence;
+  parallel.schedule = outline.schedule;
+  parallel.chunks = outline.chunks;
+  if (!fixes("parallel.layers_per_stage")) parallel.layers_per_stage.clear();
+  parallel.offload = sharding.offload;
+  config.train.micro_batch = outline.micro_batch;
+  config.train.recompute = outline.recompute;
+  return config;
+}
+
+}  // namespace braid

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <set>
+
+#include <braid/config/config.h>
+
+namespace braid {
+
+/// What decides a layout's arithmetic and its activations.
+struct Outline {
+  int data = 1;
+  int tensor = 1;
+  int pipeline = 1;
+  bool sequence = false;
+  ScheduleKind schedule = ScheduleKind::one_f_one_b;
+  std::optional<int> chunks;
+  int64_t micro_batch = 1;
+  Recompute recompute = Recompute::none;
+
+  int ranks() const { return data * tensor * pipeline; }
+  bool operator==(const Outline&) const = default;
+};
+
+/// Where it keeps the training state.
+struct Sharding {
+  int zero = 0;
+  std::optional<int> shard_size;
+  Offload offload = Offload::none;
+
+  bool operator==(const Sharding&) const = default;
+};
+
+/// The dotted names of all that a search chooses.
+const std::vector<std::string_view>& layout_keys();
+
+/// Those of them that a file or an override gave a value, or that code moved from their defaults.
+std::set<std::string_view> given_layout_keys(const Config& config);
+
+/// The layouts that a search may try. Some may be impossible for the model.
+class LayoutSpace {
+ public:
+  /// The `fixed` keys keep their values. `config` must outlive it.
+  LayoutSpace(const Config& config, std::set<std::string_view> fixed) : config_(config), fixed_(std::move(fixed)) {}
+
+  bool fixes(std::string_view key) const { return fixed_.contains(key); }
+  /// The simpler ones first.
+  std::vector<Outline> outlines(int ranks) const;
+  /// Each tier takes less of a device than the one before it, and more time. Within one, the first takes the least.
+  std::vector<std::vector<Sharding>> tiers(const Outline& outline, int node_ranks) const;
+  Config lay_out(const Outline& outline, const Sharding& sharding) const;
+
+ private:
+  /// `open`, unless the key is fixed.
+  template <class T>
+  std::vector<T> choices(std::string_view key, const T& given, std::vector<T> open) const {
+    return fixes(key) ? std::vector{given} : std::move(open);
+  }
+  void add_schedules(Outline outline, std::vector<Outline>& outlines) const;
+  void add_passes(Outline outline, std::vector<Outline>& outlines) const;
+
+  const Config& config_;
+  std::set<std::string_view> fixed_;
+};
+
+std::vector<int> divisors_of(int64_t number);
+
+}  // namespace braid

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "tools/plan/step.h"
+
+namespace braid {
+
+/// Plans one configuration's model and batch on one cluster, in any layouts.
+class Planner {
+ public:
+  /// `cluster` and `task` must outlive it.
+  Planner(Config config, const Cluster& cluster, const Task& task);
+
+  /// With its device and precision settled.
+  const Config& config() const { return config_; }
+  const Cluster& cluster() const { return cluster_; }
+  /// The ranks that keep the cluster's devices busy, or one node's if it has any number of those.
+  int filling_ranks() const;
+  /// Throws a ConfigError if the configuration rules out trying other layouts.
+  void require_free_replicas() const;
+
+  /// `laid_out` is config() with a layout, whose data degree is set. Throws a ConfigError if that is impossible.
+  Job job(const Config& laid_out) const;
+  /// The memory that one of so many ranks can have at most, and the part of it that a search may fill.
+  int64_t capacity(int ranks) const;
+  int64_t budget(int ranks) const;
+  /// Rehearses `ranks`, and adds up what follows from their step. Ranks that are left out take no memory.
+  Plan estimate(Job& job, const std::vector<RankPlan>& ranks, Effort effort) const;
+  /// The same for all distinct ranks, with memory from a rehearsal of all that a run does.
+  Plan plan(const Config& laid_out) const;
+  /// Adds Plan::run to each, which may open the data.
+  void add_run_costs(std::span<Plan> plans, const OnDataProgress& progress) const;
+
+ private:
+  Plan summarise(const Job& job, PlannedStep step) const;
+  std::string find_shortage(const Job& job, const std::vector<RankPlan>& ranks) const;
+  int64_t count_steps(const Config& laid_out, const OnDataProgress& progress) const;
+
+  Config config_;
+  const Cluster& cluster_;
+  const Task& task_;
+  std::optional<int64_t> vocab_;  // the tokenizer's, if the model has no other
+};
+
+/// Fills in Plan::run, and the disk that follows from it.
+void add_run_cost(Plan& plan, int64_t steps, const Cluster& cluster);
+
+}  // namespace braid

@@ -1,0 +1,258 @@
+#include "tools/plan/ranking.h"
+
+#include <numeric>
+#include <queue>
+#include <utility>
+
+#include <fmt/ranges.h>
+
+#include "core/check.h"
+#include "tools/plan/bounds.h"
+#include "tools/plan/seating.h"
+
+namespace braid {
+namespace {
+
+/// A layout, and how much is known of it.
+struct Candidate {
+  enum class Known : std::uint8_t { bound, first_stage, all_stages };
+
+  Offload offload;  ///< First, since a layout that offloads further comes after all others, however fast it is.
+  double seconds;   ///< Which its step does not beat.
+  size_t outline;
+  size_t tier = 0;
+  size_t sharding = 0;
+  Known known = Known::bound;
+  double bubble = 0;  ///< The part of `seconds` that is known only from other layouts.
+
+  auto operator<=>(const Candidate&) const = default;
+};
+
+/// How much longer a step of a layout took on all stages than its bound said. Bounds know little of a pipeline's
+/// bubble.
+struct Lesson {
+  Candidate rehearsed;
+  double bubble;
+};
+
+/// Shorter pipelines are quick to rehearse, so nothing is inferred from them or about them.
+constexpr int deep_pipeline = 8;
+
+// Branch and bound. The candidate with the least time is looked at more closely and put back, so one that comes out
+// with all stages rehearsed is the best that is left. Most never come out at all, and those that offload only once all
+// others have failed.
+class Search {
+ public:
+  Search(const Planner& planner, const LayoutSpace& space, const std::vector<int>& rank_counts,
+         OnSearchProgress on_progress)
+      : planner_(planner), space_(space), bounds_(planner, space), on_progress_(std::move(on_progress)) {
+    for (const int ranks : rank_counts) std::ranges::copy(space.outlines(ranks), std::back_inserter(outlines_));
+    for (size_t i = 0; i < outlines_.size(); ++i) {
+      if (bounds_.least_seconds(outlines_[i])) open_tier(i, 0);
+    }
+    possible_ = !queue_.empty();
+  }
+
+  std::optional<Plan> next() {
+    while (!queue_.empty()) {
+      const Candidate candidate = queue_.top();
+      if (!found_.empty() && candidate.offload > found_.front().offload) break;
+      queue_.pop();
+      if (std::optional<Plan> plan = examine(candidate)) return plan;
+    }
+    return std::nullopt;
+  }
+
+  /// Why no layout could even be tried, if so.
+  std::string refusal() const { return !possible_ ? bounds_.refusal() : tried_ ? "" : refusal_; }
+
+ private:
+  using enum Candidate::Known;
+
+  std::vector<std::vector<Sharding>> tiers_of(const Outline& outline) const {
+    return space_.tiers(outline,
+                        Seating(planner_.cluster(), outline.ranks(), planner_.config().train.threads).node_ranks);
+  }
+
+  void open_tier(size_t outline, size_t tier) {
+    const auto tiers = tiers_of(outlines_[outline]);
+    if (tier >= tiers.size()) return;
+    queue_.push({tiers[tier].front().offload, *bounds_.least_seconds(outlines_[outline]), outline, tier});
+  }
+
+  bool leaves_margin(const Plan& plan) const {
+    const auto within = [&](const RankPlan& rank) { return rank.device_bytes <= planner_.budget(plan.world_size); };
+    return plan.fits() && std::ranges::all_of(plan.ranks, within);
+  }
+
+  std::optional<Plan> examine(Candidate candidate) {
+    const Outline& outline = outlines_[candidate.outline];
+    if (is_wasteful(candidate)) return std::nullopt;
+    if (const double bubble = least_bubble(candidate); bubble > candidate.bubble) {
+      candidate.seconds += bubble - candidate.bubble;
+      candidate.bubble = bubble;
+      queue_.push(candidate);
+      return std::nullopt;
+    }
+    const double own_bound = candidate.seconds - candidate.bubble;
+    const auto tiers = tiers_of(outline);
+    const bool leads_tier = candidate.sharding == 0;
+
+    const Sharding& sharding = tiers[candidate.tier][candidate.sharding];
+    std::optional<Plan> plan;
+    if (bounds_.least_bytes(outline, sharding) <= static_cast<double>(planner_.budget(outline.ranks()))) {
+      plan = rehearse(outline, sharding, candidate.known);
+      ++rehearsals_;
+      if (on_progress_) on_progress_({.rehearsals = rehearsals_, .found = std::ssize(found_)});
+    }
+    if (plan && candidate.known == first_stage && outline.pipeline >= deep_pipeline) {
+      lessons_.push_back({candidate, plan->step_s - own_bound});
+    }
+    if (!plan || !leaves_margin(*plan)) {
+      // The disk takes no more off a device than the host does.
+      const bool hopeless = !plan && sharding.offload != Offload::none;
+      if (leads_tier && !hopeless) open_tier(candidate.outline, candidate.tier + 1);
+      return std::nullopt;
+    }
+    if (candidate.known == all_stages) {
+      found_.push_back(candidate);
+      return plan;
+    }
+    if (leads_tier && candidate.known == bound) {
+      for (size_t other = 1; other < tiers[candidate.tier].size(); ++other) {
+        queue_.push({candidate.offload, own_bound, candidate.outline, candidate.tier, other});
+      }
+    }
+    // A first stage that is alone waits for no other, but shows what its sharding adds.
+    const RankPlan& first = plan->ranks.front();
+    const bool alone = std::ssize(plan->ranks) < outline.pipeline;
+    candidate.seconds = std::max(plan->step_s, alone ? own_bound + first.waiting_s[0] + first.offload_s : 0);
+    candidate.bubble = 0;
+    candidate.known = alone ? first_stage : all_stages;
+    queue_.push(candidate);
+    return std::nullopt;
+  }
+
+  /// A schedule idles no less with more stages, larger micro-batches or more sharding. That is no law, so only most of
+  /// what a simpler layout has shown is counted.
+  double least_bubble(const Candidate& candidate) const {
+    if (candidate.known == all_stages) return 0;
+    const Outline& own = outlines_[candidate.outline];
+    double most = 0;
+    for (const auto& [rehearsed, bubble] : lessons_) {
+      const Outline& other = outlines_[rehearsed.outline];
+      const bool alike = other.ranks() == own.ranks() && other.tensor == own.tensor && other.schedule == own.schedule &&
+                         other.chunks == own.chunks && other.sequence == own.sequence;
+      const bool shards_less =
+          rehearsed.tier == 0 || (rehearsed.tier == candidate.tier && rehearsed.sharding == candidate.sharding);
+      if (alike && shards_less && other.pipeline <= own.pipeline && other.micro_batch <= own.micro_batch) {
+        most = std::max(most, bubble);
+      }
+    }
+    return 0.8 * most;
+  }
+
+  /// A step further than what is `known`. Only the first tensor rank stands for its group until the last.
+  std::optional<Plan> rehearse(const Outline& outline, const Sharding& sharding, Candidate::Known known) {
+    const Config config = space_.lay_out(outline, sharding);
+    if (known == all_stages) return planner_.plan(config);
+    try {
+      Job job = planner_.job(config);
+      tried_ = true;
+      if (known == first_stage) return estimate(job, {0, outline.pipeline});
+      // Rehearsing all stages takes time in the square of their number, so a layout that is too large should fail here.
+      Plan plan = estimate(job, {0, 1});
+      const int fullest = bounds_.fullest_stage(outline);
+      if (fullest == 0 || !leaves_margin(plan)) return plan;
+      Plan fuller = estimate(job, {fullest, fullest + 1});
+      return leaves_margin(fuller) ? plan : fuller;
+    } catch (const DeviceError&) {
+      return std::nullopt;  // the arena is full
+    } catch (const ConfigError& error) {
+      refusal_ = error.what();
+      return std::nullopt;
+    }
+  }
+
+  Plan estimate(Job& job, Range stages) const {
+    const int tensor = job.config.parallel.tensor;
+    std::vector<int> tensor_ranks(tensor);
+    std::iota(tensor_ranks.begin(), tensor_ranks.end(), 0);
+    std::vector<RankPlan> ranks;
+    for (auto stage = static_cast<int>(stages.begin); stage < stages.end; ++stage) {
+      ranks.push_back({stage * job.replicas() * tensor, stage, tensor_ranks});
+    }
+    return planner_.estimate(job, ranks, {.capacity = planner_.budget(job.ranks())});
+  }
+
+  /// Whether it only recomputes more than a layout that was found, or shards in another way.
+  bool is_wasteful(const Candidate& candidate) const {
+    return std::ranges::any_of(found_, [&](const Candidate& found) {
+      Outline recomputing = outlines_[found.outline];
+      const Recompute less = std::exchange(recomputing.recompute, outlines_[candidate.outline].recompute);
+      return recomputing == outlines_[candidate.outline] && less <= recomputing.recompute &&
+             found.tier <= candidate.tier;
+    });
+  }
+
+  const Planner& planner_;
+  const LayoutSpace& space_;
+  Bounds bounds_;
+  OnSearchProgress on_progress_;
+  int64_t rehearsals_ = 0;
+  std::vector<Outline> outlines_;
+  std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue_;
+  std::vector<Candidate> found_;
+  std::vector<Lesson> lessons_;
+  bool possible_ = false;  // for some outline
+  bool tried_ = false;
+  std::string refusal_;
+};
+
+}  // namespace
+
+// A CPU's cores can go to ranks or to their threads, so there it may have a choice.
+std::vector<int> rank_counts(const Planner& planner) {
+  const Config& config = planner.config();
+  const ParallelConfig& parallel = config.parallel;
+  const std::set<std::string_view> given = given_layout_keys(config);
+  const int64_t least = int64_t{parallel.data.value_or(1)} * parallel.tensor * parallel.pipeline;
+  if (least > 1 << 20) planner.job(config);  // which refuses it
+  const bool complete = given.contains("parallel.tensor") && given.contains("parallel.pipeline");
+  if (parallel.data && (complete || !parallel.automatic)) return {static_cast<int>(least)};
+
+  const int64_t most = std::max<int64_t>(1, planner.filling_ranks() / least);
+  const bool open = planner.cluster().device.kind == DeviceKind::cpu && !config.train.threads;
+  std::vector<int> counts = open ? divisors_of(most) : std::vector{static_cast<int>(most)};
+  for (int& count : counts) count *= static_cast<int>(least);
+  return counts;
+}
+
+std::vector<Plan> rank_layouts(const Planner& planner, std::optional<int> ranks, int count,
+                               const OnSearchProgress& on_progress) {
+  planner.require_free_replicas();
+  const Config& config = planner.config();
+  const auto fixed = config.parallel.automatic ? given_layout_keys(config) : std::set<std::string_view>{};
+  const LayoutSpace space(config, fixed);
+  const std::vector<int> counts = ranks ? std::vector{*ranks} : rank_counts(planner);
+  Search search(planner, space, counts, on_progress);
+  std::vector<Plan> plans;
+  while (std::ssize(plans) < count) {
+    std::optional<Plan> plan = search.next();
+    if (!plan) break;
+    plans.push_back(std::move(*plan));
+  }
+  std::ranges::stable_sort(plans, {}, &Plan::step_s);
+  if (!plans.empty()) return plans;
+
+  require<ConfigError>(search.refusal().empty(), "{}", search.refusal());
+  const Cluster& cluster = planner.cluster();
+  const bool keeps_margin = cluster.device.kind == DeviceKind::cuda && cluster.allowance.margin > 0;
+  fail<ConfigError>(
+      "{}: no layout of {} ranks fits on {}{}{}. Use more devices, or a shorter data.seq_len.",
+      config.locate("parallel"), fmt::join(counts, " or "), cluster.name.value_or("the cluster"),
+      keeps_margin ? fmt::format(" and leaves {:g}% of each GPU free", 100 * cluster.allowance.margin) : "",
+      fixed.empty() ? "" : fmt::format(" with {} as set", fmt::join(fixed, ", ")));
+}
+
+}  // namespace braid

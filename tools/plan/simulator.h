@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+
+#include "tools/plan/timing.h"
+
+namespace braid {
+
+/// Times the traces of all ranks, given in the order of their ranks, under NCCL's rules:
+///
+/// - A stream runs its records in order, and only events and the host's synchronize() order two streams.
+/// - A rank launches its calls in the order that its host issued them, whatever their communicators. Once launched,
+///   they overlap.
+/// - A collective starts when all members have launched it, and a send when its receive is launched too. It then takes
+///   the longest of their costs. An exchange ends with the last of its transfers.
+/// - The ranks' orders must all fit into one. Calls that would finish only if they happened to overlap are a deadlock.
+///
+/// The host takes no time. Work that overlaps does not slow down, except that the compute stream loses `tolls` to each
+/// transfer and to each copy on another stream, as these are issued. Each record is visited once.
+/// Throws a Bug that shows each stuck rank's call after a deadlock, or both calls if two do not match.
+StepTiming simulate(std::span<const meta::Trace> traces, const Costs& costs, const Costs& tolls = {});
+
+}  // namespace braid

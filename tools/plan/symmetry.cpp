@@ -1,0 +1,60 @@
+#include "tools/plan/symmetry.h"
+
+#include <map>
+
+namespace braid {
+namespace {
+
+std::vector<int64_t> outline_pieces(const Model& model) {
+  std::vector<int64_t> outline;
+  for (int index = 0; index < model.size(); ++index) {
+    for (const Parameter* parameter : model.module(index).parameters()) {
+      for (const Piece& piece : parameter->pieces()) {
+        outline.insert(outline.end(), {piece.box.rows.size(), piece.box.columns.size(), piece.owner});
+      }
+    }
+  }
+  return outline;
+}
+
+std::vector<std::vector<int>> alike_tensor_ranks(const Job& job) {
+  std::vector<std::vector<int>> classes{{0}};  // it alone adds biases and residuals
+  std::map<std::vector<int64_t>, size_t> class_of;
+  for (int rank = 1; rank < job.config.parallel.tensor; ++rank) {
+    const std::vector<int64_t> outline = job.task.model ? std::vector<int64_t>{rank} : outline_pieces(job.model(rank));
+    const auto [entry, is_new] = class_of.emplace(outline, classes.size());
+    if (is_new) classes.emplace_back();
+    classes[entry->second].push_back(rank);
+  }
+  return classes;
+}
+
+}  // namespace
+
+std::vector<RankPlan> distinct_ranks(const Job& job) {
+  const std::vector<std::vector<int>> classes = alike_tensor_ranks(job);
+  const int stages = job.config.parallel.pipeline;
+  std::vector<RankPlan> ranks;
+  for (int stage = 0; stage < stages; ++stage) {
+    for (const std::vector<int>& alike : classes)
+      ranks.push_back({stage * (job.ranks() / stages) + alike[0], stage, alike});
+  }
+  return ranks;
+}
+
+void close_ranks(std::span<meta::Trace> traces, std::span<const RankPlan> ranks) {
+  const auto renumbered = [&](int rank) {
+    const auto found = std::ranges::lower_bound(ranks, rank, {}, &RankPlan::rank);
+    return found != ranks.end() && found->rank == rank ? static_cast<int>(found - ranks.begin()) : -1;
+  };
+  for (meta::Trace& trace : traces) {
+    for (meta::Trace::Group& group : trace.groups) {
+      std::ranges::transform(group.members, group.members.begin(), renumbered);
+      std::erase(group.members, -1);
+    }
+    std::erase_if(trace.records, [&](const auto& record) { return record.peer >= 0 && renumbered(record.peer) < 0; });
+    for (meta::Record& record : trace.records) record.peer = renumbered(record.peer);
+  }
+}
+
+}  // namespace braid

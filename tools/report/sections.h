@@ -1,0 +1,23 @@
+#pragma once
+
+#include "tools/report/run_record.h"
+
+namespace braid::report {
+
+// The parts of the page, as HTML.
+
+/// A table with a line for each run, and notes on what went wrong.
+std::string overview_section(const std::vector<RunRecord>& runs);
+/// Loss, learning rate, gradient norm and speed against the step.
+std::string curves_section(const std::vector<RunRecord>& runs);
+/// The settings in which runs differ, and all of each.
+std::string settings_section(const std::vector<RunRecord>& runs);
+
+/// The verdict on stragglers, the timeline, and each rank's time by its use.
+std::string time_section(const RunRecord& run);
+std::string memory_section(const RunRecord& run);
+
+/// As plain text, for a run that has some.
+std::string describe_stragglers(const RunRecord& run);
+
+}  // namespace braid::report
