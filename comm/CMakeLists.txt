@@ -1,17 +1,15 @@
-braid_layer(channel SOURCES channel.cpp local/meta.cpp local/preconnected.cpp local/solo.cpp USES core)
+braid_layer(channel SOURCES channel.cpp local.cpp preconnected.cpp USES core)
 
 # The CUDA module has a copy of this part, which needs no transport's library.
 braid_layer(world
-  SOURCES arguments.cpp descriptor.cpp world.cpp store/account.cpp store/gate.cpp store/network.cpp store/protocol.cpp
+  SOURCES arguments.cpp descriptor.cpp world.cpp store/account.cpp store/handshake.cpp store/protocol.cpp
     store/secret.cpp store/socket.cpp store/store.cpp
   USES io
   LIBRARIES PkgConfig::sodium Threads::Threads)
 
 braid_layer(comm
-  SOURCES store/environment.cpp store/join.cpp store/rendezvous.cpp store/server.cpp ucx/agreement.cpp
-    ucx/call_queue.cpp ucx/collectives.cpp ucx/communicator.cpp ucx/link.cpp ucx/private_memory.cpp ucx/progress.cpp
-    ucx/settings.cpp ucx/signals.cpp ucx/sum.cpp ucx/transport.cpp ucx/worker.cpp staged/staged.cpp
-    staged/staged_communicator.cpp
+  SOURCES store/environment.cpp store/server.cpp ucx/call_queue.cpp ucx/collectives.cpp ucx/link.cpp ucx/progress.cpp
+    ucx/settings.cpp ucx/signals.cpp ucx/sum.cpp ucx/transport.cpp ucx/worker.cpp staged/transport.cpp
   USES world
   LIBRARIES PkgConfig::ucx Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(braid_comm INTERFACE LINKER:--undefined=braid_restore_signals)

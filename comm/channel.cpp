@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "comm/local/transport.h"
+#include "comm/local.h"
 
 namespace braid {
 namespace {

@@ -3,8 +3,8 @@
 #include <braid/config/config.h>
 #include <braid/config/overrides.h>
 #include "config/keys.h"
-#include "config/source_text.h"
 #include "config/spelling.h"
+#include "config/yaml.h"
 #include "core/check.h"
 
 namespace braid {

@@ -1,8 +1,11 @@
 #include "data/datasets.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <braid/core/text.h>
+#include <braid/data/dataset.h>
 #include "core/check.h"
 #include "data/corpus.h"
 #include "data/order.h"
@@ -237,6 +240,14 @@ Datasets open_datasets(const Config& config, int64_t vocab, const DataOptions& o
   require_training_data(config);
   require<ConfigError>(data.seq_len > 0, "{} is missing; set it to a sample's length", config.locate("data.seq_len"));
   return Opener(config, vocab, options).open();
+}
+
+void Sample::clear() const {
+  std::ranges::fill(inputs, 0);
+  std::ranges::fill(targets, 0);
+  std::iota(positions.begin(), positions.end(), 0);
+  std::ranges::fill(features, 0.0F);
+  std::ranges::fill(labels, 0.0F);
 }
 
 }  // namespace braid

@@ -1,16 +1,14 @@
 braid_layer(checkpoint
-  SOURCES checkpoint/checkpoint.cpp checkpoint/checkpoint_reader.cpp checkpoint/coverage.cpp checkpoint/export.cpp
-    checkpoint/history.cpp checkpoint/hugging_face_config.cpp checkpoint/hugging_face_shape.cpp
-    checkpoint/hugging_face_weights.cpp checkpoint/manifest.cpp checkpoint/migration.cpp
-    checkpoint/safetensors_reader.cpp checkpoint/safetensors_writer.cpp checkpoint/staged_folder.cpp
+  SOURCES checkpoint/checkpoint.cpp checkpoint/checkpoint_reader.cpp checkpoint/export.cpp checkpoint/history.cpp
+    checkpoint/hugging_face_config.cpp checkpoint/hugging_face_shape.cpp checkpoint/hugging_face_weights.cpp
+    checkpoint/manifest.cpp checkpoint/migration.cpp checkpoint/safetensors.cpp checkpoint/staged_folder.cpp
     checkpoint/state_io.cpp checkpoint/stored_model.cpp checkpoint/tokenizer_info.cpp
   USES data models
   LIBRARIES nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 
 braid_layer(telemetry
-  SOURCES telemetry/analysis.cpp telemetry/event_log.cpp telemetry/metrics.cpp telemetry/profile.cpp
-    telemetry/profiler.cpp telemetry/recorder.cpp telemetry/run_folder.cpp telemetry/run_lock.cpp
-    telemetry/stragglers.cpp telemetry/timed_device.cpp telemetry/timed_transport.cpp telemetry/trace_file.cpp
+  SOURCES telemetry/analysis.cpp telemetry/event_log.cpp telemetry/profile.cpp telemetry/profiler.cpp
+    telemetry/run_folder.cpp telemetry/run_lock.cpp telemetry/timed.cpp telemetry/timeline.cpp
   USES config world
   LIBRARIES nlohmann_json::nlohmann_json)
 
@@ -23,7 +21,7 @@ braid_layer(engine
     job/preview.cpp step/feeder.cpp step/model_access.cpp step/rank.cpp step/rehearsal.cpp step/totals.cpp
     step/trainer.cpp step/updater.cpp run/bulletin.cpp run/data_identity.cpp run/engine.cpp run/output.cpp
     run/read_ahead.cpp run/resources.cpp run/restore.cpp run/run.cpp run/run_steps.cpp run/saver.cpp run/startup.cpp
-    inference/decoder.cpp inference/evaluation.cpp inference/sampling.cpp inference/token_choice.cpp
+    inference/decoder.cpp inference/evaluation.cpp inference/sampling.cpp
   USES backend checkpoint telemetry
   LIBRARIES OpenMP::OpenMP_CXX)
 

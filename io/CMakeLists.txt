@@ -1,4 +1,1 @@
-braid_layer(io
-  SOURCES file.cpp folders.cpp json.cpp mapping.cpp text_file.cpp
-  USES core
-  LIBRARIES nlohmann_json::nlohmann_json)
+braid_layer(io SOURCES file.cpp folders.cpp json.cpp text_file.cpp USES core LIBRARIES nlohmann_json::nlohmann_json)

@@ -5,6 +5,5 @@ if(BRAID_HAS_CUDA)
 endif()
 
 braid_layer(check
-  SOURCES check/cases.cpp check/figures.cpp check/layer_cases.cpp check/measure.cpp check/operands.cpp check/problem.cpp
-    check/update_cases.cpp check/vector_cases.cpp check/workbench.cpp
+  SOURCES check/cases.cpp check/layer_cases.cpp check/measure.cpp check/vector_cases.cpp check/workbench.cpp
   USES cpu meta)

@@ -1,22 +1,17 @@
 braid_layer(launch
   SOURCES launch/binding.cpp launch/follower.cpp launch/keeper.cpp launch/launch.cpp launch/leader.cpp launch/line.cpp
-    launch/node.cpp launch/rank_output.cpp launch/roster.cpp launch/round.cpp launch/signals.cpp launch/supervisor.cpp
-    launch/tee.cpp launch/topology.cpp
+    launch/node.cpp launch/rank_output.cpp launch/roster.cpp launch/round.cpp
   USES comm gpu_variables)
 
-braid_layer(doctor
-  SOURCES doctor/allowances.cpp doctor/calibration.cpp doctor/doctor.cpp doctor/machine.cpp doctor/report.cpp
-  USES backend)
+braid_layer(doctor SOURCES doctor/calibration.cpp doctor/doctor.cpp doctor/machine.cpp doctor/report.cpp USES backend)
 
 braid_layer(plan
   SOURCES plan/bounds.cpp plan/cost_model.cpp plan/layouts.cpp plan/plan.cpp plan/planner.cpp plan/ranking.cpp
-    plan/search.cpp plan/seating.cpp plan/simulator.cpp plan/step.cpp plan/symmetry.cpp plan/timeline.cpp
-    plan/tracing.cpp
+    plan/search.cpp plan/simulator.cpp plan/step.cpp plan/symmetry.cpp
   USES doctor engine)
 
 braid_layer(report
-  SOURCES report/line_chart.cpp report/markup.cpp report/rank_sections.cpp report/report.cpp report/run_record.cpp
-    report/run_sections.cpp
+  SOURCES report/markup.cpp report/rank_sections.cpp report/report.cpp report/run_record.cpp report/run_sections.cpp
   USES telemetry
   LIBRARIES nlohmann_json::nlohmann_json)
 

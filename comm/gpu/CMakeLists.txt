@@ -20,7 +20,7 @@ target_compile_definitions(braid_fingerprint PRIVATE BRAID_FINGERPRINT="${finger
 braid_layer(gpu_variables SOURCES variables.cpp)  # the CUDA module has a copy
 
 braid_layer(gpu
-  SOURCES gpu.cpp loader.cpp presence.cpp
+  SOURCES gpu.cpp loader.cpp
   USES comm fingerprint gpu_variables
   LIBRARIES ${CMAKE_DL_LIBS})
 

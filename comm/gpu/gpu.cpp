@@ -5,8 +5,7 @@
 #include <map>
 
 #include "comm/gpu/loader.h"
-#include "comm/gpu/presence.h"
-#include "comm/staged/staged.h"
+#include "comm/staged/transport.h"
 #include "core/check.h"
 
 namespace braid::gpu {

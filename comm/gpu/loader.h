@@ -2,10 +2,14 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 
 #include "comm/gpu/module.h"
 
 namespace braid::gpu {
+
+/// Why this process is shown no NVIDIA GPU, or nothing if it is shown one. Reads only variables and files below `root`.
+std::optional<std::string> why_absent(const std::filesystem::path& root = "/");
 
 /// The file that BRAID_CUDA_MODULE names, if it is set.
 std::optional<std::filesystem::path> chosen_module();

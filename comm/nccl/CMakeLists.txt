@@ -1,6 +1,5 @@
 # It links against none of CUDA's libraries, so that the tests can give it emulated ones.
-add_library(braid_nccl OBJECT
-  communicator.cpp connection.cpp diagnosis.cpp ledger.cpp module.cpp session.cpp transport.cpp)
+add_library(braid_nccl OBJECT call_log.cpp module.cpp session.cpp transport.cpp)
 target_include_directories(braid_nccl SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${BRAID_NCCL_INCLUDE})
 target_link_libraries(braid_nccl PUBLIC braid_world braid_fingerprint braid_gpu_variables fmt::fmt Threads::Threads)
 

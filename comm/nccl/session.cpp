@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <future>
 
-#include "comm/nccl/diagnosis.h"
+#include "comm/nccl/call_log.h"
 #include "comm/store/store.h"
 #include "core/check.h"
 

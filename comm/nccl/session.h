@@ -3,7 +3,7 @@
 #include <thread>
 
 #include <braid/comm/world.h>
-#include "comm/nccl/ledger.h"
+#include "comm/nccl/call_log.h"
 #include "kernels/cuda/gpu.h"
 
 namespace braid::nccl {

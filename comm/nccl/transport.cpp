@@ -5,11 +5,133 @@
 #include <set>
 
 #include <braid/comm/gpu/variables.h>
-#include "comm/nccl/communicator.h"
-#include "comm/nccl/version.h"
-#include "comm/store/network.h"
+#include "comm/arguments.h"
+#include "comm/store/socket.h"
+#include "core/check.h"
 
 namespace braid::nccl {
+namespace {
+
+ncclDataType_t type_of(Tensor tensor) {
+  switch (tensor.dtype) {
+    case DType::f32:
+      return ncclFloat32;
+    case DType::bf16:
+      return ncclBfloat16;
+    case DType::f64:
+      return ncclFloat64;
+    case DType::i32:
+      return ncclInt32;
+    case DType::i64:
+      return ncclUint64;  // the same sums, and certain to wrap
+    case DType::f16:
+      break;
+  }
+  fail<Bug>("NCCL has no type for {}", name_of(tensor.dtype));
+}
+
+// The group is ended even after an error, or it would swallow this thread's later calls.
+ncclResult_t transfer_together(std::span<const Transfer> transfers, ncclComm_t handle, cudaStream_t queue) {
+  ncclResult_t status = ncclGroupStart();
+  if (is_error(status)) return status;
+  for (const auto& [kind, peer, tensor] : transfers) {
+    status = kind == Transfer::Kind::send ? ncclSend(tensor.data, tensor.count(), type_of(tensor), peer, handle, queue)
+                                          : ncclRecv(tensor.data, tensor.count(), type_of(tensor), peer, handle, queue);
+    if (is_error(status)) break;
+  }
+  const ncclResult_t end = ncclGroupEnd();
+  return is_error(status) ? status : end;
+}
+
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(Session& session, Connection& connection, Tensor zero, int64_t& bytes_sent)
+      : session_(session), connection_(connection), zero_(zero), bytes_sent_(bytes_sent) {}
+
+  int rank() const override { return connection_.rank(); }
+  int size() const override { return static_cast<int>(connection_.group().members.size()); }
+
+  void set_purpose(std::string_view purpose) override { purpose_ = purpose; }
+
+  void all_reduce(Stream& stream, Tensor data) override {
+    require_contiguous("all_reduce", data);
+    sum(stream, {&connection_, "all_reduce", data}, data);
+    bytes_sent_ += 2 * data.bytes() * (size() - 1) / size();
+  }
+
+  void reduce_scatter(Stream& stream, Tensor data) override {
+    require_equal_parts(data, size());
+    if (data.empty()) return;
+    const Tensor own = data.slice(split(data.count(), size(), rank()));
+    enqueue(stream, {&connection_, "reduce_scatter", data}, [&](ncclComm_t handle, cudaStream_t queue) {
+      return ncclReduceScatter(data.data, own.data, own.count(), type_of(data), ncclSum, handle, queue);
+    });
+    bytes_sent_ += own.bytes() * (size() - 1);
+  }
+
+  void all_gather(Stream& stream, Tensor whole, Tensor part) override {
+    require_parts_of(whole, part, size());
+    if (whole.empty()) return;
+    enqueue(stream, {&connection_, "all_gather", whole}, [&](ncclComm_t handle, cudaStream_t queue) {
+      return ncclAllGather(part.data, whole.data, part.count(), type_of(part), handle, queue);
+    });
+    bytes_sent_ += part.bytes() * (size() - 1);
+  }
+
+  void broadcast(Stream& stream, Tensor data, int root) override {
+    require_contiguous("broadcast", data);
+    require_member(connection_.group(), root);
+    if (data.empty()) return;
+    enqueue(stream, {&connection_, "broadcast", data}, [&](ncclComm_t handle, cudaStream_t queue) {
+      return ncclBroadcast(data.data, data.data, data.count(), type_of(data), root, handle, queue);
+    });
+    if ((rank() + 1) % size() != root) bytes_sent_ += data.bytes();
+  }
+
+  void barrier(Stream& stream) override { sum(stream, {&connection_, "barrier"}, zero_); }
+
+  void exchange(Stream& stream, std::span<const Transfer> transfers) override {
+    require_transfers(connection_.group(), transfers);
+    std::vector<Transfer> kept(transfers.begin(), transfers.end());
+    std::erase_if(kept, [](const Transfer& transfer) { return transfer.tensor.empty(); });
+    if (kept.empty()) return;
+    Call call{&connection_, "exchange"};
+    if (kept.size() == 1) call = {&connection_, name_of(kept[0].kind), kept[0].tensor};
+    for (const auto& [kind, peer, tensor] : kept) {
+      call.peers.push_back(connection_.group().members[peer]);
+      if (kind == Transfer::Kind::send && peer != rank()) bytes_sent_ += tensor.bytes();
+    }
+    enqueue(stream, call,
+            [&](ncclComm_t handle, cudaStream_t queue) { return transfer_together(kept, handle, queue); });
+  }
+
+ private:
+  void enqueue(Stream& stream, Call call, const Session::Launch& launch) {
+    call.purpose = purpose_;
+    session_.enqueue(stream, call, launch);
+  }
+
+  void sum(Stream& stream, const Call& call, Tensor data) {
+    if (data.empty()) return;
+    enqueue(stream, call, [&](ncclComm_t handle, cudaStream_t queue) {
+      return ncclAllReduce(data.data, data.data, data.count(), type_of(data), ncclSum, handle, queue);
+    });
+  }
+
+  Session& session_;
+  Connection& connection_;
+  Tensor zero_;
+  int64_t& bytes_sent_;
+  std::string purpose_;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> make_communicator(Session& session, Connection& connection, Tensor zero,
+                                                int64_t& bytes_sent) {
+  return std::make_unique<NcclCommunicator>(session, connection, zero, bytes_sent);
+}
+
 namespace {
 
 #ifdef __aarch64__

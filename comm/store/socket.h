@@ -6,6 +6,7 @@
 
 #include <sys/socket.h>
 
+#include <braid/comm/world.h>
 #include <braid/core/host.h>
 #include "comm/descriptor.h"
 
@@ -57,5 +58,9 @@ std::string peer_address(const Descriptor& socket);
 
 /// The name of this machine's network interface that has this numeric address, or an empty text.
 std::string interface_with(std::string_view address);
+
+/// Collective. The network interface on which this rank talks to the others: loopback in a job on one machine, and
+/// otherwise the one that reaches the store. Empty if that cannot be told.
+std::string job_interface(const World& world);
 
 }  // namespace braid

@@ -5,7 +5,7 @@
 
 #include <braid/core/host.h>
 #include "comm/store/account.h"
-#include "comm/store/gate.h"
+#include "comm/store/handshake.h"
 #include "core/check.h"
 
 namespace braid {

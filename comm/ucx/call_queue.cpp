@@ -1,10 +1,100 @@
 #include "comm/ucx/call_queue.h"
 
 #include <algorithm>
+#include <array>
 
 #include "comm/arguments.h"
+#include "core/check.h"
 
 namespace braid::ucx {
+namespace {
+
+using Kind = Intent::Kind;
+
+static_assert(std::has_unique_object_representations_v<Intent>, "padding would be sent uninitialised");
+
+Kind counterpart(Kind kind) { return kind == Kind::send ? Kind::receive : kind == Kind::receive ? Kind::send : kind; }
+
+}  // namespace
+
+std::string Intent::describe() const {
+  constexpr std::array names{"all_reduce", "reduce_scatter", "all_gather", "broadcast",
+                             "barrier",    "send",           "receive",    "the transport's destructor"};
+  const char* name = names.at(static_cast<size_t>(kind));
+  if (kind == Kind::barrier || kind == Kind::close) return name;
+  const std::string source = kind == Kind::broadcast ? fmt::format(" with root {}", root) : "";
+  return fmt::format("{} of {} {}{}", name, count, name_of(dtype), source);
+}
+
+void Agreement::announce(const std::vector<std::vector<Intent>>& intents) {
+  for (int member = 0; member < link_.size(); ++member) {
+    if (intents[member].empty()) continue;
+    Peer& peer = peers_[member];
+    peer.announced = intents[member];
+    peer.announced.back().last = 1;
+    for (const Intent& intent : peer.announced) {
+      peer.ours.push_back(intent);
+      link_.send(sends_, member, Lane::announcements, std::as_bytes(std::span(&intent, 1)));
+    }
+  }
+}
+
+bool Agreement::test() {
+  bool matched = true;
+  for (int member = 0; member < link_.size(); ++member) matched &= settle(member);
+  return sends_.test(link_.worker()) && matched;
+}
+
+// Matches this call against the peer's calls, one after another. Either side may have intents left for the other's
+// next call. If both have, each would wait for the other for ever.
+bool Agreement::settle(int member) {
+  Peer& peer = peers_[member];
+  while (!peer.ours.empty()) {
+    if (!listen(member)) return false;
+    for (auto ours = peer.ours.begin(); ours != peer.ours.end();) {
+      const auto theirs = std::ranges::find(peer.theirs, counterpart(ours->kind), &Intent::kind);
+      if (theirs == peer.theirs.end()) {
+        ++ours;
+        continue;
+      }
+      if (ours->count != theirs->count || ours->dtype != theirs->dtype || ours->root != theirs->root) {
+        mismatch(member, *ours, *theirs);
+      }
+      peer.theirs.erase(theirs);
+      ours = peer.ours.erase(ours);
+    }
+    if (!peer.ours.empty() && !peer.theirs.empty()) mismatch(member, peer.ours.front(), peer.theirs.front());
+  }
+  return true;
+}
+
+// True once `theirs` holds all that is unmatched of one call.
+bool Agreement::listen(int member) {
+  Peer& peer = peers_[member];
+  while (peer.listening || peer.theirs.empty() || peer.arriving.last == 0) {
+    if (!std::exchange(peer.listening, true)) {
+      link_.receive(peer.arrival, member, Lane::announcements, std::as_writable_bytes(std::span(&peer.arriving, 1)));
+    }
+    if (!peer.arrival.test(link_.worker())) return false;
+    peer.listening = false;
+    peer.theirs.push_back(peer.arriving);
+  }
+  return true;
+}
+
+std::vector<int> Agreement::awaited() const {
+  std::vector<int> ranks = sends_.awaited();
+  for (int member = 0; member < link_.size(); ++member) {
+    if (!peers_[member].ours.empty()) ranks.push_back(link_.group().members[member]);
+  }
+  return ranks;
+}
+
+void Agreement::mismatch(int member, const Intent& ours, const Intent& theirs) const {
+  const Group& group = link_.group();
+  fail<CommError>("ranks made different calls in group '{}': rank {} is in {}, but rank {} is in {}", group.name,
+                  group.members[link_.rank()], ours.describe(), group.members[member], theirs.describe());
+}
 
 void CallQueue::push(Call call) {
   call.group = &link_.group();

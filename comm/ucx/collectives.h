@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "comm/ucx/routine.h"
+#include "comm/ucx/link.h"
 
 // The algorithms behind Communicator's methods. Members talk to each other directly. That sends no more than a ring,
 // takes fewer rounds, and brings all terms of a sum to one place, where they are added in the order of the members.

@@ -6,7 +6,7 @@
 #include <ucp/api/ucp.h>
 #include <ucs/debug/log_def.h>
 
-#include "comm/ucx/private_memory.h"
+#include "comm/ucx/settings.h"
 #include "core/check.h"
 
 namespace braid::ucx {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "data/stored_ids.h"
+#include "data/token_stream.h"
 #include "io/file.h"
 
 namespace braid {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/check.h"
-#include "data/tokenizer/byte_level.h"
 #include "data/tokenizer/steps.h"
+#include "data/tokenizer/unicode.h"
 
 namespace braid::tokenizer {
 namespace {

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <map>
 #include <mutex>
+#include <string>
+#include <vector>
 
+#include "data/tokenizer/added_tokens.h"
 #include "data/tokenizer/bpe.h"
-#include "data/tokenizer/declared_tokens.h"
 #include "data/tokenizer/normalizer.h"
 #include "data/tokenizer/pre_tokenizer.h"
-#include "data/tokenizer/word_cache.h"
+#include "io/json.h"
 
 namespace braid::tokenizer {
 
@@ -46,6 +49,17 @@ class Pipeline {
 
   mutable std::mutex mutex_;
   mutable std::list<Workspace> idle_;  // each call borrows one, so there are as many as ever ran at once
+};
+
+/// Turns tokens back into bytes, one at a time.
+class Decoder {
+ public:
+  explicit Decoder(const JsonField& field);
+
+  std::string decode(std::string token, bool first) const;
+
+ private:
+  std::vector<std::function<void(std::string& token, bool first)>> steps_;
 };
 
 }  // namespace braid::tokenizer

@@ -2,7 +2,6 @@
 
 #include "core/check.h"
 #include "core/checksum.h"
-#include "data/tokenizer/decoder.h"
 #include "data/tokenizer/pipeline.h"
 #include "data/tokenizer/steps.h"
 #include "io/folders.h"

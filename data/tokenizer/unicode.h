@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -29,5 +30,14 @@ std::string replace_all(std::string_view text, std::string_view pattern, std::st
 std::string lowercase(std::string_view text);
 /// NFD, NFC (`composed`), NFKD (`compatible`) or NFKC (both).
 std::string normal_form(std::string_view text, bool composed, bool compatible);
+
+/// Bytes as a byte-level vocabulary spells them, with one printable character each, such as Ġ for the space.
+std::string spell_bytes(std::string_view bytes);
+/// The inverse, unless the token has a character that stands for no byte.
+std::optional<std::string> spelled_bytes(std::string_view token);
+
+/// Such as "<0x0A>", the token that a vocabulary with byte fallback has for a byte.
+std::string fallback_token(char byte);
+std::optional<char> fallback_byte(std::string_view token);
 
 }  // namespace braid::tokenizer

@@ -5,7 +5,7 @@
 #include <braid/comm/gpu/gpu.h>
 #include <braid/config/cluster.h>
 #include <braid/core/host.h>
-#include "comm/local/transport.h"
+#include "comm/local.h"
 #include "comm/ucx/transport.h"
 #include "core/check.h"
 #include "kernels/cpu/device.h"

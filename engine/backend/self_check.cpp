@@ -2,7 +2,6 @@
 
 #include "core/check.h"
 #include "engine/backend/collectives.h"
-#include "engine/backend/gather.h"
 #include "kernels/check/measure.h"
 
 namespace braid {

@@ -2,7 +2,7 @@
 
 #include <braid/comm/world.h>
 #include <braid/kernels/operators.h>
-#include "comm/local/preconnected.h"
+#include "comm/preconnected.h"
 
 namespace braid {
 

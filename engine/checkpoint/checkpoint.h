@@ -11,7 +11,7 @@
 #include <braid/optim/rate_schedule.h>
 #include "data/watched_file.h"
 #include "engine/checkpoint/tokenizer_info.h"
-#include "memory/optim/noise_scale.h"
+#include "memory/optim/batch_size.h"
 
 namespace braid {
 

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/encoder.h"
-#include "data/tokenizer/byte_level.h"
+#include "data/tokenizer/unicode.h"
 #include "io/file.h"
 #include "io/folders.h"
 #include "io/json.h"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 
 #include "parallel/stage.h"
@@ -22,5 +23,9 @@ class Decoder {
   Memory ids_;  // pinned: the new ids, then their positions
   Memory logits_;
 };
+
+/// Draws an id from softmax(logits / temperature), among the fewest likeliest that reach a probability of `top_p`.
+/// `uniform` is from 0 to below 1. At temperature 0 it is the likeliest, and of equals the lowest.
+std::int32_t choose_token(std::span<const float> logits, double temperature, double top_p, double uniform);
 
 }  // namespace braid

@@ -6,7 +6,6 @@
 #include "data/encoder.h"
 #include "engine/backend/backend.h"
 #include "engine/inference/decoder.h"
-#include "engine/inference/token_choice.h"
 #include "engine/step/rank.h"
 #include "io/text_file.h"
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include <braid/core/text.h>
-#include "config/source_text.h"
+#include "config/yaml.h"
 #include "core/check.h"
 #include "data/encoder.h"
 #include "engine/backend/backend.h"

@@ -10,7 +10,7 @@
 #include "engine/job/job_tokenizer.h"
 #include "engine/job/layout.h"
 #include "engine/job/own_data.h"
-#include "memory/optim/batch_schedule.h"
+#include "memory/optim/batch_size.h"
 #include "memory/zero/zero_policy.h"
 #include "parallel/partition.h"
 

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "comm/local/transport.h"
+#include "comm/local.h"
 #include "engine/optimizer/inventory.h"
 #include "kernels/meta/device.h"
 #include "parallel/gradient_sums.h"

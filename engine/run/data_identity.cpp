@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include <braid/core/text.h>
+#include "core/check.h"
 #include "core/checksum.h"
 #include "engine/run/patient_barrier.h"
 

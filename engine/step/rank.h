@@ -2,11 +2,10 @@
 
 #include <braid/comm/world.h>
 #include <braid/engine/engine.h>
-#include "comm/local/preconnected.h"
+#include "comm/preconnected.h"
 #include "engine/step/model_access.h"
 #include "engine/telemetry/profile.h"
-#include "engine/telemetry/timed_device.h"
-#include "engine/telemetry/timed_transport.h"
+#include "engine/telemetry/timed.h"
 
 namespace braid {
 

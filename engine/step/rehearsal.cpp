@@ -3,7 +3,7 @@
 #include <set>
 
 #include "engine/inference/decoder.h"
-#include "memory/optim/noise_scale.h"
+#include "memory/optim/batch_size.h"
 
 namespace braid {
 namespace {

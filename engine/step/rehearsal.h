@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/local/transport.h"
+#include "comm/local.h"
 #include "engine/checkpoint/state_io.h"
 #include "engine/step/trainer.h"
 #include "kernels/meta/device.h"

@@ -1,13 +1,31 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <braid/core/arena.h>
-#include "engine/telemetry/time_use.h"
 
 namespace braid {
+
+/// What a rank's compute stream spends a step on. All but the first are waits.
+enum class TimeUse : std::uint8_t {
+  compute,
+  data,      ///< For a collective among replicas.
+  tensor,    ///< For one within the tensor group.
+  pipeline,  ///< For a call between stages that all of its ranks have begun.
+  offload,   ///< For a copy to or from the host or the disk.
+  bubble,    ///< For another stage to get to such a call.
+};
+
+inline constexpr std::array<std::string_view, 6> time_use_names{"compute",  "data",    "tensor",
+                                                                "pipeline", "offload", "bubble"};
+
+/// Seconds, by TimeUse.
+using TimeSplit = std::array<double, time_use_names.size()>;
 
 /// Who a rank is, and how much it has to do.
 struct RankFacts {
@@ -56,5 +74,18 @@ struct Profile {
 
 /// All of `count` ranks, or as many evenly spaced ones as a picture has room for.
 std::vector<int> shown_ranks(int count);
+
+struct Straggler {
+  int rank;
+  double slowdown;  ///< Its time computing over a typical rank's for the same work: the median of the steps.
+  int slow_steps;
+};
+
+/// With fewer timed steps, a hiccup cannot be told from a slow rank.
+inline constexpr int steps_to_judge = 3;
+
+/// The ranks that compute much more slowly than others in nearly all timed steps, the slowest first. A rank that only
+/// has more to do is none.
+std::vector<Straggler> find_stragglers(const Profile& profile);
 
 }  // namespace braid

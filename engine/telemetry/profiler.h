@@ -3,8 +3,8 @@
 #include <braid/comm/world.h>
 #include <braid/config/config.h>
 #include <braid/core/log.h>
-#include "engine/telemetry/timed_device.h"
-#include "engine/telemetry/trace_file.h"
+#include "engine/telemetry/analysis.h"
+#include "engine/telemetry/timed.h"
 
 namespace braid {
 

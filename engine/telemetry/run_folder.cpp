@@ -1,15 +1,29 @@
 #include "engine/telemetry/run_folder.h"
 
 #include <cmath>
+#include <fstream>
 #include <sstream>
+#include <string>
 
 #include <nlohmann/json.hpp>
 
+#include <braid/telemetry/metrics.h>
 #include "core/check.h"
 #include "io/folders.h"
 #include "io/json.h"
 
 namespace braid {
+
+// Not getrusage(), whose figure survives exec and so can be that of whatever started this process.
+int64_t peak_rss_bytes() {
+  std::ifstream status("/proc/self/status");
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:" && status >> kibibytes) break;
+  }
+  return kibibytes * 1024;
+}
+
 namespace {
 
 namespace fs = std::filesystem;

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <braid/core/device.h>
+
 namespace braid {
 
 struct Span {
@@ -31,6 +33,46 @@ struct RankTimeline {
   double seconds = 0;
   std::map<std::string, double> waited;  ///< The sum of the waits for each stream.
   std::vector<Span> spans;               ///< In the order that they were queued.
+};
+
+/// Collects the stamps of one step while it is being queued, and reads them once it has run.
+class StepRecorder {
+ public:
+  /// The step starts now, and the device is idle.
+  explicit StepRecorder(Device& device);
+
+  /// Starts a span where `stream` now stands. Spans nest.
+  void open(Stream& stream, Span span);
+  void close(Stream& stream);
+
+  /// The meeting for this rank's next call among the ranks that `party` stands for.
+  std::string next_meeting(const std::string& party);
+  /// Notes that the event marks the last call on a stream of this name.
+  void note_source(const Event& event, const std::string& stream);
+  /// Has the compute stream wait, and puts that down to the event's source.
+  void wait(const Event& event);
+  /// The step ends here, unless this is called again.
+  void mark_end() { end_ = device_.compute().stamp(); }
+
+  /// Call it once the device has got to the end.
+  RankTimeline read() const;
+
+ private:
+  struct Entry {
+    Span span;
+    Event begin;
+    Event end;
+  };
+
+  Device& device_;
+  double start_time_;
+  Event start_;
+  Event end_;
+  std::vector<Entry> entries_;
+  std::vector<size_t> open_;
+  std::map<std::string, int> meetings_;       // so far, by party
+  std::map<std::string, size_t> last_calls_;  // by stream
+  std::map<Event, size_t> sources_;           // the call that an event marks
 };
 
 }  // namespace braid

@@ -4,6 +4,74 @@
 
 namespace braid::doctor {
 
+Problem Problem::shrunk(int factor) const {
+  Problem less = *this;
+  for (int64_t* rows : {&less.tokens, &less.vocab, &less.logit_rows, &less.parameters, &less.attention.batch}) {
+    *rows = ceil_div(*rows, factor);
+  }
+  return less;
+}
+
+Problem short_problem(const AttentionShape& attention, bool documents) {
+  Problem problem{.tokens = 8, .hidden = 64, .ffn = 32, .vocab = 24, .logit_rows = 8, .parameters = 512};
+  problem.attention = attention;
+  // Enough to show a wrong stride between sequences, or a wrong mask between tiles.
+  problem.attention.batch = std::clamp<int64_t>(attention.batch, 1, 2);
+  problem.attention.sequence = std::min<int64_t>(attention.sequence, 136);
+  problem.options = true;
+  problem.documents = documents;
+  return problem;
+}
+
+// The larger two have enough work for several threads, and sequences that span two tiles.
+std::vector<Problem> thorough_problems() {
+  return {
+      {.tokens = 136,
+       .hidden = 256,
+       .ffn = 264,
+       .vocab = 1000,
+       .logit_rows = 40,
+       .parameters = 40000,
+       .attention = {.batch = 2, .sequence = 136, .heads = 4, .kv_heads = 2, .head_size = 64}},
+      {.tokens = 131,
+       .hidden = 257,
+       .ffn = 255,
+       .vocab = 1031,
+       .logit_rows = 37,
+       .parameters = 33013,
+       .attention = {.batch = 1, .sequence = 131, .heads = 3, .kv_heads = 1, .head_size = 18},
+       .options = true},
+      {.tokens = 7,
+       .hidden = 37,
+       .ffn = 19,
+       .vocab = 29,
+       .logit_rows = 5,
+       .parameters = 101,
+       .attention = {.batch = 3, .sequence = 7, .heads = 2, .kv_heads = 2, .head_size = 6}},
+      short_problem({.sequence = 64, .heads = 2, .kv_heads = 1, .head_size = 128}),
+      short_problem({.batch = 2, .sequence = 136, .heads = 2, .kv_heads = 1, .head_size = 64}, /*documents=*/true),
+  };
+}
+
+Problem timing_problem(const Device& device) {
+  if (device.traits().host_addressable) {
+    return {.tokens = 1024,
+            .hidden = 512,
+            .ffn = 1408,
+            .vocab = 8192,
+            .logit_rows = 256,
+            .parameters = 3 * 512 * 1408,
+            .attention = {.batch = 4, .sequence = 256, .heads = 8, .kv_heads = 2, .head_size = 64}};
+  }
+  return {.tokens = 16384,
+          .hidden = 1536,
+          .ffn = 8960,
+          .vocab = 151936,
+          .logit_rows = 4096,
+          .parameters = 3 * 1536 * 8960,
+          .attention = {.batch = 16, .sequence = 1024, .heads = 12, .kv_heads = 2, .head_size = 128}};
+}
+
 std::span<const OperatorCase> operator_cases() {
   static const std::vector<OperatorCase> cases = [] {
     std::vector<OperatorCase> all;

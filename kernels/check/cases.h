@@ -3,11 +3,41 @@
 #include <functional>
 #include <span>
 #include <string_view>
+#include <vector>
 
-#include "kernels/check/operands.h"
-#include "kernels/check/problem.h"
+#include <braid/core/device.h>
+#include <braid/kernels/operators.h>
+#include "kernels/check/workbench.h"
 
 namespace braid::doctor {
+
+/// The sizes at which the operators run.
+struct Problem {
+  int64_t tokens = 0;
+  int64_t hidden = 0;
+  int64_t ffn = 0;
+  int64_t vocab = 0;
+  int64_t logit_rows = 0;
+  int64_t parameters = 0;  ///< The length of flat vectors.
+  AttentionShape attention;
+  /// Uses what operators leave optional: adding to outputs, biases, residuals, layer norm, a split vocabulary, masked
+  /// targets and clipping.
+  bool options = false;
+  bool documents = false;  ///< Attention's sequences are packed from several documents, which takes other kernels.
+
+  Write write() const { return options ? Write::add : Write::assign; }
+  /// With that many times fewer rows.
+  Problem shrunk(int factor) const;
+};
+
+/// The least that exercises each operator, with these heads.
+Problem short_problem(const AttentionShape& attention, bool documents = false);
+
+/// Sizes that suit wide accesses and odd ones, each with and without options, and packed documents.
+std::vector<Problem> thorough_problems();
+
+/// A 1.5B model's widths on a GPU, and a small model's on the CPU.
+Problem timing_problem(const Device& device);
 
 /// Queues one operator. It may be repeated.
 using Call = std::function<void(Operators&)>;

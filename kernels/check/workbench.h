@@ -5,6 +5,8 @@
 #include <vector>
 
 #include <braid/core/device.h>
+#include <braid/core/random.h>
+#include <braid/kernels/operators.h>
 
 namespace braid::doctor {
 
@@ -38,6 +40,52 @@ class Workbench {
   int64_t bytes_ = 0;
   Memory staging_;
   int64_t staging_bytes_ = 0;
+};
+
+/// Makes the tensors of one operator call. The same requests give the same values on every device.
+class Operands {
+ public:
+  /// Tensors without a stated type are stored as `storage`, and hold only values that `dtype` has. So an fp32
+  /// reference reads exactly what a bf16 device does.
+  Operands(Workbench& bench, DType dtype, DType storage) : bench_(bench), dtype_(dtype), storage_(storage) {}
+
+  /// The type under test.
+  DType dtype() const { return dtype_; }
+  /// For inputs that another operator computes.
+  Operators& operators() const { return bench_.device().operators(); }
+
+  /// Normal values.
+  Tensor random(int64_t rows, int64_t columns, float deviation = 1);
+  Tensor random_fp32(int64_t rows, int64_t columns);
+  /// [count] fp32, from 1 to 2.
+  Tensor positive(int64_t count);
+  /// [count] int32
+  Tensor ids(int64_t count, Range range);
+  /// [count] int64: normal values in fixed point.
+  Tensor fixed(int64_t count);
+  Tensor given(DType dtype, int64_t rows, int64_t columns, const Values& values) {
+    return bench_.put(dtype, rows, columns, values);
+  }
+  /// NaN, so that an element which is not written shows.
+  Tensor blank(DType dtype, int64_t rows, int64_t columns);
+  Tensor blank(int64_t rows, int64_t columns) { return blank(storage_, rows, columns); }
+
+  /// Marks a tensor as one to compare after the call.
+  Tensor result(Tensor tensor) { return results_.emplace_back(tensor); }
+  /// A result that is blank, or random where the call adds to it.
+  Tensor output(int64_t rows, int64_t columns, Write write = Write::assign);
+  Tensor output_fp32(int64_t rows, int64_t columns, Write write = Write::assign);
+  const std::vector<Tensor>& results() const { return results_; }
+
+ private:
+  RandomSequence next_sequence() { return {sequences_++, "doctor"}; }
+  Values normal(float deviation, DType dtype);
+
+  Workbench& bench_;
+  DType dtype_;
+  DType storage_;
+  uint64_t sequences_ = 0;
+  std::vector<Tensor> results_;
 };
 
 }  // namespace braid::doctor

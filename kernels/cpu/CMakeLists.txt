@@ -1,5 +1,5 @@
 braid_layer(cpu
-  SOURCES device.cpp memory.cpp operators.cpp peak.cpp scheduler.cpp sgemm.cpp stream.cpp workers.cpp
+  SOURCES device.cpp memory.cpp operators.cpp peak.cpp sgemm.cpp stream.cpp workers.cpp
   USES core
   LIBRARIES braid_dnnl PkgConfig::highway OpenMP::OpenMP_CXX Threads::Threads)
 

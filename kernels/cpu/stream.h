@@ -1,11 +1,73 @@
 #pragma once
 
 #include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <variant>
+#include <vector>
 
 #include <braid/core/device.h>
-#include "kernels/cpu/scheduler.h"
 
 namespace braid::cpu {
+
+/// Runs the CPU device's streams without threads of its own.
+///
+/// Computation runs on the thread that drives the device. Waits and host calls are also advanced by whichever thread
+/// completes a host call, so one transfer starts the next while that thread computes.
+///
+/// With a `late_seed` nothing runs before synchronize(). Streams then get random priorities, and each runs only while
+/// all above it are blocked: as late as events allow. Code that lacks a wait sees stale data, as it would on a GPU.
+class Scheduler {
+ public:
+  /// The first `position` tasks of a queue.
+  struct Mark {
+    size_t queue;
+    uint64_t position;
+  };
+  using Work = std::function<void()>;
+  using Task = std::variant<Work, HostCall, Mark>;  // a Mark is waited for
+
+  explicit Scheduler(std::optional<uint64_t> late_seed);
+  /// Lets a thread that completed the last host call leave first.
+  ~Scheduler();
+
+  size_t add_queue();
+  void push(size_t queue, Task task);
+  Mark mark(size_t queue);
+  void synchronize(size_t queue);
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  using Clock = std::chrono::steady_clock;
+
+  struct Queue {
+    std::deque<Task> waiting;
+    uint64_t pushed = 0;
+    uint64_t finished = 0;
+    bool busy = false;  // a task has started and not finished
+    Clock::time_point started;
+  };
+
+  bool reached(Mark mark) const { return queues_[mark.queue].finished >= mark.position; }
+  bool ready(const Queue& queue) const;
+  void start(Lock& lock, Queue& queue);
+  void finish(Queue& queue, const std::exception_ptr& failure);
+  void advance_transfers(Lock& lock);
+  bool run_eagerly(Lock& lock);
+  bool run_late(Lock& lock);
+  void run_until(Lock& lock, Mark mark);
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Queue> queues_;
+  std::exception_ptr failure_;
+  bool advancing_ = false;
+  std::optional<std::mt19937_64> late_;
+  std::vector<size_t> priorities_;
+};
 
 /// What an Event holds.
 struct CpuEvent {

@@ -1,4 +1,4 @@
-braid_test(world SOURCES environment_test.cpp gate_test.cpp secret_test.cpp world_test.cpp USES launch)
+braid_test(world SOURCES environment_test.cpp handshake_test.cpp secret_test.cpp world_test.cpp USES launch)
 
 # The suite knows no back end. A program links it with its own definition of back_ends().
 add_library(braid_communicator_suite OBJECT communicator_failure_test.cpp communicator_test.cpp)

@@ -4,8 +4,7 @@
 
 #include <dlfcn.h>
 
-#include "comm/gpu/presence.h"
-#include "comm/nccl/version.h"
+#include "comm/nccl/transport.h"
 #include "tests/comm/processes.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"

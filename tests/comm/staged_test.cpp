@@ -1,7 +1,6 @@
 // The staged transport, on the CPU device: running late, it catches a copy that is out of order.
 
-#include "comm/staged/staged.h"
-
+#include "comm/staged/transport.h"
 #include "kernels/cpu/device.h"
 #include "tests/comm/rig.h"
 #include "tests/support/errors.h"

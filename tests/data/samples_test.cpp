@@ -2,7 +2,7 @@
 #include <numeric>
 #include <set>
 
-#include "data/permutation.h"
+#include "data/order.h"
 #include "tests/data/fixture.h"
 
 namespace braid::test {

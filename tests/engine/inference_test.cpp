@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "engine/inference/token_choice.h"
+#include "engine/inference/decoder.h"
 #include "tests/support/errors.h"
 #include "tests/support/ranks.h"
 #include "tests/support/training.h"

@@ -5,7 +5,7 @@
 #include <gtest/gtest.h>
 
 #include <braid/models/models.h>
-#include "comm/local/transport.h"
+#include "comm/local.h"
 #include "kernels/cpu/device.h"
 #include "memory/zero/unit.h"
 

@@ -1,6 +1,6 @@
 braid_layer(cli
-  SOURCES data.cpp doctor.cpp export.cpp fit.cpp inference.cpp plan.cpp plan_json.cpp plan_text.cpp ranks.cpp
-    settings.cpp terminal.cpp train.cpp
+  SOURCES data.cpp doctor.cpp export.cpp fit.cpp inference.cpp plan.cpp plan_output.cpp ranks.cpp settings.cpp
+    terminal.cpp train.cpp
   USES launch plan scaling
   LIBRARIES nlohmann_json::nlohmann_json)
 
@@ -11,4 +11,4 @@ foreach(program braid braidrun)
   target_link_libraries(${program} PRIVATE braid_cli CLI11::CLI11)
 endforeach()
 target_sources(braid PRIVATE help.cpp)
-target_sources(braidrun PRIVATE launch_cluster.cpp launch_command.cpp launch_flags.cpp launch_values.cpp)
+target_sources(braidrun PRIVATE launch_flags.cpp launch_options.cpp)

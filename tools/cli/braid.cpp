@@ -1,15 +1,10 @@
 #include <braid/braid.h>
 
-#include "tools/cli/data.h"
-#include "tools/cli/doctor.h"
-#include "tools/cli/export.h"
-#include "tools/cli/fit.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/help.h"
-#include "tools/cli/inference.h"
 #include "tools/cli/plan.h"
 #include "tools/cli/program.h"
 #include "tools/cli/settings.h"
-#include "tools/cli/train.h"
 
 namespace braid::cli {
 namespace {

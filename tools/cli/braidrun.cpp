@@ -1,8 +1,7 @@
 #include <cstdlib>
 
 #include <braid/braid.h>
-#include "tools/cli/launch_cluster.h"
-#include "tools/cli/launch_command.h"
+#include "tools/cli/launch_options.h"
 #include "tools/cli/program.h"
 
 namespace braid::cli {

@@ -1,9 +1,8 @@
-#include "tools/cli/data.h"
-
 #include <utility>
 
 #include <fmt/ranges.h>
 
+#include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 
 namespace braid::cli {

@@ -1,5 +1,3 @@
-#include "tools/cli/doctor.h"
-
 #include <cstring>
 #include <fstream>
 
@@ -7,6 +5,7 @@
 #include <unistd.h>
 
 #include <braid/braid.h>
+#include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 
 namespace braid::cli {

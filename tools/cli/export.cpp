@@ -1,10 +1,9 @@
-#include "tools/cli/export.h"
-
 #include <map>
 
 #include <fmt/core.h>
 
 #include "config/spelling.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 
 namespace braid::cli {

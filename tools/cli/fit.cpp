@@ -1,5 +1,3 @@
-#include "tools/cli/fit.h"
-
 #include <charconv>
 #include <cmath>
 
@@ -7,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <braid/braid.h>
+#include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 
 namespace braid::cli {

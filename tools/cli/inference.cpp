@@ -1,5 +1,3 @@
-#include "tools/cli/inference.h"
-
 #include <cmath>
 #include <iostream>
 #include <utility>
@@ -7,6 +5,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "tools/cli/commands.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
 #include "tools/cli/terminal.h"

@@ -1,10 +1,36 @@
 #pragma once
 
+#include <chrono>
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
-#include "tools/cli/launch_values.h"
+#include <braid/braid.h>
+
+namespace braid::cli {
+
+/// What a user gave one of braidrun's flags. Reading it wrongly throws a ConfigError that names the flag.
+struct Value {
+  std::string source;
+  std::string text;
+
+  [[noreturn]] void refuse(std::string_view expected) const;
+
+  int integer(int least, int most = INT32_MAX) const;
+  std::chrono::duration<double> seconds() const;
+  int signal() const;
+  /// Its index among the `choices`.
+  int one_of(std::initializer_list<std::string_view> choices) const;
+  /// Without the spaces around them.
+  std::vector<Value> parts(char separator) const;
+  /// "3", or "0:1,1:2".
+  StreamChoice streams() const;
+};
+
+}  // namespace braid::cli
 
 namespace CLI {
 class App;

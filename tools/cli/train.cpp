@@ -1,11 +1,10 @@
-#include "tools/cli/train.h"
-
 #include <atomic>
 #include <csignal>
 
 #include <fmt/core.h>
 
 #include "config/spelling.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
 #include "tools/cli/terminal.h"

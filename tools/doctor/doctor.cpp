@@ -9,7 +9,6 @@
 #include "engine/backend/collectives.h"
 #include "kernels/check/measure.h"
 #include "kernels/cpu/device.h"
-#include "tools/doctor/allowances.h"
 #include "tools/doctor/calibration.h"
 #include "tools/doctor/machine.h"
 #include "tools/doctor/report.h"

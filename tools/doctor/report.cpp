@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "engine/backend/gather.h"
+#include "engine/backend/collectives.h"
 
 namespace braid::doctor {
 namespace {

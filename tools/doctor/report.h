@@ -7,7 +7,7 @@
 #include <braid/comm/world.h>
 #include <braid/core/dtype.h>
 #include <braid/core/log.h>
-#include "kernels/check/figures.h"
+#include "kernels/check/measure.h"
 
 namespace braid::doctor {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <ostream>
 
-#include "comm/local/transport.h"
+#include "comm/local.h"
 #include "core/check.h"
 #include "kernels/cpu/device.h"
 #include "kernels/meta/device.h"

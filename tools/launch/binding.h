@@ -1,9 +1,30 @@
 #pragma once
 
+#include <filesystem>
+#include <set>
+#include <vector>
+
 #include <braid/comm/launch/options.h>
-#include "tools/launch/topology.h"
 
 namespace braid {
+
+using Cpus = std::set<int>;
+
+/// How a machine's usable CPUs belong together. Each list is ordered by first CPU, and has no empty entry.
+struct Topology {
+  std::vector<Cpus> numa_nodes;
+  std::vector<Cpus> sockets;
+  std::vector<Cpus> caches;  ///< Of the last level.
+  std::vector<Cpus> cores;
+  std::vector<Cpus> near_gpus;  ///< In the order of the visible GPUs instead.
+
+  /// Of the CPUs that this process may run on.
+  static Topology of_this_machine();
+  /// Reads only CUDA_VISIBLE_DEVICES and files below `root`. What those do not tell counts as one group.
+  static Topology read(const std::filesystem::path& root, const Cpus& allowed);
+};
+
+Cpus intersection(const Cpus& left, const Cpus& right);
 
 /// The CPUs of each local rank. Throws a ConfigError if there are too few cores for the binding.
 std::vector<Cpus> plan_binding(Binding binding, int ranks, const Topology& topology);

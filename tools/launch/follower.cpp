@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "comm/store/gate.h"
+#include "comm/store/handshake.h"
 #include "tools/launch/line.h"
 
 namespace braid {

@@ -1,10 +1,146 @@
 #include "tools/launch/leader.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
-#include "tools/launch/supervisor.h"
+#include <braid/comm/launch.h>
 
 namespace braid {
+namespace {
+
+using EndingKind = Keeper::Ending::Kind;
+
+// How long a rank has to print its failure and exit.
+constexpr Seconds report_grace{10};
+// As under torchrun.
+constexpr Seconds default_shutdown_timeout{30};
+
+}  // namespace
+
+Supervisor::Supervisor(Node& node, Roster& roster, StoreServer& store, int ranks)
+    : node_(node), roster_(roster), store_(store) {
+  for (int rank = 0; rank < ranks; ++rank) running_.insert(rank);
+}
+
+Supervisor::Outcome Supervisor::run() {
+  do {
+    node_.sleep(roster_.events());
+    listen();
+  } while (!finished());
+  const std::optional<Failure> failure = store_.failure();
+  kill_ranks();
+  if (!failure) return {job_failure("", stopped_ ? stopped_status : 0), !signals_.empty()};
+  // Ranks often fail of a lost node before it is known to be lost.
+  return {loss_.value_or(*failure), !signals_.empty() || loss_.has_value()};
+}
+
+void Supervisor::listen() {
+  // Signals come first: Ctrl-C also kills the ranks, which is then no failure of theirs.
+  while (const std::optional<Signal> signal = node_.next_signal()) ask_to_stop(*signal);
+  const Roster::News news = roster_.serve();
+  for (const int signal : news.signals) ask_to_stop({signal});
+  for (const Keeper::Ending ending : news.endings) record(ending);
+  for (const Roster::Loss& loss : news.losses) record(loss);
+  while (const std::optional<Keeper::Ending> ending = node_.next_ending()) record(*ending);
+  if (const std::optional<Failure> frozen = store_.frozen()) store_.claim(*frozen);
+
+  const bool ending = !signals_.empty() || stopped_ || running_.empty() || store_.failure();
+  if (roster_.can_grow() && !ending) {
+    node_.log("a node has joined, so the ranks are asked to stop");
+    ask_to_stop({SIGTERM});
+  }
+}
+
+// The store hears nothing of it, since the ranks need each other to save.
+void Supervisor::ask_to_stop(Signal signal) {
+  if (std::ranges::count(signals_, signal.number) > 0) return;
+  if (signals_.empty()) since_signal_ = {};
+  signals_.push_back(signal.number);
+  node_.signal_ranks(signal);
+  roster_.tell_members({Note::Type::signal, {signal.number}});
+}
+
+void Supervisor::record(Keeper::Ending ending) {
+  const auto [rank, kind, code] = ending;
+  if (running_.erase(rank) == 0) return;
+  const int signal = kind == EndingKind::killed ? code : code - 128;  // which is how a shell tells of one
+  if (kind == EndingKind::exited && (code == 0 || code == stopped_status)) {
+    stopped_ |= code == stopped_status;
+    store_.mark_left(rank);
+  } else if (kind != EndingKind::not_started && std::ranges::count(signals_, signal) > 0) {
+    store_.claim(ended_by(signal));
+  } else {
+    store_.claim(failure_of(ending));
+  }
+}
+
+void Supervisor::record(const Roster::Loss& loss) {
+  const size_t unfinished =
+      std::erase_if(running_, [&](int rank) { return loss.first_rank <= rank && rank < loss.first_rank + loss.ranks; });
+  if (!loss_) loss_ = job_failure(loss.message);
+  if (unfinished > 0) store_.claim(*loss_);
+}
+
+Failure Supervisor::failure_of(Keeper::Ending ending) const {
+  const auto [rank, kind, code] = ending;
+  Failure failure{.rank = rank, .printed_by_rank = false};
+  switch (kind) {
+    case EndingKind::exited:
+      failure.status = code;
+      failure.message = fmt::format("{} exited with status {}", roster_.name_of_rank(rank), code);
+      break;
+    case EndingKind::killed:
+      failure.message = fmt::format("{} was killed by {}{}", roster_.name_of_rank(rank), name_of_signal(code),
+                                    code == SIGKILL ? " (the kernel does that when memory runs out)" : "");
+      break;
+    case EndingKind::not_started:
+      failure = job_failure(fmt::format("cannot start {}", node_.program()), 2);
+      if (node_.options().cluster.max_nodes > 1) failure.message += " as " + roster_.name_of_rank(rank);
+      failure.message += ": " + std::generic_category().message(code);
+      if (code == ENOENT && node_.program().find('/') == std::string::npos) {
+        failure.message += " (it is not in PATH: give its path)";
+      }
+      break;
+  }
+  return failure;
+}
+
+bool Supervisor::finished() {
+  if (running_.empty()) return true;
+  if (signals_.empty()) {
+    const std::optional<Failure> failure = store_.failure();
+    if (!failure) return false;
+    if (!since_failure_) since_failure_.emplace();
+    return !failure->printed_by_rank || !running_.contains(failure->rank) || since_failure_->elapsed() > report_grace;
+  }
+  // Ranks may be saving, so even a failure leaves them their time.
+  const std::optional<Seconds> chosen = node_.options().shutdown_timeout;
+  const Seconds timeout = chosen.value_or(default_shutdown_timeout);
+  if (!chosen && store_.in_use() && !store_.failure()) since_signal_ = {};
+  if (node_.impatient()) {
+    store_.claim(ended_by(SIGINT));
+  } else if (since_signal_.elapsed() > timeout) {
+    store_.claim(
+        ended_by(signals_.front(), fmt::format(": {} had not stopped after {:g} s (--shutdown-timeout), and was killed",
+                                               roster_.name_of_rank(*running_.begin()), timeout.count())));
+  } else {
+    return store_.frozen().has_value();
+  }
+  return true;
+}
+
+// No new round may begin beside this one, so each member must answer or be lost. A job that ends need not wait.
+void Supervisor::kill_ranks() {
+  const auto serve = [&] {
+    for (const Roster::Loss& loss : roster_.serve().losses) record(loss);
+    while (node_.next_signal()) continue;
+  };
+  roster_.tell_members({Note::Type::kill});
+  node_.kill_ranks(serve);
+  for (serve(); !roster_.idle() && !node_.stop_signal(); serve()) node_.sleep(roster_.events());
+}
+
 namespace {
 
 // Nodes that are started together come within this time.

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "comm/store/protocol.h"
+#include "tools/launch/binding.h"
 #include "tools/launch/keeper.h"
 #include "tools/launch/rank_output.h"
-#include "tools/launch/topology.h"
 
 namespace braid {
 

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "comm/store/gate.h"
+#include "comm/store/handshake.h"
 #include "tools/launch/keeper.h"
 #include "tools/launch/line.h"
 

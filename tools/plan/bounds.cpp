@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "tools/plan/seating.h"
+#include "tools/plan/symmetry.h"
 
 namespace braid {
 

@@ -4,7 +4,7 @@
 
 #include "engine/job/job.h"
 #include "kernels/meta/trace.h"
-#include "tools/plan/seating.h"
+#include "tools/plan/symmetry.h"
 
 namespace braid {
 

@@ -8,7 +8,6 @@
 #include "engine/backend/backend.h"
 #include "engine/step/rehearsal.h"
 #include "models/flops.h"
-#include "tools/plan/seating.h"
 #include "tools/plan/symmetry.h"
 
 namespace braid {

@@ -8,7 +8,7 @@
 
 #include "core/check.h"
 #include "tools/plan/bounds.h"
-#include "tools/plan/seating.h"
+#include "tools/plan/symmetry.h"
 
 namespace braid {
 namespace {

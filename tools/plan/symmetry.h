@@ -2,11 +2,26 @@
 
 #include <span>
 
+#include <braid/config/cluster.h>
 #include <braid/plan/plan.h>
 #include "engine/job/job.h"
 #include "kernels/meta/trace.h"
 
 namespace braid {
+
+/// How a job's ranks sit on a cluster: in order, filling one node after another.
+struct Seating {
+  Seating(const Cluster& cluster, int ranks, std::optional<int> given_threads);
+
+  int node_of(int rank) const { return rank / node_ranks; }
+
+  int node_ranks;  ///< On a full node.
+  int nodes;
+  int devices;   ///< In use, on all nodes.
+  int threads;   ///< A rank's cores, or 1 on a GPU.
+  int sharers;   ///< The most ranks on one device.
+  double speed;  ///< A rank's, in devices.
+};
 
 /// The ranks that stand for all others, in order, with nothing but their places filled in.
 ///

@@ -1,9 +1,13 @@
 #include "tools/report/markup.h"
 
+#include <algorithm>
 #include <cmath>
+#include <map>
+#include <utility>
 
 #include <fmt/core.h>
 
+#include <braid/core/text.h>
 #include "io/text_file.h"
 
 namespace braid::report {
@@ -60,6 +64,142 @@ std::string card(std::string_view title, std::string_view remark, std::span<cons
   return fmt::format(
       "<figure><figcaption><b>{}</b><em>{}</em><div class=\"legend\">{}</div></figcaption>\n{}</figure>\n",
       escape(title), remark, entries, body);
+}
+
+namespace {
+
+bool is_drawable(const Point& point) { return std::abs(point.value) < 1e100; }  // NaN is not
+
+struct Extent {
+  double low = HUGE_VAL;
+  double high = -HUGE_VAL;
+
+  void add(double value) {
+    low = std::min(low, value);
+    high = std::max(high, value);
+  }
+};
+
+/// Maps values to pixels.
+struct Axis {
+  Extent values;
+  double from;
+  double to;
+  bool logarithmic = false;
+
+  double operator()(double value) const {
+    const auto along = [&](double of) { return logarithmic ? std::log10(of) : of; };
+    return from + (to - from) * (along(value) - along(values.low)) / (along(values.high) - along(values.low));
+  }
+
+  std::vector<double> ticks() const {
+    if (!logarithmic) return round_ticks(values.low, values.high, 4);
+    std::vector<double> powers = round_ticks(std::log10(values.low), std::log10(values.high), 4);
+    std::erase_if(powers, [](double power) { return std::abs(power - std::round(power)) > 1e-9; });
+    for (double& power : powers) power = std::pow(10, power);
+    return powers;
+  }
+};
+
+Axis value_axis(Extent values, Scale scale, double bottom, double top) {
+  if (scale == Scale::fitted && values.low > 0 && values.high > 100 * values.low) return {values, bottom, top, true};
+  if (scale == Scale::from_zero) values.add(0);
+  const double margin = std::max({(values.high - values.low) / 20, std::abs(values.high) / 200, 1e-12});
+  const double low = values.low >= 0 ? std::max(0.0, values.low - margin) : values.low - margin;
+  return {{low, values.high + margin}, bottom, top};
+}
+
+std::string tick_label(double value) {
+  return value >= 1e4 && value < 1e15 ? format_count(value) : fmt::format("{:.4g}", value);
+}
+
+std::string draw_axes(const Axis& x, const Axis& y) {
+  std::string svg;
+  for (const double value : y.ticks()) {
+    svg += fmt::format(R"(<path class="grid" d="M{0} {1:.1f}H{2}"/><text x="{3}" y="{1:.1f}" class="end">{4}</text>)",
+                       x.from, y(value), x.to, x.from - 6, tick_label(value));
+  }
+  for (const double step : round_ticks(x.values.low, x.values.high, static_cast<int>(x.to - x.from) / 70)) {
+    if (std::abs(step - std::round(step)) > 1e-6) continue;
+    svg += fmt::format(R"(<text x="{:.1f}" y="{}" class="middle">{}</text>)", x(step), y.from + 13, tick_label(step));
+  }
+  return svg + fmt::format(R"(<path class="axis" d="M{} {}H{}"/>)", x.from, y.from, x.to);
+}
+
+struct PixelColumn {
+  double steps = 0;  // the sums
+  double values = 0;
+  double count = 0;
+  Extent extent;
+};
+
+std::vector<PixelColumn> by_pixel(const std::vector<Point>& points, const Axis& x, double pixels) {
+  std::vector<PixelColumn> columns;
+  double place = -1;
+  for (const Point& point : points) {
+    if (!is_drawable(point)) continue;
+    if (std::exchange(place, std::floor(x(point.step) / pixels)) != place) columns.emplace_back();
+    PixelColumn& column = columns.back();
+    column.steps += point.step;
+    column.values += point.value;
+    column.count += 1;
+    column.extent.add(point.value);
+  }
+  return columns;
+}
+
+std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y) {
+  std::string line;
+  std::string upper;
+  std::string lower;
+  const std::vector<PixelColumn> columns = by_pixel(curve.line, x, 1);
+  for (const PixelColumn& column : columns) {
+    const auto at = [&](double value) {
+      return fmt::format("{:.1f},{:.1f} ", x(column.steps / column.count), y(value));
+    };
+    line += at(column.values / column.count);
+    upper += at(column.extent.high);
+    lower.insert(0, at(column.extent.low));
+  }
+  if (columns.size() == 1) line += line;  // the round caps then make a dot
+  std::string svg = fmt::format(R"(<g class="{}"><title>{}</title>)", curve.colour, escape(curve.name));
+  if (upper != line) svg += fmt::format(R"(<polygon class="band" points="{}{}"/>)", upper, lower);
+  svg += fmt::format(R"(<polyline class="{}" points="{}"/>)", columns.size() == 1 ? "line lone" : "line", line);
+  for (const PixelColumn& mark : by_pixel(curve.marks, x, 8)) {
+    const double step = mark.steps / mark.count;
+    const double value = mark.values / mark.count;
+    svg += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.2"><title>{}, step {:.0f}: {:.5g}</title></circle>)",
+                       x(step), y(value), escape(curve.name), step, value);
+  }
+  std::map<long, double> flags;
+  for (const double step : curve.flags) flags.try_emplace(std::lround(x(step) / 2) * 2, step);
+  for (const auto& [pixel, step] : flags) {
+    svg += fmt::format(R"(<path class="skipped" d="M{} {}l4 7h-8z"><title>{}, step {:.0f}</title></path>)", pixel,
+                       y.from - 7, escape(curve.name), step);
+  }
+  return svg + "</g>\n";
+}
+
+}  // namespace
+
+std::string line_chart(const std::vector<Curve>& curves, Scale scale, int width, int height) {
+  Extent steps;
+  Extent values;
+  for (const Curve& curve : curves) {
+    for (const auto* points : {&curve.line, &curve.marks}) {
+      for (const Point& point : *points) {
+        steps.add(point.step);
+        if (is_drawable(point)) values.add(point.value);
+      }
+    }
+  }
+  if (values.low > values.high) return R"(<p class="none">No step has a finite value yet.</p>)";
+
+  const Axis x{{steps.low - std::max(1.0, steps.low * 1e-9), steps.high}, 50, width - 14.0};
+  const Axis y = value_axis(values, scale, height - 22, 8);
+  std::string svg = fmt::format(R"(<svg viewBox="0 0 {} {}" role="img">{})", width, height, draw_axes(x, y));
+  for (const Curve& curve : curves) svg += draw_curve(curve, x, y);
+  return svg + "</svg>";
 }
 
 }  // namespace braid::report

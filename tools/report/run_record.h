@@ -4,7 +4,7 @@
 
 #include <braid/config/config.h>
 #include <braid/telemetry/metrics.h>
-#include "engine/telemetry/stragglers.h"
+#include "engine/telemetry/profile.h"
 
 namespace braid::report {
 

@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 
 #include <braid/core/text.h>
-#include "tools/report/line_chart.h"
 #include "tools/report/markup.h"
 #include "tools/report/sections.h"
 

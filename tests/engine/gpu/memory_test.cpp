@@ -5,7 +5,7 @@
 #include "tests/support/errors.h"
 #include "tests/support/ranks.h"
 #include "tests/tools/plan/support.h"
-#include "tools/doctor/allowances.h"
+#include "tools/doctor/calibration.h"
 
 namespace braid::test {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "engine/telemetry/stragglers.h"
+#include "engine/telemetry/profile.h"
 
 namespace braid::test {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <braid/config/cluster.h>
 #include "core/background.h"
-#include "engine/telemetry/stragglers.h"
+#include "engine/telemetry/profile.h"
 #include "kernels/cpu/device.h"
 #include "tests/engine/runs.h"
 #include "tests/engine/telemetry/traces.h"

@@ -1,4 +1,4 @@
-#include "memory/optim/batch_schedule.h"
+#include "memory/optim/batch_size.h"
 #include "tests/engine/runs.h"
 #include "tests/parallel/sync/bowl.h"
 

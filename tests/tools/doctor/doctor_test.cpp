@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "comm/local/transport.h"
+#include "comm/local.h"
 #include "comm/ucx/transport.h"
 #include "engine/backend/self_check.h"
 #include "kernels/check/measure.h"

@@ -3,7 +3,7 @@
 #include <grp.h>
 #include <sched.h>
 
-#include "comm/store/gate.h"
+#include "comm/store/handshake.h"
 #include "tests/comm/home.h"
 #include "tests/comm/processes.h"
 #include "tests/tools/launch/machines.h"

@@ -7,7 +7,7 @@
 #include "engine/job/job.h"
 #include "tests/support/training.h"
 #include "tools/plan/simulator.h"
-#include "tools/plan/tracing.h"
+#include "tools/plan/step.h"
 
 namespace braid::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include <braid/kernels/operators.h>
-#include "comm/local/transport.h"
+#include "comm/local.h"
 #include "kernels/meta/device.h"
 #include "tests/support/errors.h"
 

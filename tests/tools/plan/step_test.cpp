@@ -1,5 +1,7 @@
 // The engine's own steps, on the simulator. With BRAID_ALL_PIPELINES set, no size of pipeline is left out.
 
+#include "tools/plan/step.h"
+
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
@@ -10,7 +12,6 @@
 #include "tests/support/draws.h"
 #include "tests/support/training.h"
 #include "tools/plan/simulator.h"
-#include "tools/plan/tracing.h"
 
 namespace braid::test {
 namespace {
