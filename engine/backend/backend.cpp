@@ -22,7 +22,7 @@ int cpu_sharers(const World& world) {
 
 std::optional<double> own_peak_flops(const Config& config, const Device& device, const World& world) {
   const DType precision = config.train.precision.value_or(DType::f32);
-  const bool on_cpu = device.traits().host_addressable;
+  const bool on_cpu = device.traits().is_cpu;
   const int threads = config.train.threads.value_or(default_threads(world));
   if (!config.parallel.cluster.empty()) {  // whose device is one core
     return load_cluster(config.parallel.cluster).peak_flops(precision) * (on_cpu ? threads : 1);

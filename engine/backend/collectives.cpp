@@ -62,7 +62,7 @@ std::string_view name_of(Collective collective) {
   return names.at(static_cast<size_t>(collective));
 }
 
-int64_t Collectives::timed_bytes() const { return int64_t{device_.traits().host_addressable ? 8 : 64} << 20; }
+int64_t Collectives::timed_bytes() const { return int64_t{device_.traits().is_cpu ? 8 : 64} << 20; }
 
 int64_t Collectives::aligned_part(int64_t bytes, DType dtype) const {
   return round_up(ceil_div(bytes / size_of(dtype), communicator_.size()), Device::alignment);

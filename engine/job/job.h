@@ -3,6 +3,7 @@
 #include <memory>
 
 #include <braid/config/config.h>
+#include <braid/optim/rate_schedule.h>
 #include <braid/parallel/layer.h>
 #include <braid/parallel/mesh.h>
 #include "engine/checkpoint/stored_model.h"

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include <braid/config/model_shape.h>
+#include <braid/parallel/pipeline/schedule.h>
 
 namespace braid {
 

@@ -53,7 +53,7 @@ Grid::Grid(World world, const GridOptions& options)
   }
 }
 
-void* Grid::cuda_stream() { return device_->traits().host_addressable ? nullptr : gpu::compute_stream(*device_); }
+void* Grid::cuda_stream() { return device_->traits().is_cpu ? nullptr : gpu::compute_stream(*device_); }
 
 Channel& Grid::channel(std::string_view name) {
   const auto found = channels_.find(name);

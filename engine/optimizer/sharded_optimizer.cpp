@@ -38,7 +38,7 @@ class ShardedOptimizer::State {
 
   /// Ends a call that has queued work on the program's buffers, which on the CPU the host is about to use.
   void hand_back() {
-    if (grid.device().traits().host_addressable) grid.synchronize();
+    if (grid.device().traits().is_cpu) grid.synchronize();
   }
 
   /// Ends one that has changed the weights.

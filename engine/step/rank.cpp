@@ -16,7 +16,7 @@ namespace {
 constexpr AttentionShape any_attention{.batch = 1, .sequence = 64, .heads = 2, .kv_heads = 1, .head_size = 64};
 
 // Any device but the CPU is first compared with it, since a faulty card or library would otherwise train on silently.
-bool needs_checks(const Device& device) { return !device.traits().host_addressable; }
+bool needs_checks(const Device& device) { return !device.traits().is_cpu; }
 
 std::unique_ptr<Device> checked_device(const Job& job, const World& world, const EngineOptions& options) {
   auto device = options.make_device ? options.make_device() : open_device(job.config, world);

@@ -54,7 +54,7 @@ std::vector<Problem> thorough_problems() {
 }
 
 Problem timing_problem(const Device& device) {
-  if (device.traits().host_addressable) {
+  if (device.traits().is_cpu) {
     return {.tokens = 1024,
             .hidden = 512,
             .ffn = 1408,

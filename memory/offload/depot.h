@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <braid/core/arena.h>
-#include "memory/offload/storage.h"
+#include <braid/memory/offload.h>
 
 namespace braid {
 

@@ -1,7 +1,6 @@
-#include "memory/offload/storage.h"
-
 #include <algorithm>
 
+#include <braid/memory/offload.h>
 #include "core/background.h"
 #include "io/file.h"
 

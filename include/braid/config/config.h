@@ -8,12 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include <braid/config/choices.h>
 #include <braid/core/dtype.h>
 #include <braid/core/range.h>
-#include <braid/memory/offload.h>
-#include <braid/optim/rate_schedule.h>
-#include <braid/parallel/pipeline/schedule.h>
-#include <braid/parallel/recompute.h>
 
 namespace braid {
 
@@ -21,14 +18,6 @@ namespace braid {
 // An empty optional takes a default that depends on other settings, the model's files or the machine.
 
 enum class Architecture : std::uint8_t { llama, gpt2, qwen2, qwen3, mistral };
-enum class InitKind : std::uint8_t { weights, random };
-enum class Packing : std::uint8_t { stream, documents };
-enum class Overlong : std::uint8_t { error, drop, truncate };
-enum class DeviceKind : std::uint8_t { automatic, cpu, cuda };
-enum class AttentionKind : std::uint8_t { automatic, tiled };
-enum class OptimizerKind : std::uint8_t { adamw, sgd, lamb };
-enum class RateScaling : std::uint8_t { linear, sqrt };
-enum class Compression : std::uint8_t { none, bf16, int8, topk };
 
 /// Stands in data.train or data.validation for random ids.
 inline constexpr std::string_view synthetic_source = "synthetic";

@@ -56,6 +56,7 @@ using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 struct DeviceTraits {
   bool host_addressable = false;  ///< A HostCall may read and write device memory.
   int64_t logit_rows = 256;       ///< Tokens whose logits exist at once: enough for efficient products.
+  bool is_cpu = false;            ///< The host's cores compute, and are the reference for any other device.
 };
 
 class Device {

@@ -4,8 +4,6 @@
 
 namespace braid {
 
-enum class DecayKind : std::uint8_t { constant, cosine, linear, wsd };
-
 /// Where the decay of a branch with a schedule of its own begins, unless the warm-up or wsd's plateau lasts longer.
 struct DecayStart {
   int64_t step = 0;

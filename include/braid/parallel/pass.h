@@ -79,19 +79,4 @@ struct Pass {
   }
 };
 
-/// What a forward pass keeps for its backward pass, which takes it back in reverse order.
-class Saved {
- public:
-  void push(Buffer buffer) { buffers_.push_back(std::move(buffer)); }
-  Buffer pop() {
-    if (buffers_.empty()) throw Bug("a backward pass takes back more than its forward pass saved");
-    Buffer last = std::move(buffers_.back());
-    buffers_.pop_back();
-    return last;
-  }
-
- private:
-  std::vector<Buffer> buffers_;
-};
-
 }  // namespace braid

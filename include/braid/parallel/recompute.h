@@ -1,14 +1,27 @@
 #pragma once
 
-#include <cstdint>
+#include <vector>
+
+#include <braid/config/choices.h>
+#include <braid/core/arena.h>
+#include <braid/core/error.h>
 
 namespace braid {
 
-/// What a backward pass computes again rather than keep from the forward pass. No bit of a result depends on it.
-enum class Recompute : std::uint8_t {
-  none,
-  selective,  ///< What costs no product or collective, such as a norm's output. Each layer sees to this itself.
-  full,       ///< All but each layer's input. The executor sees to this.
+/// What a forward pass keeps for its backward pass, which takes it back in reverse order. Recomputation, or
+/// activation checkpointing, is keeping less here.
+class Saved {
+ public:
+  void push(Buffer buffer) { buffers_.push_back(std::move(buffer)); }
+  Buffer pop() {
+    if (buffers_.empty()) throw Bug("a backward pass takes back more than its forward pass saved");
+    Buffer last = std::move(buffers_.back());
+    buffers_.pop_back();
+    return last;
+  }
+
+ private:
+  std::vector<Buffer> buffers_;
 };
 
 }  // namespace braid

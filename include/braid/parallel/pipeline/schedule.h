@@ -1,13 +1,12 @@
 #pragma once
 
+#include <braid/config/choices.h>
 #include <braid/parallel/pipeline/action.h>
 
 namespace braid {
 
 /// The order of each pipeline stage's passes, and nothing else: lowering adds the rest.
 using Schedule = std::vector<Program>;
-
-enum class ScheduleKind : std::uint8_t { gpipe, one_f_one_b, interleaved, zero_bubble, zbv };
 
 /// A pipeline's shape, and the generator of its schedules for any number of micro-batches.
 struct Pipeline {
