@@ -17,11 +17,11 @@ braid_layer(backend
   USES channel check config gpu)
 
 braid_layer(engine
-  SOURCES job/earlier_run.cpp job/job.cpp job/job_tokenizer.cpp job/layout.cpp job/model_check.cpp job/own_data.cpp
-    job/preview.cpp step/feeder.cpp step/model_access.cpp step/rank.cpp step/rehearsal.cpp step/totals.cpp
-    step/trainer.cpp step/updater.cpp run/bulletin.cpp run/data_identity.cpp run/engine.cpp run/output.cpp
-    run/read_ahead.cpp run/resources.cpp run/restore.cpp run/run.cpp run/run_steps.cpp run/saver.cpp run/startup.cpp
-    inference/decoder.cpp inference/evaluation.cpp inference/sampling.cpp
+  SOURCES job/checks.cpp job/earlier_run.cpp job/job.cpp job/job_tokenizer.cpp job/own_data.cpp job/preview.cpp
+    step/feeder.cpp step/model_access.cpp step/rehearsal.cpp step/totals.cpp step/trainer.cpp step/worker.cpp
+    run/consensus.cpp run/data_identity.cpp run/engine.cpp run/output.cpp run/read_ahead.cpp run/resources.cpp
+    run/restore.cpp run/run.cpp run/run_steps.cpp run/saver.cpp run/startup.cpp inference/decoder.cpp
+    inference/evaluation.cpp inference/sampling.cpp
   USES backend checkpoint telemetry
   LIBRARIES OpenMP::OpenMP_CXX)
 

@@ -40,25 +40,26 @@ enum class Terms : std::uint8_t { partial_too, owners_only };
 
 // The holders' shards are cut differently, so they meet in the tensors' own coordinates, over all ranks of the stage.
 // Even complete copies need this: a library's order of summation depends on the place in the shard.
-void sum_over_holders(const Stage& stage, const Unit& unit, Tensor gradient, Terms terms) {
+void sum_over_holders(LocalModel& local, const Unit& unit, Tensor gradient, Terms terms) {
   if (!has_common_tensors(unit)) return;
   const CommonTensors common(unit);
-  ProcessGroups& groups = stage.groups;
-  const Buffer sum = stage.arena.allocate(Category::buffers, gradient.dtype, 1, common.count);
-  stage.device.operators().zero(sum);
+  ProcessGroups& groups = local.groups;
+  const Buffer sum = local.arena.allocate(Category::buffers, gradient.dtype, 1, common.count);
+  local.device.operators().zero(sum);
   const bool sharded = unit.layout().shard.size() < unit.layout().size;
-  const bool first_replica = (groups.apart || groups.shard_groups.rank() == 0) && (sharded || groups.data.rank() == 0);
+  const bool first_replica =
+      (local.layout.slow_links || groups.shard_holders.rank() == 0) && (sharded || groups.shard_group.rank() == 0);
   for (const FlatLayout::Fragment& fragment : unit.layout().fragments) {
     const Piece& piece = *fragment.piece;
     const bool adds = piece.owner || (piece.holders == Holders::partial && terms == Terms::partial_too);
     if (first_replica && piece.holders != Holders::one && adds) {
-      stage.device.compute().copy(sum.slice(common.find(fragment)), gradient.slice(fragment.range));
+      local.device.compute().copy(sum.slice(common.find(fragment)), gradient.slice(fragment.range));
     }
   }
-  groups.stage.await(groups.stage.all_reduce(sum));
+  groups.box_holders.await(groups.box_holders.all_reduce(sum));
   for (const FlatLayout::Fragment& fragment : unit.layout().fragments) {
     if (fragment.piece->holders == Holders::one) continue;
-    stage.device.compute().copy(gradient.slice(fragment.range), sum.slice(common.find(fragment)));
+    local.device.compute().copy(gradient.slice(fragment.range), sum.slice(common.find(fragment)));
   }
 }
 
@@ -75,48 +76,48 @@ void add_gradient_squares(Operators& operators, Tensor squares, const Unit& unit
   }
 }
 
-std::vector<size_t> units_in_order(const Stage& stage) {
-  std::vector<size_t> order(stage.units.size());
+std::vector<size_t> units_in_order(LocalModel& local) {
+  std::vector<size_t> order(local.units.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t index) { return stage.partition.units[index].shared; });
+  std::ranges::stable_sort(order, {}, [&](size_t index) { return local.partition.units[index].shared; });
   return order;
 }
 
-void complete_gradients(const Stage& stage, Tensor squares) {
-  ProcessGroups& groups = stage.groups;
-  const bool across = !groups.apart && groups.shard_groups.size() > 1;
-  const auto tied = [&](size_t index) { return stage.partition.units[index].shared; };
-  const auto borrow = [&](size_t index) {
-    Unit& unit = stage.units[index];
+void sum_gradients(LocalModel& local, Tensor squares) {
+  ProcessGroups& groups = local.groups;
+  const bool across = !local.layout.slow_links && groups.shard_holders.size() > 1;
+  const auto tied = [&](size_t index) { return local.partition.units[index].shared; };
+  const auto fetch = [&](size_t index) {
+    Unit& unit = local.units[index];
     const bool changes = across || tied(index) || has_common_tensors(unit);
-    return stage.depot.borrow(unit.gradient().shard(), {0, unit.layout().shard.size()},
-                              changes ? Loan::Use::modify : Loan::Use::read);
+    return local.store.fetch(unit.gradient().shard(), {0, unit.layout().shard.size()},
+                             changes ? Access::modify : Access::read);
   };
 
-  const std::vector<size_t> order = units_in_order(stage);
-  Loan next = order.empty() ? Loan{} : borrow(order.front());
+  const std::vector<size_t> order = units_in_order(local);
+  ShardHandle next = order.empty() ? ShardHandle{} : fetch(order.front());
   for (size_t i = 0; i < order.size(); ++i) {
-    Loan loan = std::exchange(next, i + 1 < order.size() ? borrow(order[i + 1]) : Loan{});
-    const Unit& unit = stage.units[order[i]];
-    const Tensor gradient = stage.depot.await(loan);
-    if (!groups.apart) groups.shard_groups.await(groups.shard_groups.all_reduce(gradient));
-    sum_over_holders(stage, unit, gradient, Terms::partial_too);
+    ShardHandle handle = std::exchange(next, i + 1 < order.size() ? fetch(order[i + 1]) : ShardHandle{});
+    const Unit& unit = local.units[order[i]];
+    const Tensor gradient = local.store.await(handle);
+    if (!local.layout.slow_links) groups.shard_holders.await(groups.shard_holders.all_reduce(gradient));
+    sum_over_holders(local, unit, gradient, Terms::partial_too);
     if (tied(order[i])) groups.tied.await(groups.tied.all_reduce(gradient));
-    add_gradient_squares(stage.device.operators(), squares, unit, gradient);
-    stage.depot.await_returns();
-    stage.depot.give_back(std::move(loan));
+    add_gradient_squares(local.device.operators(), squares, unit, gradient);
+    local.store.await_write_backs();
+    local.store.write_back(std::move(handle));
   }
-  stage.depot.await_returns();
+  local.store.await_write_backs();
 }
 
-void hand_on_owners_values(const Stage& stage, size_t unit, Tensor values) {
-  const Partition::UnitPlan& plan = stage.partition.units[unit];
+void broadcast_from_owners(LocalModel& local, size_t unit, Tensor values) {
+  const Partition::UnitPlan& plan = local.partition.units[unit];
   if (plan.copy) {
-    stage.device.operators().zero(values);
+    local.device.operators().zero(values);
   } else {
-    sum_over_holders(stage, stage.units[unit], values, Terms::owners_only);
+    sum_over_holders(local, local.units[unit], values, Terms::owners_only);
   }
-  if (plan.shared) stage.groups.tied.await(stage.groups.tied.all_reduce(values));
+  if (plan.shared) local.groups.tied.await(local.groups.tied.all_reduce(values));
 }
 
 }  // namespace braid

@@ -1,12 +1,12 @@
 #include "parallel/partition.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <set>
 
 #include "core/check.h"
-#include "parallel/pipeline/balance.h"
 
 namespace braid {
 namespace {
@@ -54,7 +54,8 @@ std::vector<Range> runs_with(std::span<const int64_t> sizes) {
 
 }  // namespace
 
-Partition::Partition(const Model& model, const Pipeline& pipeline, int stage, std::span<const int64_t> chunk_sizes)
+Partition::Partition(const Model& model, const Pipeline& pipeline, int stage, std::span<const int64_t> chunk_sizes,
+                     const RoleOf& role_of)
     : stage(stage), modules(model.size()) {
   std::vector<int64_t> module_costs(model.size());
   for (int index = 0; index < model.size(); ++index) module_costs[index] = model.module(index).cost();
@@ -78,21 +79,65 @@ Partition::Partition(const Model& model, const Pipeline& pipeline, int stage, st
     own_modules.push_back(index);
     ModuleUse& use = modules[index];
     use.backward_reads_weights = index == head() || model.layers[index]->backward_reads_weights();
-    UnitPlan own;
+    std::map<Role, std::vector<Parameter*>> own;
     for (Parameter* parameter : model.module(index).parameters()) {
       const Users& user = users.at(parameter);
+      const Role role = role_of ? role_of(*parameter) : Role::dense;
       if (user.modules == 1) {
-        own.parameters.push_back(parameter);
+        own[role].push_back(parameter);
         continue;
       }
       const auto [entry, is_new] = tied_units.emplace(parameter, static_cast<int>(units.size()));
-      if (is_new) units.push_back({{parameter}, user.stages.size() > 1, *user.stages.begin() != stage});
+      if (is_new) units.push_back({{parameter}, user.stages.size() > 1, *user.stages.begin() != stage, role});
       use.units.push_back(entry->second);
     }
-    if (own.parameters.empty()) continue;
-    use.units.push_back(static_cast<int>(units.size()));
-    units.push_back(std::move(own));
+    for (auto& [role, parameters] : own) {
+      use.units.push_back(static_cast<int>(units.size()));
+      units.push_back({.parameters = std::move(parameters), .role = role});
+    }
   }
+}
+
+namespace {
+
+constexpr double impossible = std::numeric_limits<double>::infinity();
+
+struct Cut {
+  double score = impossible;
+  std::vector<Range> runs;
+};
+
+/// The cut with the lowest score, where `extend(score, cost)` scores one more run. `sums` are the costs' prefix sums.
+template <class Extend>
+Cut best_cut(const std::vector<int64_t>& sums, int chunks, const Extend& extend) {
+  std::vector<Cut> best(sums.size());  // of each prefix, with the runs so far
+  best.front().score = 0;
+  for (int chunk = 0; chunk < chunks; ++chunk) {
+    std::vector<Cut> longer(sums.size());
+    for (int64_t end = 1; end < std::ssize(sums); ++end) {
+      // Among equals the earlier runs are the shorter ones, since earlier stages hold more micro-batches.
+      for (int64_t begin = 0; begin < end; ++begin) {
+        const double score = extend(best[begin].score, static_cast<double>(sums[end] - sums[begin]));
+        if (score >= longer[end].score) continue;
+        longer[end] = {score, best[begin].runs};
+        longer[end].runs.push_back({begin, end});
+      }
+    }
+    best = std::move(longer);
+  }
+  return best.back();
+}
+
+}  // namespace
+
+std::vector<Range> balance(std::span<const int64_t> costs, int chunks) {
+  require(1 <= chunks && chunks <= std::ssize(costs), "{} modules do not fill {} chunks", costs.size(), chunks);
+  std::vector<int64_t> sums(costs.size() + 1);
+  std::partial_sum(costs.begin(), costs.end(), sums.begin() + 1);
+
+  const double pace = best_cut(sums, chunks, [](double worst, double cost) { return std::max(worst, cost); }).score;
+  const auto squares = [&](double total, double cost) { return cost > pace ? impossible : total + cost * cost; };
+  return best_cut(sums, chunks, squares).runs;
 }
 
 }  // namespace braid

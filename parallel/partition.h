@@ -1,9 +1,27 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
+#include <braid/core/range.h>
 #include <braid/parallel/layer.h>
-#include "parallel/pipeline/transfers.h"
+#include <braid/parallel/pipeline/schedule.h>
 
 namespace braid {
+
+/// A chunk's estimated times, in any unit and above zero.
+struct ChunkCost {
+  int64_t forward = 1;
+  int64_t input_gradient = 1;
+  int64_t weight_gradient = 1;
+};
+
+/// What decides who holds copies of a parameter, and how it is updated. Parameters share a unit only within a role.
+enum class Role : std::uint8_t {
+  dense,   ///< Every data rank holds it, and the optimizer's rule updates it.
+  frozen,  ///< It has no gradient, master copy or optimizer state.
+};
+using RoleOf = std::function<Role(const Parameter&)>;
 
 /// How a model is cut into pipeline chunks and into units, and which units one stage holds.
 struct Partition {
@@ -11,6 +29,7 @@ struct Partition {
     std::vector<Parameter*> parameters;
     bool shared = false;  ///< Tied, and held by other stages too.
     bool copy = false;    ///< An earlier one of those owns it.
+    Role role = Role::dense;
   };
 
   struct ModuleUse {
@@ -18,9 +37,11 @@ struct Partition {
     bool backward_reads_weights = true;
   };
 
-  /// A module's parameters form one unit, except that a tied parameter is a unit of its own.
+  /// A module's parameters form one unit for each role, except that a tied parameter is a unit of its own. Without
+  /// `role_of`, all are dense.
   /// Without `chunk_sizes`, which count modules, the chunks are balanced by cost.
-  Partition(const Model& model, const Pipeline& pipeline, int stage, std::span<const int64_t> chunk_sizes = {});
+  Partition(const Model& model, const Pipeline& pipeline, int stage, std::span<const int64_t> chunk_sizes = {},
+            const RoleOf& role_of = {});
 
   int head() const { return static_cast<int>(modules.size()) - 1; }
 
@@ -33,5 +54,9 @@ struct Partition {
   int most_uses = 1;             ///< Of any parameter of the model, by modules.
   std::vector<int> tied_stages;  ///< The holders of shared units.
 };
+
+/// Cuts modules with these costs into `chunks` runs, none empty. The dearest run, which sets the pipeline's pace, is
+/// as cheap as possible, and the others are then as even as possible.
+std::vector<Range> balance(std::span<const int64_t> costs, int chunks);
 
 }  // namespace braid

@@ -43,10 +43,11 @@ WeightSource random_weights(uint64_t seed, int threads) {
   };
 }
 
-StateIo::StateIo(Device& device, std::deque<Unit>& units, Depot& depot, const UpdateRule& rule, ReplicaStates replica)
+StateIo::StateIo(Device& device, std::deque<Unit>& units, ShardStore& store, const UpdateRule& rule,
+                 ReplicaStates replica)
     : device_(device),
       units_(units),
-      depot_(depot),
+      store_(store),
       rule_(rule),
       replica_(std::move(replica)),
       pinned_(device.allocate_pinned(staging_count * sizeof(float))) {}
@@ -83,7 +84,7 @@ void StateIo::load_state(const CheckpointReader& reader, bool with_replicas) {
   load_weights(std::bind_front(&CheckpointReader::read, &reader));
   const std::vector<std::string> names = state_names();
   for (const Unit& unit : units_) {
-    for (size_t i = 0; i < names.size(); ++i) {
+    for (size_t i = 0; i < unit.state().size(); ++i) {
       load(unit, unit.state()[i], std::bind_front(&CheckpointReader::read_state, &reader, names[i]));
     }
   }
@@ -110,6 +111,30 @@ void StateIo::try_state(const CheckpointReader& reader, bool with_replicas) {
   }
 }
 
+std::string StateIo::load_checkpoint(const World& world, const std::filesystem::path& folder, bool atomic,
+                                     const std::function<bool(const CheckpointReader&)>& accept) {
+  std::optional<CheckpointReader> reader;
+  bool with_replicas = false;
+  std::string unreadable;
+  std::string damage;
+  try {
+    with_replicas = accept(reader.emplace(folder));
+    atomic ? try_state(*reader, with_replicas) : load_state(*reader, with_replicas);
+  } catch (const Unreadable& error) {
+    unreadable = error.what();
+  } catch (const DataError& error) {
+    damage = error.what();
+  }
+  for (const std::string& found : world.all_gather("reading a checkpoint", unreadable)) {
+    if (!found.empty()) throw Unreadable(found);
+  }
+  for (const std::string& found : world.all_gather("checking a checkpoint", damage)) {
+    if (!found.empty()) return found;
+  }
+  if (atomic) load_state(*reader, with_replicas);
+  return "";
+}
+
 void StateIo::publish() {
   publish_masters(units_);
   device_.compute().synchronize();
@@ -127,7 +152,7 @@ void StateIo::load(const FlatLayout::Fragment& fragment, const Shard* shard, con
       source(fragment.piece->tensor, part, staging(part.count()));
       if (!shard) continue;
       if (shard->values.dtype == DType::bf16) round_in_place(staging(part.count()));
-      depot_.write(*shard, {offset, offset + part.count()}, pinned_.get());
+      store_.write(*shard, {offset, offset + part.count()}, pinned_.get());
       device_.compute().synchronize();
       offset += part.count();
     }
@@ -151,7 +176,7 @@ std::vector<StateIo::Owned> StateIo::owned() const {
   for (const Unit& unit : units_) {
     if (replica_.replica > 0) break;
     add(unit, weights_state, unit.master());
-    for (size_t i = 0; i < names.size(); ++i) add(unit, names[i], unit.state()[i]);
+    for (size_t i = 0; i < unit.state().size(); ++i) add(unit, names[i], unit.state()[i]);
   }
   for (const ReplicaState& state : replica_.states)
     add(*state.unit, state_of_replica(replica_.replica, state.name), state.shard);
@@ -180,7 +205,7 @@ std::vector<ShardEntry> StateIo::snapshot(const std::atomic<bool>& abandoned) {
   auto* copy = reinterpret_cast<float*>(snapshot_.get());
   std::vector<ShardEntry> entries;
   for (const Owned& part : owned()) {
-    depot_.read(*part.shard, part.range, reinterpret_cast<std::byte*>(copy));
+    store_.read(*part.shard, part.range, reinterpret_cast<std::byte*>(copy));
     entries.emplace_back(part.entry).fetch = [copy, &abandoned](Range run, std::span<float> to) {
       require<Error>(!abandoned, "the checkpoint was abandoned");
       std::copy_n(copy + run.begin, run.size(), to.begin());
@@ -193,7 +218,7 @@ std::vector<ShardEntry> StateIo::snapshot(const std::atomic<bool>& abandoned) {
 
 void StateIo::download(const Shard& from, Range run, std::span<float> to) {
   for (const Range part : runs_of(run, staging_count)) {
-    depot_.read(from, part, pinned_.get());
+    store_.read(from, part, pinned_.get());
     device_.compute().synchronize();
     std::ranges::copy(staging(part.size()), to.begin() + (part.begin - run.begin));
   }

@@ -5,8 +5,9 @@
 #include <functional>
 #include <span>
 
+#include <braid/comm/world.h>
 #include "engine/checkpoint/checkpoint_reader.h"
-#include "memory/zero/replica_state.h"
+#include "parallel/sync/replica_sync.h"
 
 namespace braid {
 
@@ -21,7 +22,10 @@ WeightSource random_weights(uint64_t seed, int threads);
 class StateIo {
  public:
   /// All arguments must outlive it.
-  StateIo(Device& device, std::deque<Unit>& units, Depot& depot, const UpdateRule& rule, ReplicaStates replica = {});
+  StateIo(Device& device, std::deque<Unit>& units, ShardStore& store, const UpdateRule& rule,
+          ReplicaStates replica = {});
+  StateIo(LocalModel& local, ReplicaStates replica)
+      : StateIo(local.device, local.units, local.store, *local.rule, std::move(replica)) {}
 
   /// Those of the optimizer.
   std::vector<std::string> state_names() const { return rule_.state_names(); }
@@ -33,14 +37,14 @@ class StateIo {
   /// Whether a checkpoint has each replica's own state, for exactly as many replicas.
   bool finds_replicas_in(const CheckpointReader& reader) const;
 
-  /// These ask only for this rank's shards. The second also loads the optimizer's state, and the replica's own or else
-  /// clears it.
+  /// These ask only for this rank's shards: of all weights, and of one tensor's.
   void load_weights(const WeightSource& source);
-  void load_state(const CheckpointReader& reader, bool with_replicas = false);
-  /// Only this tensor's weights.
   void load_tensor(std::string_view name, const WeightSource& source);
-  /// Throws what load_state() would, and changes nothing.
-  void try_state(const CheckpointReader& reader, bool with_replicas = false);
+  /// Collective. Loads the weights and the optimizer's state, and the replica's own if `accept` says so, which may also
+  /// refuse the checkpoint by throwing. Returns what any rank found damaged, if anything. Damage changes nothing if the
+  /// load is `atomic`, which reads all twice.
+  std::string load_checkpoint(const World& world, const std::filesystem::path& folder, bool atomic,
+                              const std::function<bool(const CheckpointReader&)>& accept);
   /// Collective, and synchronises. Ends loading.
   void publish();
 
@@ -61,6 +65,9 @@ class StateIo {
   };
 
   std::vector<Owned> owned() const;
+  void load_state(const CheckpointReader& reader, bool with_replicas);
+  /// Throws what load_state() would, and changes nothing.
+  void try_state(const CheckpointReader& reader, bool with_replicas);
   void load_replica(const CheckpointReader& reader, bool keeps);
   void load(const Unit& unit, const Shard& shard, const WeightSource& source);
   void load(const FlatLayout::Fragment& fragment, const Shard* shard, const WeightSource& source);
@@ -68,7 +75,7 @@ class StateIo {
 
   Device& device_;
   std::deque<Unit>& units_;
-  Depot& depot_;
+  ShardStore& store_;
   const UpdateRule& rule_;
   ReplicaStates replica_;
   Memory pinned_;

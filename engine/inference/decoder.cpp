@@ -9,43 +9,31 @@
 
 namespace braid {
 
-Decoder::Decoder(const Stage& stage, int64_t capacity, int64_t vocab)
-    : stage_(stage),
+Decoder::Decoder(LocalModel& local, int64_t capacity, int64_t vocab)
+    : local_(local),
+      program_(forward_program(local, 1)),
       vocab_(vocab),
-      cache_(stage.arena, capacity),
-      ids_(stage.device.allocate_pinned(2 * capacity * size_of(DType::i32))),
-      logits_(stage.device.allocate_pinned(vocab * size_of(DType::f32))) {
-  for (Unit& unit : stage.units) unit.lend_weights();
-}
+      cache_(local.arena, capacity),
+      ids_(local.device.allocate_pinned(2 * capacity * size_of(DType::i32))),
+      logits_(local.device.allocate_pinned(vocab * size_of(DType::f32))) {}
 
 std::span<const float> Decoder::extend(std::span<const int32_t> ids) {
-  Stream& stream = stage_.device.compute();
+  Stream& stream = local_.device.compute();
   const int64_t count = std::ssize(ids);
   int32_t* positions = std::ranges::copy(ids, reinterpret_cast<int32_t*>(ids_.get())).out;
   std::iota(positions, positions + count, static_cast<int32_t>(cache_.length()));
-  const Buffer given = stage_.arena.allocate(Category::buffers, DType::i32, 2, count);
+  const Buffer given = local_.arena.allocate(Category::buffers, DType::i32, 2, count);
   stream.upload(given, ids_.get());
   cache_.advance(count);
 
-  Pass pass{.device = stage_.device,
-            .arena = stage_.arena,
-            .tensor_group = stage_.groups.tensor,
-            .options = stage_.options,
-            .batch = {.sequences = 1,
-                      .length = count,
-                      .inputs = given.slice_rows({0, 1}),
-                      .positions = given.slice_rows({1, 2})},
-            .cache = &cache_};
-  Buffer activation;
-  for (const auto& layer : stage_.model.layers) {
-    Saved unused;
-    activation = layer->forward(pass, activation, unused);
-  }
-  pass.batch.length = 1;
-  const Buffer predicted = stage_.model.head->predict(pass, activation.view(activation.slice_rows({count - 1, count})));
-  const Buffer logits = pass.allocate(DType::f32, 1, vocab_);
-  pass.operators().convert(logits, predicted, Write::assign);
-  stream.download(logits_.get(), logits);
+  const MicroBatch batch{
+      .sequences = 1, .length = count, .inputs = given.slice_rows({0, 1}), .positions = given.slice_rows({1, 2})};
+  const auto download = [&](const MicroBatch& /*last_token*/, Tensor predicted) {
+    const Buffer logits = local_.arena.allocate(Category::activations, DType::f32, 1, vocab_);
+    local_.device.operators().convert(logits, predicted, Write::assign);
+    stream.download(logits_.get(), logits);
+  };
+  execute(program_, local_, {.batches = {&batch, 1}, .on_predictions = download, .cache = &cache_});
   stream.synchronize();
   return {reinterpret_cast<const float*>(logits_.get()), static_cast<size_t>(vocab_)};
 }

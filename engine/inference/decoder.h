@@ -3,21 +3,22 @@
 #include <cstdint>
 #include <span>
 
-#include "parallel/stage.h"
+#include "parallel/pipeline/executor.h"
 
 namespace braid {
 
 /// Runs a whole model on one rank over a sequence that grows.
 class Decoder {
  public:
-  /// The sequence has at most `capacity` tokens. What the stage refers to must outlive the decoder.
-  Decoder(const Stage& stage, int64_t capacity, int64_t vocab);
+  /// The sequence has at most `capacity` tokens. The model must outlive the decoder.
+  Decoder(LocalModel& local, int64_t capacity, int64_t vocab);
 
   /// Appends the ids, and synchronises. Returns the logits of what follows them, valid until the next call.
   std::span<const float> extend(std::span<const int32_t> ids);
 
  private:
-  Stage stage_;
+  LocalModel& local_;
+  Program program_;
   int64_t vocab_;
   DecodingCache cache_;
   Memory ids_;  // pinned: the new ids, then their positions

@@ -4,7 +4,7 @@
 #include "data/cache.h"
 #include "engine/checkpoint/checkpoint_reader.h"
 #include "engine/run/startup.h"
-#include "engine/step/rank.h"
+#include "engine/step/worker.h"
 
 namespace braid {
 namespace {
@@ -79,12 +79,11 @@ Score evaluate_model(const Config& config, World world, const EngineOptions& opt
       if (!note.starts_with("data.train")) options.log(note);
     }
   }
-  Rank rank(job, world, options);
-  rank.io().load_weights(std::bind_front(&StoredModel::read, job.stored.get()));
-  rank.io().publish();
+  Worker worker(job, world, options);
+  worker.load_weights(*job.stored);
 
   const Dataset& data = *job.data.validation;
-  Score score{.loss = rank.trainer().evaluate(data)};
+  Score score{.loss = worker.trainer.evaluate(data)};
   for (int64_t sample = 0; sample < data.size(); ++sample) score.tokens += data.target_count(sample);
   return score;
 }

@@ -6,7 +6,7 @@
 #include "data/encoder.h"
 #include "engine/backend/backend.h"
 #include "engine/inference/decoder.h"
-#include "engine/step/rank.h"
+#include "engine/step/worker.h"
 #include "io/text_file.h"
 
 namespace braid {
@@ -53,11 +53,10 @@ class Sampler {
     const int64_t positions = std::min(given + sampling_.max_tokens - 1, most_positions());
     const Job job(config_for(positions), 1, {.purpose = JobPurpose::sample, .prompt_tokens = given});
     const World world;
-    Rank rank(job, world, {});
-    rank.io().load_weights(std::bind_front(&StoredModel::read, stored_.get()));
-    rank.io().publish();
+    Worker worker(job, world, {});
+    worker.load_weights(*stored_);
 
-    Decoder decoder(rank.trainer().stage(), positions, shape.vocab);
+    Decoder decoder(worker.trainer.local(), positions, shape.vocab);
     for (int64_t length = given; length <= positions; ++length) {
       const double uniform = random_.words(draws_++)[0] * 0x1p-32;
       ids = {choose_token(decoder.extend(ids), sampling_.temperature, sampling_.top_p, uniform)};

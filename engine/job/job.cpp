@@ -7,7 +7,7 @@
 #include "core/check.h"
 #include "data/encoder.h"
 #include "engine/backend/backend.h"
-#include "engine/job/model_check.h"
+#include "engine/job/checks.h"
 #include "io/file.h"
 #include "io/folders.h"
 #include "parallel/tensor/output_head.h"
@@ -26,7 +26,7 @@ double whole_steps(double exact) { return std::ceil(exact * (1 - 1e-15)); }
 void check_micro_batches(const Job& job) {
   constexpr int64_t most = 1 << 19;
   const TrainConfig& train = job.config.train;
-  const int64_t count = ceil_div(train.global_batch, train.micro_batch * job.replicas());
+  const int64_t count = ceil_div(train.global_batch, train.micro_batch * job.layout.data);
   require<ConfigError>(
       count <= most,
       "{} is {}, which gives each replica {} micro-batches a step, and the most is {}. It counts samples, "
@@ -51,8 +51,8 @@ void check_replicas(const Job& job) {
                                         : sync.period > 1 ? "sync.period"
                                                           : "sync");
   require<ConfigError>(
-      job.replicas() > job.shard_size(), "{} acts between replicas, but this layout has one replica. {}", key,
-      job.replicas() == 1
+      job.layout.shard_groups() > 1, "{} acts between replicas, but this layout has one replica. {}", key,
+      job.layout.data == 1
           ? "Set parallel.data to 2 or more."
           : "ZeRO shards it over all data ranks: set a smaller parallel.shard_size, or parallel.zero: 0.");
   require<ConfigError>(!sync.averages() || job.purpose != JobPurpose::plan,
@@ -60,7 +60,7 @@ void check_replicas(const Job& job) {
                        key);
   const int64_t least = job.batches().start;
   require<ConfigError>(
-      !sync.averages() || ceil_div(least, config.train.micro_batch) > job.replicas() - job.shard_size(),
+      !sync.averages() || ceil_div(least, config.train.micro_batch) > job.layout.data - job.layout.shard_size,
       "{}: a batch of {} in micro-batches of {} leaves a replica with nothing to step on. Raise it, or lower "
       "train.micro_batch.",
       key, least, config.train.micro_batch);
@@ -90,7 +90,8 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
   if (here) resolve_device(config);
 
   const ModelDepth depth = resolve_model();
-  config.parallel.data = resolve_layout(config, depth, ranks);
+  config.parallel.data = resolve_data_degree(config, depth, ranks);
+  layout = Layout(config.parallel, config.sync);
   check_replicas(*this);
   check_micro_batches(*this);
   if (purpose == JobPurpose::evaluate) config.train.global_batch = filling_batch();
@@ -206,17 +207,6 @@ int64_t Job::steps_of(const TrainConfig& train) const {
   return static_cast<int64_t>(steps);
 }
 
-int Job::shard_size() const {
-  if (zero().shards_optimizer) return config.parallel.shard_size.value_or(replicas());
-  return config.sync.active() ? 1 : replicas();
-}
-
-Mesh Job::mesh(int rank) const {
-  return {
-      {{axis::pipeline, config.parallel.pipeline}, {axis::data, replicas()}, {axis::tensor, config.parallel.tensor}},
-      rank};
-}
-
 Model Job::model(int tensor_rank) const {
   return task.model ? task.model(recipe(tensor_rank)) : make_model(recipe(tensor_rank));
 }
@@ -227,7 +217,8 @@ Partition Job::partition(const Model& model, int stage) const {
     ++sizes.front();  // the embedding
     ++sizes.back();   // the head
   }
-  return {model, pipeline_of(config.parallel), stage, sizes};
+  const Role role = trains() ? Role::dense : Role::frozen;
+  return {model, layout.pipeline, stage, sizes, [role](const Parameter&) { return role; }};
 }
 
 std::optional<AttentionShape> Job::attention() const {

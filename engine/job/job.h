@@ -5,14 +5,13 @@
 #include <braid/config/config.h>
 #include <braid/optim/rate_schedule.h>
 #include <braid/parallel/layer.h>
-#include <braid/parallel/mesh.h>
 #include "engine/checkpoint/stored_model.h"
+#include "engine/job/checks.h"
 #include "engine/job/earlier_run.h"
 #include "engine/job/job_tokenizer.h"
-#include "engine/job/layout.h"
 #include "engine/job/own_data.h"
 #include "memory/optim/batch_size.h"
-#include "memory/zero/zero_policy.h"
+#include "parallel/layout.h"
 #include "parallel/partition.h"
 
 namespace braid {
@@ -31,7 +30,8 @@ struct JobOptions {
   int64_t prompt_tokens = 0;  ///< For sampling, which goes on up to data.seq_len.
 };
 
-/// A configuration that was checked against its files and its number of ranks. Making one writes only the data's cache
+/// A configuration, resolved: checked against its files and its number of ranks, with its model's shape, its Layout and
+/// its data. Nothing changes it afterward. Making one writes only the data's cache
 /// and needs no other rank, so bad input is found before any process or device is started.
 struct Job {
   /// Without `ranks`, the configuration decides. Throws ConfigError or DataError.
@@ -39,16 +39,6 @@ struct Job {
 
   bool trains() const { return purpose == JobPurpose::train || purpose == JobPurpose::plan; }
 
-  int ranks() const { return replicas() * config.parallel.tensor * config.parallel.pipeline; }
-  int replicas() const { return config.parallel.data.value_or(1); }
-  /// The replicas whose units communicate during a step: a shard group, or where nothing is sharded all of them, or
-  /// under `sync` only one.
-  int shard_size() const;
-  ZeroPolicy zero() const {
-    return ZeroPolicy::of(config.parallel.zero, config.parallel.shard_size.value_or(replicas()),
-                          config.parallel.offload != Offload::none);
-  }
-  Mesh mesh(int rank) const;
   /// The parts that this rank of a tensor group has of all modules.
   Model model(int tensor_rank) const;
   Partition partition(const Model& model, int stage) const;
@@ -59,7 +49,7 @@ struct Job {
   std::optional<AttentionShape> attention() const;
   DType precision() const { return config.train.precision.value_or(DType::f32); }
   /// The samples that keep the pipeline busy in evaluation.
-  int64_t filling_batch() const { return config.train.micro_batch * replicas() * 4 * config.parallel.pipeline; }
+  int64_t filling_batch() const { return config.train.micro_batch * layout.data * 4 * layout.pipeline.stages; }
   BatchSchedule batches() const;
   /// The schedule of a resolved configuration, which may be that of an earlier run on this data.
   RateSchedule rates_of(const Config& run, DecayStart start) const;
@@ -83,6 +73,7 @@ struct Job {
   ModelShape shape;  ///< Without layers if the task's model is made from no transformer.
   std::vector<GlobalTensor> tensors;
   std::vector<GlobalTensor> stored_tensors;  ///< Those that start from the weights of model.from.
+  Layout layout;
   SampleFormat format;
   Datasets data;                   ///< Either may be missing.
   int64_t validation_samples = 0;  ///< In a plan, enough to stand for any number.

@@ -79,8 +79,6 @@ std::string outline_of(const OptimizerOptions& options) {
 }
 
 void require_same_options(const World& world, const OptimizerOptions& options) {
-  require<ConfigError>(options.name != OptimizerKind::lamb,
-                       "a ShardedOptimizer has adamw and sgd; lamb needs an Engine");
   const std::vector<std::string> all = world.all_gather(making, outline_of(options));
   for (size_t rank = 0; rank < all.size(); ++rank) {
     require<ConfigError>(all[rank] == all.front(), "rank 0 has the options {}, but rank {} has {}", all.front(), rank,

@@ -44,10 +44,11 @@ OptimizerShards::OptimizerShards(std::span<const Bucket> buckets, const Optimize
       device_(device),
       replicas_(replicas),
       zero_(policy_for_buffers(options.zero, replicas.size())),
-      rule_(options.name == OptimizerKind::sgd ? make_sgd(options.momentum)
-                                               : make_adamw(options.betas[0], options.betas[1], options.eps)),
-      depot_(device, arena, nullptr) {
-  const UnitContext context{device.operators(), arena, depot_, replicas, *rule_, zero_, buckets[0][0].weights.dtype};
+      rule_(make_rule(
+          {.kind = options.name, .betas = options.betas, .epsilon = options.eps, .momentum = options.momentum})),
+      store_(device, arena, nullptr) {
+  const UnitContext context{device.operators(),         arena, store_, replicas, rule_.get(), zero_,
+                            buckets[0][0].weights.dtype};
   for (const Bucket& bucket : buckets) {
     std::vector<Parameter*> list;
     for (const TrainedTensor& trained : bucket) {
@@ -61,12 +62,12 @@ OptimizerShards::OptimizerShards(std::span<const Bucket> buckets, const Optimize
 void OptimizerShards::contribute(size_t bucket, Tensor TrainedTensor::* buffer) {
   Unit& unit = units_[bucket];
   end_reduction();
-  unit.gradient().lend();
+  unit.gradient().bind();
   for (size_t i = 0; buffer && i < buckets_[bucket].size(); ++i) {
     const auto [sum, write] = unit.parameters()[i]->gradient();
     device_.operators().convert(sum, buckets_[bucket][i].*buffer, write);
   }
-  unit.gradient().take_back();
+  unit.gradient().unbind();
 }
 
 void OptimizerShards::start_reduction(size_t bucket) {
@@ -113,7 +114,7 @@ void OptimizerShards::drop_gather() {
 void OptimizerShards::give_weights(size_t bucket) {
   Unit& unit = units_[bucket];
   start_gather(bucket);
-  unit.lend_weights();
+  unit.bind_weights();
   for (size_t i = 0; i < buckets_[bucket].size(); ++i) {
     device_.compute().copy(buckets_[bucket][i].weights, unit.parameters()[i]->value());
   }
@@ -129,10 +130,6 @@ void OptimizerShards::complete_gradients(Tensor squares) {
   for (size_t bucket = 0; !zero_.shards_gradients && bucket < units_.size(); ++bucket) start_reduction(bucket);
   await_transfers();
   for (Unit& unit : units_) add_gradient_squares(device_.operators(), squares, unit, unit.gradient().shard().values);
-}
-
-void OptimizerShards::update(const Update& settings, int64_t number) {
-  for (Unit& unit : units_) unit.update(settings, number);
 }
 
 }  // namespace braid

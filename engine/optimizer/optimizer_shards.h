@@ -29,12 +29,11 @@ class OptimizerShards {
 
   /// Ends the step's sum, and adds this rank's share of its squares to `squares`.
   void complete_gradients(Tensor squares);
-  void update(const Update& settings, int64_t number);
   /// Holds the compute stream until no transfer is left.
   void await_transfers();
 
   std::deque<Unit>& units() { return units_; }
-  Depot& depot() { return depot_; }
+  ShardStore& store() { return store_; }
   const UpdateRule& rule() const { return *rule_; }
 
  private:
@@ -49,7 +48,7 @@ class OptimizerShards {
   Channel& replicas_;
   ZeroPolicy zero_;
   std::unique_ptr<UpdateRule> rule_;
-  Depot depot_;
+  ShardStore store_;
   std::deque<Parameter> parameters_;
   std::deque<Unit> units_;
   Unit* gathering_ = nullptr;

@@ -8,6 +8,7 @@
 #include "engine/optimizer/optimizer_shards.h"
 #include "engine/run/saver.h"
 #include "io/file.h"
+#include "memory/optim/optimizer.h"
 
 namespace braid {
 
@@ -18,13 +19,20 @@ class ShardedOptimizer::State {
         buckets(std::move(all_buckets)),
         options(settings),
         progress{.tensors = take_inventory(grid, buckets, options)},
-        arena(grid.device(), OptimizerShards::plan(buckets, options, grid.channel(options.axis)) + Device::alignment),
+        arena(grid.device(), OptimizerShards::plan(buckets, options, grid.channel(options.axis)) + scalar_bytes()),
         squared_norm(arena.allocate(Category::buffers, DType::f64, 1, 1)),
         norm_on_host(grid.device().allocate_pinned(sizeof(double))),
         shards(buckets, options, grid.device(), arena, grid.channel(options.axis)),
-        io(grid.device(), shards.units(), shards.depot(), shards.rule()),
+        io(grid.device(), shards.units(), shards.store(), shards.rule()),
+        optimizer(shards.units(), shards.store(), grid.device().operators(), arena, progress.tensors,
+                  shards.rule().needs_norms()),
         resident_bytes(arena.live_bytes()),
         accumulated(buckets.size()) {}
+
+  /// Room for the squared norm, and for LAMB's two norms of each tensor.
+  int64_t scalar_bytes() const {
+    return Device::alignment + round_up(2 * std::ssize(progress.tensors) * size_of(DType::f64), Device::alignment);
+  }
 
   size_t checked(size_t bucket) const {
     require(bucket < buckets.size(), "there is no bucket {} among {}", bucket, buckets.size());
@@ -47,16 +55,6 @@ class ShardedOptimizer::State {
     grid.synchronize();
   }
 
-  /// Throws a DataError if load() would, and changes nothing.
-  void try_checkpoint(const std::filesystem::path& folder) {
-    const CheckpointReader reader(folder);
-    reader.require_weights(progress.tensors);
-    for (const std::string& name : io.state_names()) {
-      require<DataError>(reader.holds(name), "{} has no {}, which this optimizer needs", folder.string(), name);
-    }
-    io.try_state(reader);
-  }
-
   Grid& grid;
   std::vector<Bucket> buckets;
   OptimizerOptions options;
@@ -66,6 +64,7 @@ class ShardedOptimizer::State {
   Memory norm_on_host;
   OptimizerShards shards;
   StateIo io;
+  Optimizer optimizer;
   int64_t resident_bytes;
   std::vector<bool> accumulated;  // in this step, by bucket
   int exceptions_at_start = std::uncaught_exceptions();
@@ -119,11 +118,11 @@ ShardedOptimizer::Step ShardedOptimizer::step(double rate) {
   device.operators().zero(run.squared_norm);
   run.shards.complete_gradients(run.squared_norm);
   everyone.await(everyone.all_reduce(run.squared_norm));
-  run.shards.update({.squared_norm = run.squared_norm,
-                     .clip_norm = static_cast<float>(run.options.clip_norm),
-                     .rate = static_cast<float>(rate),
-                     .weight_decay = static_cast<float>(run.options.weight_decay)},
-                    run.progress.updates + 1);
+  run.optimizer.step({.squared_norm = run.squared_norm,
+                      .clip_norm = static_cast<float>(run.options.clip_norm),
+                      .rate = static_cast<float>(rate),
+                      .weight_decay = static_cast<float>(run.options.weight_decay)},
+                     run.progress.updates + 1, [&](Tensor norms) { everyone.await(everyone.all_reduce(norms)); });
   device.compute().download(run.norm_on_host.get(), run.squared_norm);
   run.hand_out_weights();
 
@@ -172,15 +171,21 @@ void ShardedOptimizer::load(const std::filesystem::path& folder) {
                        folder.string());
   });
   const std::filesystem::path chosen = world.all_gather(purpose, newest.value_or("").string()).front();
-  check_together<DataError>(world, purpose, [&] { run.try_checkpoint(chosen); });
-
-  const CheckpointReader reader(chosen);
+  CheckpointInfo saved;
+  const auto accept = [&](const CheckpointReader& reader) {
+    reader.require_weights(run.progress.tensors);
+    for (const std::string& name : run.io.state_names())
+      require<DataError>(reader.holds(name), "{} has no {}, which this optimizer needs", chosen.string(), name);
+    saved = reader.info();
+    return false;
+  };
   run.shards.await_transfers();
-  run.io.load_state(reader);
+  const std::string fault = run.io.load_checkpoint(world, chosen, /*atomic=*/true, accept);
+  if (!fault.empty()) throw DataError(fault);
   run.io.publish();
   run.hand_out_weights();
-  run.progress.step = reader.info().step;
-  run.progress.updates = reader.info().updates;
+  run.progress.step = saved.step;
+  run.progress.updates = saved.updates;
 }
 
 int64_t ShardedOptimizer::steps_done() const { return state().progress.step; }

@@ -22,7 +22,7 @@ int Engine::check(const Config& config, const OnDataProgress& progress) {
   check_output(config);
   const Job job(config, std::nullopt, {.on_progress = progress});
   count_devices(job.config);
-  return job.ranks();
+  return job.layout.ranks();
 }
 
 Engine::Engine(Config config, World world, EngineOptions options)

@@ -24,19 +24,19 @@ void Output::claim() {
   if (config_.checkpoint.enabled) require_shared_output(config_, world_, token_);
 }
 
-void Output::open(const CheckpointInfo& start, Rank& rank) {
+void Output::open(const CheckpointInfo& start, Worker& worker) {
   if (config_.output.empty()) return;
   if (config_.checkpoint.enabled) {
     int64_t values = 0;
     for (const GlobalTensor& tensor : start.tensors) values += tensor.count();
-    const int64_t bytes = values * rank.io().saved_bytes_each();
+    const int64_t bytes = values * worker.io.saved_bytes_each();
     if (lock_) require_disk_space(config_, start.step, bytes);
-    background_ = saves_in_background(rank);
+    background_ = saves_in_background(worker);
   }
   if (lock_)
     folder_.emplace(config_.output, start.config, start.folder.empty() ? 0 : start.step, config_.telemetry.tensorboard);
   saver_.emplace(
-      config_, world_, rank.io(), token_,
+      config_, world_, worker.io, token_,
       [this] {
         lock_->require_held();
         folder_->flush();
@@ -46,10 +46,10 @@ void Output::open(const CheckpointInfo& start, Rank& rank) {
 }
 
 // State that is offloaded to disk is so for lack of memory.
-bool Output::saves_in_background(Rank& rank) const {
+bool Output::saves_in_background(Worker& worker) const {
   const std::optional<bool> asked = config_.checkpoint.background;
   if (!asked.value_or(config_.parallel.offload != Offload::disk && !config_.sync.averages())) return false;
-  const std::string shortage = host_memory_shortage(world_, rank.io().owned_bytes() + rank.untouched_host_bytes());
+  const std::string shortage = host_memory_shortage(world_, worker.io.owned_bytes() + worker.untouched_host_bytes());
   if (shortage.empty()) return true;
   require<ConfigError>(!asked, "{}: with a copy of their state, {}. Set it to false.",
                        config_.locate("checkpoint.background"), shortage);

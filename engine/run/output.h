@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/run/saver.h"
-#include "engine/step/rank.h"
+#include "engine/step/worker.h"
 #include "engine/telemetry/run_folder.h"
 #include "engine/telemetry/run_lock.h"
 
@@ -16,7 +16,7 @@ class Output {
   /// Collective. Creates and locks the folder, and checks that all machines see it.
   void claim();
   /// Collective. Checks the room for checkpoints, and makes the files those of a run that goes on from `start`.
-  void open(const CheckpointInfo& start, Rank& rank);
+  void open(const CheckpointInfo& start, Worker& worker);
   /// Collective. Whether metrics.jsonl lacks that step, since its job was killed between the save and the line.
   bool lacks_line(const CheckpointInfo& start) const;
   /// Waits for the background threads, which read the rank's snapshot.
@@ -44,7 +44,7 @@ class Output {
 
  private:
   void lock();
-  bool saves_in_background(Rank& rank) const;
+  bool saves_in_background(Worker& worker) const;
 
   const Config& config_;
   const World& world_;

@@ -3,7 +3,7 @@
 namespace braid {
 
 ReadAhead::ReadAhead(const Job& job, const Dataset& data, int rank)
-    : job_(job), data_(data), replica_(job.mesh(rank).index(axis::data)) {}
+    : job_(job), data_(data), replica_(job.layout.coordinates(rank).data) {}
 
 void ReadAhead::fetch(Range batch) {
   batch_ = {};
@@ -12,7 +12,7 @@ void ReadAhead::fetch(Range batch) {
   const size_t length = job_.format.length;
   for (int64_t index = batch.begin; index < batch.end; ++index) {
     target_counts_.push_back(target_count(index));
-    if ((index - batch.begin) / job_.config.train.micro_batch % job_.replicas() != replica_) continue;
+    if ((index - batch.begin) / job_.config.train.micro_batch % job_.layout.data != replica_) continue;
     std::vector<int32_t> ids(3 * length);
     const Sample sample{{ids.data(), length}, {ids.data() + length, length}, {ids.data() + 2 * length, length}};
     sample.clear();

@@ -98,17 +98,7 @@ class Restorer {
   /// Returns what any rank found damaged, if anything.
   std::string load(const fs::path& folder, bool own, CheckpointInfo& info) {
     look_at_data();
-    for (const std::string& damage : world_.all_gather("restoring", try_loading(folder, own, info))) {
-      if (!damage.empty()) return damage;
-    }
-    if (live_) io_.load_state(CheckpointReader(folder), info.has_replicas);
-    if (!info.has_replicas) note_lost_replicas(folder, info);
-    return "";
-  }
-
-  std::string try_loading(const fs::path& folder, bool own, CheckpointInfo& info) {
-    try {
-      const CheckpointReader reader(folder);
+    const auto accept = [&](const CheckpointReader& reader) {
       info = world_.rank() == 0 ? reader.read_info() : reader.info();
       if (own) {
         require_same_run(folder, info);
@@ -118,14 +108,11 @@ class Restorer {
       } else {
         require_fit(folder, reader);
       }
-      info.has_replicas = has_same_sync(folder, info) && io_.finds_replicas_in(reader);
-      live_ ? io_.try_state(reader, info.has_replicas) : io_.load_state(reader, info.has_replicas);
-      return "";
-    } catch (const Unreadable&) {
-      throw;
-    } catch (const DataError& error) {
-      return error.what();
-    }
+      return info.has_replicas = has_same_sync(folder, info) && io_.finds_replicas_in(reader);
+    };
+    std::string damage = io_.load_checkpoint(world_, folder, /*atomic=*/live_, accept);
+    if (damage.empty() && !info.has_replicas) note_lost_replicas(folder, info);
+    return damage;
   }
 
   void require_same_run(const fs::path& folder, const CheckpointInfo& info) const {

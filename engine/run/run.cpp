@@ -16,16 +16,15 @@ Run::Run(Config config, Task task, World world, EngineOptions options)
       job_(
           agree_on_job(std::move(config), world_, {.task = std::move(task), .on_progress = options_.on_data_progress})),
       output_(job_.config, world_, log_),
-      rank_(job_, world_, options_),
-      profiler_(job_.config, world_, rank_.device(), rank_.facts(job_, world_.rank()), log_),
-      peak_(peak_flops(job_.config, rank_.device(), world_)),
-      flops_per_token_(static_cast<double>(training_flops_per_token(rank_.trainer().stage().model))),
-      averaging_(rank_.trainer().updater().averaging()) {
+      worker_(job_, world_, options_),
+      profiler_(job_.config, world_, worker_.device, worker_.facts(), log_),
+      peak_(peak_flops(job_.config, worker_.device, world_)),
+      flops_per_token_(static_cast<double>(training_flops_per_token(worker_.trainer.local().model))) {
   if (!job_.data.train_files.empty()) files_.emplace(job_, *job_.data.train, world_.rank());
   describe();
   output_.claim();
-  go_on_from(restore(job_, world_, rank_.io(), log_, options_.on_data_progress));
-  output_.open(progress_, rank_);
+  start_from(restore(job_, world_, worker_.io, log_, options_.on_data_progress));
+  output_.open(progress_, worker_);
   progress_.milestone = false;  // that was for the checkpoint that it came from
   if (output_.lacks_line(progress_)) {
     StepMetrics metrics = RunFolder::parse(progress_.metrics);
@@ -33,12 +32,12 @@ Run::Run(Config config, Task task, World world, EngineOptions options)
   }
 }
 
-// Rounds that are still on the link are let through, or the other replicas would take this rank for lost.
+// What is still on the link is let through, or the other replicas would take this rank for lost.
 Run::~Run() {
   output_.close();
-  if (!averaging_ || busy_ || std::uncaught_exceptions() > exceptions_at_start_) return;
+  if (busy_ || std::uncaught_exceptions() > exceptions_at_start_) return;
   try {
-    averaging_->drain();
+    sync_.drain();
   } catch (const std::exception& error) {
     log_(fmt::format("warning: {}", error.what()));
   }
@@ -46,29 +45,22 @@ Run::~Run() {
 
 void Run::describe() {
   const std::vector<std::string> ranks = world_.all_gather(
-      describe_rank(job_, world_.rank(), rank_.trainer().partition(), rank_.device(), rank_.planned_memory()));
+      describe_rank(job_, world_.rank(), worker_.trainer.local().partition, worker_.device, worker_.planned_memory()));
   for (const std::string& line : describe_job(job_)) log_(line);
   for (const std::string& line : ranks) log_(line);
   if (const std::optional<AttentionShape> shape = job_.attention()) {
     log_("attention: " + (job_.packs_documents()
                               ? "tiled, within documents"
-                              : rank_.device().operators().attention_method(*shape, job_.precision())));
+                              : worker_.device.operators().attention_method(*shape, job_.precision())));
   }
-  log_("transport: " + rank_.transport().description());
+  log_("transport: " + worker_.transport().description());
   if (peak_) log_(fmt::format("peak: {:.4g} TFLOP/s on all ranks together, which mfu is a share of", *peak_ / 1e12));
 }
 
-void Run::go_on_from(CheckpointInfo start) {
+void Run::start_from(CheckpointInfo start) {
   progress_ = std::move(start);
-  if (!averaging_) return;
-  std::vector<int> first_ranks = job_.mesh(0).across_runs("", axis::data, job_.shard_size()).members;
-  bulletin_.emplace(job_.config.sync.period, std::move(first_ranks));
-  if (progress_.has_replicas) {
-    averaging_->show_own();
-    averaging_->resume(progress_.step);
-  } else {
-    averaging_->restart(progress_.step);
-  }
+  consensus_ = make_consensus(job_.config, world_, sync_, log_);
+  progress_.has_replicas ? sync_.resume(progress_.step) : sync_.restart(progress_.step);
 }
 
 void Run::require_idle() const {
@@ -91,9 +83,9 @@ void Run::occupy(const std::function<void()>& work) {
 
 void Run::with_model(const std::function<void()>& work) {
   occupy([&] {
-    if (averaging_) averaging_->show_mean();
+    sync_.use_shared_weights();
     work();
-    if (averaging_) averaging_->show_own();
+    sync_.use_own_weights();
   });
 }
 
@@ -105,29 +97,29 @@ double Run::evaluate() {
 double Run::score() {
   double loss = 0;
   const ReadAhead samples(job_, *job_.data.validation, world_.rank());
-  with_model([&] { loss = rank_.trainer().evaluate(samples); });
+  with_model([&] { loss = worker_.trainer.evaluate(samples); });
   watch_for_change(samples);
   return loss;
 }
 
 std::vector<float> Run::predict(const Dataset& samples) {
   std::vector<float> predictions;
-  with_model([&] { predictions = rank_.access().predict(samples); });
+  with_model([&] { predictions = worker_.access.predict(samples); });
   return predictions;
 }
 
 std::vector<float> Run::read(const GlobalTensor& tensor) {
   std::vector<float> values;
-  with_model([&] { values = rank_.access().read(tensor); });
+  with_model([&] { values = worker_.access.read(tensor); });
   return values;
 }
 
 void Run::write(const GlobalTensor& tensor, std::span<const float> values) {
-  catch_up();  // a restart drops the notes that are under way
+  catch_up();  // a restart drops what is still to be agreed on
   occupy([&] {
-    if (averaging_) averaging_->show_mean();
-    rank_.access().write(tensor, values);
-    if (averaging_) averaging_->restart(progress_.step);
+    sync_.use_shared_weights();
+    worker_.access.write(tensor, values);
+    sync_.restart(progress_.step);
   });
   output_.outdate();
 }
@@ -140,25 +132,27 @@ std::filesystem::path Run::save(const std::filesystem::path& folder) {
   std::filesystem::path saved;
   with_model([&] {
     if (progress_.data.samples.empty()) progress_.data = identify_data(job_, world_, options_.on_data_progress);
-    saved = folder.empty() ? output_.save(progress_) : save_under(folder, progress_, world_, rank_.io());
+    saved = folder.empty() ? output_.save(progress_) : save_under(folder, progress_, world_, worker_.io);
   });
   return saved;
 }
 
 void Run::load(const std::filesystem::path& folder) {
-  go_on_from(restore_from(folder, job_, world_, rank_.io(), log_, options_.on_data_progress));
+  start_from(restore_from(folder, job_, world_, worker_.io, log_, options_.on_data_progress));
   output_.outdate();
 }
 
-RankUsage Run::usage() const { return {world_.rank(), rank_.used_memory(), peak_rss_bytes(), rank_.bytes_sent()}; }
+RankUsage Run::usage() const {
+  return {world_.rank(), worker_.trainer.local().memory_usage(), peak_rss_bytes(), worker_.bytes_sent()};
+}
 
 std::vector<WeightShard> Run::local_weights() {
   require_idle();
   std::vector<WeightShard> shards;
-  for (const Unit& unit : rank_.trainer().units()) {
+  for (const Unit& unit : worker_.trainer.local().units) {
     for (const auto& [piece, box, range] : unit.layout().fragments) {
       shards.push_back({piece->tensor.name, box, std::vector<float>(box.count())});
-      rank_.io().download(unit.master(), range, shards.back().values);
+      worker_.io.download(unit.master(), range, shards.back().values);
     }
   }
   return shards;

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "engine/run/bulletin.h"
+#include "engine/run/consensus.h"
 #include "engine/run/output.h"
 #include "engine/run/read_ahead.h"
 #include "engine/telemetry/profiler.h"
@@ -48,19 +48,18 @@ class Run {
 
   /// Runs work on the device. If that throws, the run stays busy for good, since other ranks may be anywhere in it.
   void occupy(const std::function<void()>& work);
-  /// The same, while the weights are those of the model: under delayed averaging, the replicas' mean.
+  /// The same, while the units have the weights that all replicas share.
   void with_model(const std::function<void()>& work);
   double score();
   void describe();
-  void go_on_from(CheckpointInfo start);
+  void start_from(CheckpointInfo start);
 
   Votes vote(int64_t step);
   Votes train_on(const Dataset& dataset, Range batch, StepMetrics& metrics);
-  /// Returns whether this step's metrics are complete, and if so replaces the replica's own with them.
-  bool hear_from_replicas(StepMetrics& metrics, Votes& votes);
-  /// Collective. Completes and records all steps so far, for a call that waits for the other replicas anyway.
+  bool must_meet(int64_t step, const Votes& votes) const;
+  /// Collective. Agrees on all steps so far and records them, for a call that waits for all ranks anyway.
   void catch_up();
-  void record_complete_steps();
+  void record_late_steps();
   void conclude(StepMetrics& metrics, Votes votes);
   void count(const StepMetrics& metrics);
   bool evaluates_after(int64_t step) const;
@@ -75,15 +74,15 @@ class Run {
   World world_;
   EngineOptions options_;
   Log log_;
-  Job job_;
+  const Job job_;
   Output output_;
-  Rank rank_;
+  Worker worker_;
   Profiler profiler_;
   std::optional<double> peak_;  // FLOP/s, of all ranks
   double flops_per_token_;
-  Averaging* averaging_;              // or null
-  std::optional<Bulletin> bulletin_;  // with it
-  std::optional<ReadAhead> files_;    // if the training data is in files
+  ReplicaSync& sync_ = worker_.trainer.sync();
+  std::unique_ptr<Consensus> consensus_;
+  std::optional<ReadAhead> files_;  // if the training data is in files
 
   CheckpointInfo progress_;  // all that a checkpoint needs beside the rank's state
   std::deque<StepMetrics> unannounced_;

@@ -57,9 +57,11 @@ StepMetrics Run::step(const Dataset& dataset, Range batch) {
   metrics.tokens = progress_.tokens += tokens;
   metrics.tokens_per_s = static_cast<double>(tokens) / metrics.step_s;
   if (peak_ && flops_per_token_ > 0) metrics.mfu = flops_per_token_ * metrics.tokens_per_s / *peak_;
-  metrics.peak_bytes = rank_.used_memory().peak_bytes;
+  metrics.peak_bytes = worker_.trainer.local().memory_usage().peak_bytes;
   stopping_ = false;
-  if (!bulletin_ || hear_from_replicas(metrics, votes)) conclude(metrics, votes);
+  const bool agreed = consensus_->agree(metrics, votes, std::bind_front(&Run::must_meet, this, metrics.step));
+  record_late_steps();
+  if (agreed) conclude(metrics, votes);
   announce();
   return metrics;
 }
@@ -78,23 +80,20 @@ Votes Run::vote(int64_t step) {
 
 Votes Run::train_on(const Dataset& dataset, Range batch, StepMetrics& metrics) {
   const auto start = Clock::now();
-  Trainer& trainer = rank_.trainer();
+  Trainer& trainer = worker_.trainer;
   const std::optional<int64_t> noise_every = job_.config.train.noise_every;
   const int64_t part = noise_every && metrics.step % *noise_every == 0 ? NoiseScale::part_of(batch.size()) : 0;
   const double part_squares = part > 0 ? trainer.probe(dataset, {batch.begin, batch.begin + part}, metrics.step) : 0;
 
-  // Replicas that step alone learn of each other's skips late, so there Adam's bias correction counts those too.
-  const StepPlan plan{.number = metrics.step,
-                      .update = averaging_ ? metrics.step : progress_.updates + 1,
-                      .rate = metrics.lr,
-                      .vote = [&] { return vote(metrics.step); },
-                      .note = [&] { return bulletin_->note(metrics.step); }};
-  rank_.device().begin_range(fmt::format("step {}", metrics.step).c_str());
+  const StepPlan plan{.number = metrics.step, .updates = progress_.updates, .rate = metrics.lr, .vote = [&] {
+                        return vote(metrics.step);
+                      }};
+  worker_.device.begin_range(fmt::format("step {}", metrics.step).c_str());
   profiler_.start_step(metrics.step);
   const auto [loss, norm, votes] = trainer.step(dataset, batch, plan);
   metrics.step_s = seconds_since(start);
   profiler_.finish_step();
-  rank_.device().end_range();
+  worker_.device.end_range();
 
   metrics.loss = loss;
   metrics.grad_norm = norm;
@@ -106,40 +105,19 @@ Votes Run::train_on(const Dataset& dataset, Range batch, StepMetrics& metrics) {
   return votes;
 }
 
-// Replicas meet only for what needs their mean anyway.
-bool Run::hear_from_replicas(StepMetrics& metrics, Votes& votes) {
-  if (votes.stop && !bulletin_->has_asked_to_stop()) {
-    const SyncConfig& sync = job_.config.sync;
-    log_(fmt::format("asked to stop: all replicas will know by step {}",
-                     round_up(metrics.step + 1, sync.period) + sync.delay));
-  }
-  bulletin_->add(metrics, votes);
-  bulletin_->receive(averaging_->take_notes());
-  votes = bulletin_->votes();
-  const int64_t step = metrics.step;
-  const bool meets =
-      votes.stop || step == job_.config.train.steps || evaluates_after(step) || output_.is_due(step, votes);
-  if (meets) {
-    bulletin_->settle(world_);
-    votes = bulletin_->votes();
-    metrics = bulletin_->take_newest();
-    if (output_.is_due(step, votes)) bulletin_->saved(step);
-    if (votes.stop) bulletin_->stopped(step);
-  }
-  record_complete_steps();
-  return meets;
+bool Run::must_meet(int64_t step, const Votes& votes) const {
+  return votes.stop || step == job_.config.train.steps || evaluates_after(step) || output_.is_due(step, votes);
 }
 
 void Run::catch_up() {
   require_idle();
-  if (!bulletin_) return;
-  bulletin_->settle(world_);
-  record_complete_steps();
+  consensus_->settle();
+  record_late_steps();
   announce();
 }
 
-void Run::record_complete_steps() {
-  while (std::optional<StepMetrics> metrics = bulletin_->take_oldest()) {
+void Run::record_late_steps() {
+  while (std::optional<StepMetrics> metrics = consensus_->take_late()) {
     count(*metrics);
     record(*metrics);
     unannounced_.push_back(*metrics);
@@ -180,10 +158,7 @@ bool Run::evaluates_after(int64_t step) const {
 void Run::record(StepMetrics& metrics) {
   if (evaluates_after(metrics.step)) metrics.val_loss = score();
   output_.append(metrics);
-  if (metrics.skipped) {
-    log_(fmt::format("step {} was skipped {}: its gradient is not finite", metrics.step,
-                     averaging_ ? "by a replica" : "on all ranks"));
-  }
+  if (metrics.skipped) log_(fmt::format("step {} was skipped: its gradient is not finite", metrics.step));
 }
 
 void Run::announce() {

@@ -9,7 +9,7 @@
 #include "engine/backend/backend.h"
 #include "engine/run/patient_barrier.h"
 #include "io/file.h"
-#include "parallel/sync/codecs.h"
+#include "parallel/sync/replica_sync.h"
 
 namespace braid {
 namespace {
@@ -55,10 +55,10 @@ std::string word_of(Config config, std::string_view name) {
 std::string describe_layout(const Job& job) {
   const Config& config = job.config;
   const ParallelConfig& parallel = config.parallel;
-  std::string line = fmt::format("layout: data {} × tensor {} × pipeline {}, ZeRO {}, {}", job.replicas(),
+  std::string line = fmt::format("layout: data {} × tensor {} × pipeline {}, ZeRO {}, {}", job.layout.data,
                                  parallel.tensor, parallel.pipeline, parallel.zero, name_of(job.precision()));
-  if (job.zero().shards_optimizer && job.shard_size() < job.replicas())
-    line += fmt::format(", sharded within groups of {}", job.shard_size());
+  if (job.layout.zero.shards_optimizer && job.layout.shard_size < job.layout.data)
+    line += fmt::format(", sharded within groups of {}", job.layout.shard_size);
   if (parallel.sequence && parallel.tensor > 1) line += ", sequence parallel";
   if (parallel.pipeline > 1) line += ", schedule " + word_of(config, "parallel.schedule");
   if (config.train.recompute != Recompute::none) line += ", recompute " + word_of(config, "train.recompute");
@@ -79,7 +79,7 @@ std::string describe_optimizer(const Config& config) {
 
 std::string describe_sync(const Job& job) {
   const SyncConfig& sync = job.config.sync;
-  const std::string start = fmt::format("sync: {} replicas", job.replicas() / job.shard_size());
+  const std::string start = fmt::format("sync: {} replicas", job.layout.shard_groups());
   if (sync.averages()) return fmt::format("{} average every {} steps, {} steps late", start, sync.period, sync.delay);
   if (sync.compression == Compression::bf16) return start + " send gradients as bf16";
   if (sync.compression == Compression::int8) return start + " send gradients as int8, with error feedback";
@@ -111,7 +111,7 @@ Job agree_on_job(Config config, World& world, JobOptions options) {
 
 std::string describe_rank(const Job& job, int rank, const Partition& partition, const Device& device,
                           const MemoryUsage& memory) {
-  const Mesh mesh = job.mesh(rank);
+  const Coordinates place = job.layout.coordinates(rank);
   const int64_t first_layer = job.task.model ? 0 : 1;  // after the embedding
   std::string holds;
   for (const Range modules : partition.chunks) {
@@ -124,16 +124,15 @@ std::string describe_rank(const Job& job, int rank, const Partition& partition, 
   }
   const std::string offloaded =
       memory.offloaded_bytes > 0 ? fmt::format(", and {} offloaded", format_bytes(memory.offloaded_bytes)) : "";
-  return fmt::format("rank {} (data {}, tensor {}, pipeline {}): {}; {}{}{}", mesh.rank(), mesh.index(axis::data),
-                     mesh.index(axis::tensor), mesh.index(axis::pipeline), device.description(), holds,
-                     format_bytes(memory.peak_bytes), offloaded);
+  return fmt::format("rank {} (data {}, tensor {}, pipeline {}): {}; {}{}{}", rank, place.data, place.tensor,
+                     place.pipeline, device.description(), holds, format_bytes(memory.peak_bytes), offloaded);
 }
 
 std::vector<std::string> describe_job(const Job& job) {
   const Config& config = job.config;
   double parameters = 0;
   for (const GlobalTensor& tensor : job.tensors) parameters += static_cast<double>(tensor.count());
-  const int64_t slots = round_up(config.train.global_batch, config.train.micro_batch * job.replicas());
+  const int64_t slots = round_up(config.train.global_batch, config.train.micro_batch * job.layout.data);
 
   std::vector lines{
       fmt::format("model: {}, {} parameters, {}",

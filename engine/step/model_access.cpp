@@ -49,11 +49,11 @@ void ModelAccess::write(const GlobalTensor& tensor, std::span<const float> value
 
 std::vector<float> ModelAccess::predict(const Dataset& samples) {
   if (samples.size() == 0) return {};
-  Device& device = trainer_.stage().device;
-  const Head& head = *trainer_.stage().model.head;
+  Device& device = trainer_.local().device;
+  const Head& head = *trainer_.local().model.head;
   const int64_t width = head.output_width();
   const int64_t tokens = samples.size() * job_.format.length;
-  const bool repeats = head.own_columns().size() == width && job_.mesh(rank_).index(axis::tensor) > 0;
+  const bool repeats = head.own_columns().size() == width && job_.layout.coordinates(rank_).tensor > 0;
 
   std::vector<float> all(tokens * width);
   trainer_.predict(samples, arena_for(samples.size()), [&](int64_t first, Tensor predictions) {
@@ -71,19 +71,19 @@ std::vector<float> ModelAccess::predict(const Dataset& samples) {
 Arena& ModelAccess::arena_for(int64_t samples) {
   const auto [planned, is_new] = planned_.try_emplace(trainer_.standing_for(samples));
   if (is_new)
-    planned->second = Rehearsal(job_, rank_, trainer_.stage().device.traits()).plan_predictions(planned->first);
+    planned->second = Rehearsal(job_, rank_, trainer_.local().device.traits()).plan_predictions(planned->first);
   if (!scratch_.arena || planned->second > scratch_.capacity) {
     scratch_.capacity = planned->second;
-    scratch_.arena.emplace(trainer_.stage().device, scratch_.capacity);
+    scratch_.arena.emplace(trainer_.local().device, scratch_.capacity);
   }
   return *scratch_.arena;
 }
 
 // Each value comes from one rank and is zero on the others, so a sum of integers gives its very bits.
 void ModelAccess::merge_over_ranks(std::span<float> values) {
-  Channel& world = trainer_.stage().groups.world;
+  Channel& world = trainer_.local().groups.world;
   if (world.size() == 1) return;
-  Device& device = trainer_.stage().device;
+  Device& device = trainer_.local().device;
   if (!scratch_.merged) {
     scratch_.merged = device.allocate(merged_values * sizeof(float));
     scratch_.merged_on_host = device.allocate_pinned(merged_values * sizeof(float));

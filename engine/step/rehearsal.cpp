@@ -37,34 +37,28 @@ void Rehearsal::train() {
   const BatchSchedule batches = job_.batches();
   std::set<int64_t> rehearsed;
   const auto is_new = [&](int64_t samples) {
-    return rehearsed.insert(ceil_div(samples, config.train.micro_batch * job_.replicas())).second;
+    return rehearsed.insert(ceil_div(samples, config.train.micro_batch * job_.layout.data)).second;
   };
   for (const int64_t first : batches.changes()) {
-    if (is_new(batches.at(first))) trainer_.step(Unread(0), {0, batches.at(first)}, {.number = config.sync.period});
+    if (is_new(batches.at(first))) trainer_.step(Unread(0), {0, batches.at(first)}, {});
   }
   for (const int64_t first : batches.changes()) {
     const int64_t part = NoiseScale::part_of(batches.at(first));
     if (config.train.noise_every && is_new(part)) trainer_.probe(Unread(0), {0, part}, first);
   }
-  if (Averaging* averaging = trainer_.updater().averaging()) {
-    const int64_t arrival = config.sync.period + config.sync.delay;
-    averaging->restart(arrival - 1);
-    trainer_.step(Unread(0), {0, batches.full}, {.number = arrival});
-    averaging->show_mean();
-    averaging->show_own();
-  }
+  trainer_.sync().rehearse([&](int64_t number) { trainer_.step(Unread(0), {0, batches.full}, {.number = number}); });
 }
 
 MemoryUsage Rehearsal::plan_memory() {
-  trainer_.publish_weights();
+  trainer_.local().publish_weights();
   if (job_.trains()) train();
   if (job_.prompt_tokens > 0) {  // every later token allocates as the first does
-    Decoder decoder(trainer_.stage(), job_.config.data.seq_len, job_.shape.vocab);
+    Decoder decoder(trainer_.local(), job_.config.data.seq_len, job_.shape.vocab);
     decoder.extend(std::vector<int32_t>(job_.prompt_tokens));
     if (job_.prompt_tokens < job_.config.data.seq_len) decoder.extend(std::array{0});
   }
   if (job_.validation_samples > 0) trainer_.evaluate(Unread(trainer_.standing_for(job_.validation_samples)));
-  return trainer_.memory_usage();
+  return memory_usage();
 }
 
 int64_t Rehearsal::plan_predictions(int64_t samples) {
@@ -73,8 +67,6 @@ int64_t Rehearsal::plan_predictions(int64_t samples) {
   return arena.usage().extent_bytes;
 }
 
-StateIo Rehearsal::io() {
-  return {*device_, trainer_.units(), trainer_.depot(), trainer_.rule(), trainer_.updater().replica_states()};
-}
+StateIo Rehearsal::io() { return {trainer_.local(), trainer_.sync().state()}; }
 
 }  // namespace braid

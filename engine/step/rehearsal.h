@@ -7,7 +7,7 @@
 
 namespace braid {
 
-/// One rank's real Trainer on the meta device, which computes nothing and needs no other rank and no data.
+/// A dry run: one rank's real Trainer on the meta device, which computes nothing and needs no other rank and no data.
 class Rehearsal {
  public:
   /// Stands for a device with these traits, and adds all that it does to `trace` if there is one. Whatever
@@ -22,7 +22,7 @@ class Rehearsal {
   int64_t plan_predictions(int64_t samples);
 
   /// So far.
-  MemoryUsage memory_usage() const { return trainer_.memory_usage(); }
+  MemoryUsage memory_usage() const { return trainer_.local().memory_usage(); }
   /// The groups that the rank connects, in that order, with the peers that it has had so far.
   const std::deque<GroupUse>& groups() const { return groups_; }
   /// The rank's part of a checkpoint, and what each parameter of the model adds to a whole one.

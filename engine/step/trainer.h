@@ -1,18 +1,26 @@
 #pragma once
 
-#include <deque>
-
+#include "engine/job/job.h"
 #include "engine/step/feeder.h"
-#include "engine/step/updater.h"
+#include "engine/step/totals.h"
+#include "memory/optim/optimizer.h"
 #include "parallel/pipeline/executor.h"
+#include "parallel/sync/replica_sync.h"
 
 namespace braid {
+
+struct StepPlan {
+  int64_t number = 1;
+  int64_t updates = 0;  ///< The steps before it that were not skipped.
+  double rate = 0;
+  std::function<Votes()> vote;  ///< Asked as late in the step as can be.
+};
 
 /// One rank's training step, on whichever device and transport it is given. It knows nothing of files or progress,
 /// so the same code rehearses on the meta device and then runs on the real one.
 class Trainer {
  public:
-  /// Under delayed averaging, all of it is this replica's.
+  /// Of the ranks that took the step together.
   struct StepResult {
     double loss;
     double gradient_norm;  ///< If it is not finite, every rank has skipped the update.
@@ -22,9 +30,6 @@ class Trainer {
   /// Collective. The weights start at zero. All arguments must outlive the trainer, and `storage` is null unless the
   /// job offloads.
   Trainer(const Job& job, int rank, Device& device, Arena& arena, Transport& transport, Storage* storage);
-
-  /// Collective, and synchronises. Hands on weights that were written to the units' masters.
-  void publish_weights();
 
   /// Collective, and synchronises once. `samples` are a global batch.
   StepResult step(const Dataset& dataset, Range samples, const StepPlan& plan);
@@ -40,13 +45,9 @@ class Trainer {
     return std::min(samples, evaluation_round_ + samples % evaluation_round_);
   }
 
-  std::deque<Unit>& units() { return units_; }
-  Stage stage() { return {device_, arena_, depot_, groups_, model_, partition_, units_, options_}; }
-  Depot& depot() { return depot_; }
-  MemoryUsage memory_usage() const;
-  const Partition& partition() const { return partition_; }
-  const UpdateRule& rule() const { return *rule_; }
-  Updater& updater() { return *updater_; }
+  LocalModel& local() { return local_; }
+  const LocalModel& local() const { return local_; }
+  ReplicaSync& sync() { return *sync_; }
 
  private:
   std::optional<FixedPoint> fixed_point() const;
@@ -54,28 +55,17 @@ class Trainer {
   double compute_gradient(const Dataset& dataset, Range samples, const StepPlan& plan);
   const Program& training_program(int micro_batches);
   void sum_totals(Channel& ranks, Votes votes);
-  Program forward_program(size_t micro_batches) const;
 
-  const Config& config_;
-  Device& device_;
-  Arena& arena_;
-  PassOptions options_;
-  Mesh mesh_;
-  Pipeline pipeline_;
-  ZeroPolicy zero_;
+  const Job& job_;
+  Coordinates place_;
   BatchShape batch_;
   int64_t evaluation_round_;
-  Model model_;
-  Partition partition_;
-  ProcessGroups groups_;
-  std::unique_ptr<UpdateRule> rule_;
+  LocalModel local_;
   Totals totals_;
-  Depot depot_;
-  std::deque<Unit> units_;
   Feeder feeder_;
-  bool may_defer_;
+  std::unique_ptr<ReplicaSync> sync_;
+  Optimizer optimizer_;
   std::map<int, Program> programs_;  // by micro-batches
-  std::optional<Updater> updater_;
 };
 
 }  // namespace braid

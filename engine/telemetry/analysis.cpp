@@ -10,7 +10,7 @@
 namespace braid {
 namespace {
 
-// The streams are named after the channels of ProcessGroups, and by the Depot.
+// The streams are named after the channels of ProcessGroups, and by the ShardStore.
 constexpr std::string_view world_stream = "world";
 
 bool joins_stages(std::string_view stream) {

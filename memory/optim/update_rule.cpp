@@ -59,16 +59,11 @@ class SgdRule final : public UpdateRule {
 
 }  // namespace
 
-std::unique_ptr<UpdateRule> make_adamw(double beta1, double beta2, double epsilon) {
-  return std::make_unique<AdamWRule>(beta1, beta2, epsilon);
-}
-
-std::unique_ptr<UpdateRule> make_lamb(double beta1, double beta2, double epsilon) {
-  return std::make_unique<LambRule>(beta1, beta2, epsilon);
-}
-
-std::unique_ptr<UpdateRule> make_sgd(double momentum) {
-  return std::make_unique<SgdRule>(static_cast<float>(momentum));
+std::unique_ptr<UpdateRule> make_rule(const RuleSettings& settings) {
+  const auto [kind, betas, epsilon, momentum] = settings;
+  if (kind == OptimizerKind::sgd) return std::make_unique<SgdRule>(static_cast<float>(momentum));
+  if (kind == OptimizerKind::lamb) return std::make_unique<LambRule>(betas[0], betas[1], epsilon);
+  return std::make_unique<AdamWRule>(betas[0], betas[1], epsilon);
 }
 
 }  // namespace braid

@@ -1,13 +1,37 @@
 #pragma once
 
+#include <array>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
+#include <braid/config/choices.h>
+#include <braid/core/arena.h>
+#include <braid/core/placement.h>
 #include <braid/kernels/operators.h>
 
 namespace braid {
+
+/// Two sums of squares for each tensor of a model, for an update rule that needs_norms().
+class TensorNorms {
+ public:
+  TensorNorms(Arena& arena, std::span<const GlobalTensor> tensors)
+      : squares_(arena.allocate(Category::buffers, DType::f64, std::ssize(tensors), 2)) {
+    for (const GlobalTensor& tensor : tensors) rows_.emplace(tensor.name, std::ssize(rows_));
+  }
+
+  /// To clear, and to sum over the ranks.
+  Tensor all() const { return squares_; }
+  Tensor of(const GlobalTensor& tensor) const {
+    return squares_.slice_rows(Range{0, 1}.shifted(rows_.at(tensor.name)));
+  }
+
+ private:
+  Buffer squares_;
+  std::map<std::string, int64_t> rows_;
+};
 
 /// An optimizer that holds no state itself, so it applies to any run of any shard.
 class UpdateRule {
@@ -27,8 +51,14 @@ class UpdateRule {
                        int64_t /*number*/, Tensor /*squares*/) const {}
 };
 
-std::unique_ptr<UpdateRule> make_adamw(double beta1, double beta2, double epsilon);
-std::unique_ptr<UpdateRule> make_lamb(double beta1, double beta2, double epsilon);
-std::unique_ptr<UpdateRule> make_sgd(double momentum);
+/// The settings of `optimizer` that a rule keeps.
+struct RuleSettings {
+  OptimizerKind kind = OptimizerKind::sgd;
+  std::array<double, 2> betas{};
+  double epsilon = 0;
+  double momentum = 0;
+};
+
+std::unique_ptr<UpdateRule> make_rule(const RuleSettings& settings);
 
 }  // namespace braid

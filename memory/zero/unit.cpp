@@ -4,6 +4,76 @@
 
 namespace braid {
 
+UnitGradient::UnitGradient(const UnitContext& context, std::span<Parameter* const> parameters, const FlatLayout& layout)
+    : context_(context), parameters_(parameters), layout_(layout) {
+  if (!context.rule) return;
+  const DType dtype = context.fixed_point ? DType::i64 : DType::f32;
+  if (context.zero.shards_gradients) {
+    shard_ = context.store.allocate(Category::gradients, dtype, layout.shard.size());
+  } else {
+    whole_ = allocate(Category::gradients, dtype);
+    shard_ = {whole_.view(whole_.slice(layout.shard))};
+  }
+}
+
+Buffer UnitGradient::allocate(Category category, DType dtype) const {
+  return context_.arena.allocate(category, dtype, 1, layout_.size);
+}
+
+void UnitGradient::bind() {
+  Buffer& flat = context_.fixed_point ? contribution_ : whole_;
+  if (flat.empty()) flat = allocate(Category::buffers, DType::f32);
+  const Write write = started_ && !context_.fixed_point ? Write::add : Write::assign;
+  for (size_t i = 0; i < parameters_.size(); ++i) parameters_[i]->bind_gradient(flat.slice(layout_.ranges[i]), write);
+}
+
+void UnitGradient::unbind() {
+  context_.store.await_write_backs();  // the last shard to go back had this module's time
+  if (whole_.empty()) whole_ = allocate(Category::buffers, DType::i64);
+  const Write write = std::exchange(started_, true) ? Write::add : Write::assign;
+  for (size_t i = 0; i < parameters_.size(); ++i) {
+    const Tensor values = parameters_[i]->cleared_gradient(context_.operators);  // if the layer wrote none
+    parameters_[i]->bind_gradient({}, Write::assign);
+    if (const auto& fixed = context_.fixed_point) {
+      context_.operators.to_fixed(whole_.slice(layout_.ranges[i]), values.slice({0, values.count()}), write,
+                                  fixed->limit, fixed->faults);
+    }
+  }
+  contribution_ = {};
+}
+
+void UnitGradient::reduce() {
+  Channel& replicas = context_.replicas;
+  started_ = false;
+  reductions_.push_back(
+      {whole_, context_.zero.shards_optimizer ? replicas.reduce_scatter(whole_) : replicas.all_reduce(whole_)});
+  if (context_.zero.shards_gradients) whole_ = {};
+}
+
+void UnitGradient::prefetch() {
+  if (!context_.zero.shards_gradients || !handle_.values.empty()) return;
+  handle_ = context_.store.fetch(shard_, {0, layout_.shard.size()},
+                                 next_collect_ == Write::add ? Access::modify : Access::overwrite);
+}
+
+void UnitGradient::collect() {
+  const Reduction oldest = std::move(reductions_.front());
+  reductions_.pop_front();
+  context_.replicas.await(oldest.done);
+  if (!context_.zero.shards_gradients) return;
+
+  prefetch();
+  const Tensor total = context_.store.await(handle_);
+  const Tensor sum = oldest.whole.slice(layout_.shard);
+  const Write write = std::exchange(next_collect_, Write::add);
+  if (context_.fixed_point) {
+    context_.operators.add_fixed(total, sum, write);
+  } else {
+    context_.operators.convert(total, sum, write);
+  }
+  if (reductions_.empty()) context_.store.write_back(std::exchange(handle_, {}));
+}
+
 Unit::Unit(const UnitContext& context, std::vector<Parameter*> parameters, bool copy)
     : context_(context),
       parameters_(std::move(parameters)),
@@ -20,10 +90,10 @@ Unit::Unit(const UnitContext& context, std::vector<Parameter*> parameters, bool 
   }
   context.operators.zero(weight_shard_);
   master_ = {weight_shard_};
-  if (!context.trains) return;
-  const auto make_state = [&] { return context.depot.allocate(Category::optimizer, DType::f32, count); };
+  if (!context.rule) return;
+  const auto make_state = [&] { return context.store.allocate(Category::optimizer, DType::f32, count); };
   if (context.compute_type != DType::f32) master_ = make_state();
-  state_.resize(context.rule.state_names().size());
+  state_.resize(context.rule->state_names().size());
   std::ranges::generate(state_, make_state);
 }
 
@@ -39,81 +109,80 @@ void Unit::gather() {
 void Unit::release() {
   await_weights();
   weights_ = {};
-  for (Parameter* parameter : parameters_) parameter->lend_value({});
+  for (Parameter* parameter : parameters_) parameter->bind_value({});
 }
 
 void Unit::await_weights() { context_.replicas.await(std::exchange(weights_ready_, nullptr)); }
 
-void Unit::lend_weights() {
+void Unit::bind_weights() {
   if (!context_.zero.shards_weights) gather();
   await_weights();
-  for (size_t i = 0; i < parameters_.size(); ++i) parameters_[i]->lend_value(weights_.slice(layout_.ranges[i]));
+  for (size_t i = 0; i < parameters_.size(); ++i) parameters_[i]->bind_value(weights_.slice(layout_.ranges[i]));
 }
 
-// Three pieces are on the device at once: one arriving, one in use and one leaving. That is less than the shard.
-std::vector<Range> Unit::pieces() const {
+// Three chunks are on the device at once: one arriving, one in use and one leaving. That is less than the shard.
+std::vector<Range> Unit::chunks() const {
   constexpr int64_t largest = int64_t{1} << 20;
   const Range all{0, layout_.shard.size()};
-  if (context_.depot.offloaded_bytes() == 0 && !context_.fixed_point) return {all};
+  if (context_.store.offloaded_bytes() == 0 && !context_.fixed_point) return {all};
   return runs_of(all, std::min(largest, round_up(ceil_div(all.size(), 4), FlatLayout::alignment)));
 }
 
 void Unit::measure(const Update& settings, int64_t number, const TensorNorms& norms) {
   sweep(settings, [&](const Update& update, std::span<const Tensor> state, const Piece* piece) {
-    context_.rule.measure(context_.operators, update, state, number,
-                          responsible_ && piece->owner ? norms.of(piece->tensor) : Tensor{});
+    context_.rule->measure(context_.operators, update, state, number,
+                           responsible_ && piece->owner ? norms.of(piece->tensor) : Tensor{});
   });
 }
 
 void Unit::update(const Update& settings, int64_t number, const TensorNorms* norms) {
   sweep(settings, [&](const Update& update, std::span<const Tensor> state, const Piece* piece) {
-    context_.rule.apply(context_.operators, update, state, number, norms ? norms->of(piece->tensor) : Tensor{});
+    context_.rule->apply(context_.operators, update, state, number, norms ? norms->of(piece->tensor) : Tensor{});
   });
   gradient_.forget();
   outdated_ = true;
 }
 
 void Unit::sweep(const Update& settings, const RunVisitor& visit) {
-  const std::vector<Range> all = pieces();
-  std::vector<Loan> next = borrow_for_update(all.front());
+  const std::vector<Range> all = chunks();
+  std::vector<ShardHandle> next = fetch_for_update(all.front());
   for (size_t i = 0; i < all.size(); ++i) {
-    std::vector<Loan> loans = std::exchange(next, {});
-    if (i + 1 < all.size()) next = borrow_for_update(all[i + 1]);
-    sweep_piece(all[i], loans, settings, visit);
-    context_.depot.await_returns();
-    for (Loan& loan : loans) context_.depot.give_back(std::move(loan));
+    std::vector<ShardHandle> handles = std::exchange(next, {});
+    if (i + 1 < all.size()) next = fetch_for_update(all[i + 1]);
+    sweep_chunk(all[i], handles, settings, visit);
+    context_.store.await_write_backs();
+    for (ShardHandle& handle : handles) context_.store.write_back(std::move(handle));
   }
 }
 
 // The gradient, the master weights, and then the rule's state.
-std::vector<Loan> Unit::borrow_for_update(Range piece) {
-  Depot& depot = context_.depot;
-  std::vector loans{depot.borrow(gradient_.shard(), piece, Loan::Use::read),
-                    depot.borrow(master_, piece, Loan::Use::modify)};
-  for (const Shard& values : state_) loans.push_back(depot.borrow(values, piece, Loan::Use::modify));
-  return loans;
+std::vector<ShardHandle> Unit::fetch_for_update(Range chunk) {
+  ShardStore& store = context_.store;
+  std::vector handles{store.fetch(gradient_.shard(), chunk, Access::read), store.fetch(master_, chunk, Access::modify)};
+  for (const Shard& values : state_) handles.push_back(store.fetch(values, chunk, Access::modify));
+  return handles;
 }
 
-void Unit::sweep_piece(Range piece, std::span<Loan> loans, const Update& settings, const RunVisitor& visit) {
-  for (Loan& loan : loans) context_.depot.await(loan);
-  Buffer gradient = loans[0].values;
+void Unit::sweep_chunk(Range chunk, std::span<ShardHandle> handles, const Update& settings, const RunVisitor& visit) {
+  for (ShardHandle& handle : handles) context_.store.await(handle);
+  Buffer gradient = handles[0].values;
   if (context_.fixed_point) {
-    gradient = context_.arena.allocate(Category::buffers, DType::f32, 1, piece.size());
-    context_.operators.from_fixed(gradient, loans[0].values);
+    gradient = context_.arena.allocate(Category::buffers, DType::f32, 1, chunk.size());
+    context_.operators.from_fixed(gradient, handles[0].values);
   }
   const auto visit_run = [&](Range range, bool decays, const Piece* of) {
-    const Range run = range.intersect(piece).shifted(-piece.begin);
+    const Range run = range.intersect(chunk).shifted(-chunk.begin);
     if (run.empty()) return;
     Update update = settings;
     update.gradient = gradient.slice(run);
-    update.weights = loans[1].values.slice(run);
-    if (weight_shard_.dtype != DType::f32) update.rounded = weight_shard_.slice(piece).slice(run);
+    update.weights = handles[1].values.slice(run);
+    if (weight_shard_.dtype != DType::f32) update.rounded = weight_shard_.slice(chunk).slice(run);
     if (!decays) update.weight_decay = 0;
     std::vector<Tensor> state;
-    for (const Loan& loan : loans.subspan(2)) state.push_back(loan.values.slice(run));
+    for (const ShardHandle& handle : handles.subspan(2)) state.push_back(handle.values.slice(run));
     visit(update, state, of);
   };
-  if (context_.rule.needs_norms()) {
+  if (context_.rule->needs_norms()) {
     for (const auto& [of, range] : layout_.tensor_runs()) visit_run(range, !of->tensor.vector, of);
   } else {
     for (const FlatLayout::Segment& segment : layout_.segments) visit_run(segment.range, segment.decays, nullptr);
@@ -122,9 +191,9 @@ void Unit::sweep_piece(Range piece, std::span<Loan> loans, const Update& setting
 
 void Unit::publish_master() {
   if (weight_shard_.dtype != master_.values.dtype) {
-    for (const Range piece : pieces()) {
-      Loan loan = context_.depot.borrow(master_, piece, Loan::Use::read);
-      context_.operators.convert(weight_shard_.slice(piece), context_.depot.await(loan), Write::assign);
+    for (const Range chunk : chunks()) {
+      ShardHandle handle = context_.store.fetch(master_, chunk, Access::read);
+      context_.operators.convert(weight_shard_.slice(chunk), context_.store.await(handle), Write::assign);
     }
   }
   outdated_ = true;

@@ -1,13 +1,84 @@
 #pragma once
 
 #include <deque>
+#include <optional>
+#include <span>
 
-#include "memory/zero/tensor_norms.h"
-#include "memory/zero/unit_gradient.h"
+#include <braid/comm/channel.h>
+#include "memory/offload/shard_store.h"
+#include "memory/optim/update_rule.h"
+#include "memory/zero/flat_layout.h"
+#include "memory/zero/zero_policy.h"
 
 namespace braid {
 
-/// Some parameters, about one block's, in flat vectors that are gathered, reduced and updated as a whole.
+/// Gradients are summed as integers, which gives the same bits in any order.
+struct FixedPoint {
+  float limit;    ///< The largest contribution with which no sum can wrap.
+  Tensor faults;  ///< [1] int64, set by a contribution that is larger, or NaN.
+};
+
+/// How the units of one Role are held and trained. All of it must outlive them.
+struct UnitContext {
+  Operators& operators;
+  Arena& arena;
+  ShardStore& store;
+  Channel& replicas;       ///< The ranks that hold copies of these units, or under ZeRO their shards.
+  const UpdateRule* rule;  ///< Null for frozen units, which have only their weights, in the compute type.
+  ZeroPolicy zero;
+  DType compute_type;
+  std::optional<FixedPoint> fixed_point;
+};
+
+/// A unit's gradient on its way from the layers that write it to the shard that holds its sum, fp32 or fixed point.
+///
+/// Where the policy shards gradients, the whole exists only from bind() to collect(). The caller's schedule bounds how
+/// many do at once.
+class UnitGradient {
+ public:
+  /// All arguments must outlive it.
+  UnitGradient(const UnitContext& context, std::span<Parameter* const> parameters, const FlatLayout& layout);
+
+  /// Makes Parameter::gradient() valid for one module's pass over one micro-batch.
+  void bind();
+  /// Ends that. In fixed point, this is where a contribution is rounded.
+  void unbind();
+
+  /// Collective. Starts summing all contributions since the last call over the replicas.
+  void reduce();
+  /// Starts fetching the shard for the next collect(), if it is offloaded.
+  void prefetch();
+  /// Ends the oldest reduce(). Its sum is then part of shard().
+  void collect();
+
+  const Shard& shard() const { return shard_; }
+  /// Makes the next collect() start a new sum.
+  void forget() { next_collect_ = Write::assign; }
+
+ private:
+  struct Reduction {
+    Buffer whole;
+    Event done;
+  };
+
+  Buffer allocate(Category category, DType dtype) const;
+
+  const UnitContext& context_;
+  std::span<Parameter* const> parameters_;
+  const FlatLayout& layout_;
+
+  Buffer whole_;          // the sum of this rank's contributions
+  Buffer contribution_;   // fp32, while bound in fixed point. Otherwise layers add straight to the whole.
+  bool started_ = false;  // whether the whole has had a contribution since the last reduce()
+
+  Shard shard_;         // a view into the whole where that is permanent
+  ShardHandle handle_;  // of the shard, from prefetch() to the last collect()
+  std::deque<Reduction> reductions_;
+  Write next_collect_ = Write::assign;
+};
+
+/// A unit is FSDP's flat parameter: those of one module's parameters that have the same Role, in flat vectors that are
+/// gathered, reduced and updated as a whole.
 ///
 /// Where the policy shards weights, the whole exists only from gather() to release(). The caller's schedule bounds how
 /// many do at once. Methods that communicate are collective over the replicas, and none makes the host wait.
@@ -23,8 +94,10 @@ class Unit {
   /// Frees sharded weights again.
   void release();
   /// Makes Parameter::value() valid for the operators that follow.
-  void lend_weights();
+  void bind_weights();
 
+  /// Null if the unit is frozen.
+  const UpdateRule* rule() const { return context_.rule; }
   UnitGradient& gradient() { return gradient_; }
 
   /// The first half of update(), for a rule that needs_norms(). Adds what this rank owns to `norms`.
@@ -50,10 +123,10 @@ class Unit {
   using RunVisitor = std::function<void(const Update& update, std::span<const Tensor> state, const Piece* piece)>;
 
   /// The runs of the shard that are on the device together.
-  std::vector<Range> pieces() const;
-  std::vector<Loan> borrow_for_update(Range piece);
+  std::vector<Range> chunks() const;
+  std::vector<ShardHandle> fetch_for_update(Range chunk);
   void sweep(const Update& settings, const RunVisitor& visit);
-  void sweep_piece(Range piece, std::span<Loan> loans, const Update& settings, const RunVisitor& visit);
+  void sweep_chunk(Range chunk, std::span<ShardHandle> handles, const Update& settings, const RunVisitor& visit);
 
   UnitContext context_;
   std::vector<Parameter*> parameters_;

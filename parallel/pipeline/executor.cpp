@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/check.h"
+#include "parallel/pipeline/lowering.h"
 
 namespace braid {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 using Kind = Action::Kind;
 
 /// A tensor that a transfer may still be using.
-struct Parcel {
+struct InFlight {
   Buffer buffer;
   Event done;
 };
@@ -52,8 +53,8 @@ class Flow {
   static constexpr size_t sends_in_flight = 2;
 
   Channel& channel_;
-  std::map<Address, Parcel> waiting_;
-  std::deque<Parcel> sent_;
+  std::map<Address, InFlight> waiting_;
+  std::deque<InFlight> sent_;
 };
 
 /// What a module returns is handed to operators and transfers, which trust its shape.
@@ -78,20 +79,20 @@ Buffer take_features(const Pass& pass) {
 
 class Executor {
  public:
-  Executor(const Stage& stage, const Workload& work)
-      : stage_(stage), work_(work), activations_(stage.groups.activations), gradients_(stage.groups.gradients) {}
+  Executor(LocalModel& local, const Workload& work)
+      : local_(local), work_(work), activations_(local.groups.activations), gradients_(local.groups.gradients) {}
 
   void run(const Program& program) {
     for (const Action& action : program) {
       const std::string name = to_string(action);
       const Channel::Purpose purpose([&]() -> const std::string& { return name; });
-      stage_.device.begin_range(name.c_str());
+      local_.device.begin_range(name.c_str());
       run(action);
-      stage_.device.end_range();
+      local_.device.end_range();
     }
     activations_.finish_sends(0);
     gradients_.finish_sends(0);
-    stage_.depot.await_returns();
+    local_.store.await_write_backs();
   }
 
  private:
@@ -115,11 +116,11 @@ class Executor {
       case Kind::receive_gradient:
         return gradients_.receive(exit(action), action.peer, output_of(exit(action).first, action));
       case Kind::gather:
-        return stage_.units[action.unit].gather();
+        return local_.units[action.unit].gather();
       case Kind::release:
-        return stage_.units[action.unit].release();
+        return local_.units[action.unit].release();
       case Kind::reduce:
-        return reduce(stage_.units[action.unit].gradient());
+        return reduce(local_.units[action.unit].gradient());
       case Kind::collect:
         return collect();
     }
@@ -127,8 +128,8 @@ class Executor {
 
   void forward(const Action& action) {
     const Flow::Address here{action.module, action.micro_batch};
-    lend_weights(action);
-    Layer& layer = *stage_.model.layers[action.module];
+    bind_weights(action);
+    Layer& layer = *local_.model.layers[action.module];
     const Buffer input = action.module == 0 ? take_features(pass(action)) : activations_.take(here);
     Saved saved;
     activations_.put({action.module + 1, action.micro_batch},
@@ -143,15 +144,15 @@ class Executor {
 
   // A layer whose backward pass gets no weights cannot, and has little to save anyway.
   bool repeats_forward(const Layer& layer) const {
-    return stage_.options.recompute == Recompute::full && layer.backward_reads_weights();
+    return local_.options.recompute == Recompute::full && layer.backward_reads_weights();
   }
 
   void backward(const Action& action) {
     const Flow::Address here{action.module, action.micro_batch};
-    Layer& layer = *stage_.model.layers[action.module];
+    Layer& layer = *local_.model.layers[action.module];
     Pass backward_pass = pass(action);
     if (action.kind == Kind::input_gradient) backward_pass.deferred = &deferred_[here];
-    if (layer.backward_reads_weights()) lend_weights(action);
+    if (layer.backward_reads_weights()) bind_weights(action);
     Saved& saved = saved_.at(here);
     if (repeats_forward(layer)) layer.forward(pass(action), saved.pop(), saved);
     contribute(action, /*writes=*/backward_pass.deferred == nullptr,
@@ -162,7 +163,7 @@ class Executor {
   void weight_gradient(const Action& action) {
     const Flow::Address here{action.module, action.micro_batch};
     contribute(action, /*writes=*/true, [&] {
-      for (const WeightGradient& work : deferred_.at(here)) work(stage_.device.operators());
+      for (const WeightGradient& work : deferred_.at(here)) work(local_.device.operators());
     });
     deferred_.erase(here);
   }
@@ -170,18 +171,23 @@ class Executor {
   void loss(const Action& action) {
     const LossRequest request{work_.losses.slice_rows({action.micro_batch, action.micro_batch + 1}), training(),
                               work_.gradient_scale};
-    lend_weights(action);
+    bind_weights(action);
     const Buffer input = activations_.take({action.module, action.micro_batch});
-    contribute(action, training(), [&] { pass_back(action, stage_.model.head->loss(pass(action), input, request)); });
+    contribute(action, training(), [&] { pass_back(action, local_.model.head->loss(pass(action), input, request)); });
   }
 
   void predict(const Action& action) {
-    Head& head = *stage_.model.head;
-    const MicroBatch& batch = work_.batches[action.micro_batch];
-    lend_weights(action);
-    const Buffer predictions = head.predict(pass(action), activations_.take({action.module, action.micro_batch}));
-    work_.on_predictions(batch, require_shape(predictions, stage_.options.dtype, batch.tokens(),
-                                              head.own_columns().size(), action.module, "predict"));
+    Head& head = *local_.model.head;
+    bind_weights(action);
+    Pass head_pass = pass(action);
+    Buffer input = activations_.take({action.module, action.micro_batch});
+    if (work_.cache) {
+      input = input.view(input.slice_rows({input.rows - 1, input.rows}));
+      head_pass.batch.length = 1;
+    }
+    const Buffer predictions = head.predict(head_pass, std::move(input));
+    work_.on_predictions(head_pass.batch, require_shape(predictions, local_.options.dtype, head_pass.batch.tokens(),
+                                                        head.own_columns().size(), action.module, "predict"));
   }
 
   // Collects come in the order of their reductions. Only the next one's shard is fetched ahead, which bounds memory.
@@ -205,41 +211,46 @@ class Executor {
   }
 
   Buffer like_output(int layer, Buffer buffer, const Action& action, std::string_view method) const {
-    return require_shape(std::move(buffer), stage_.options.dtype, pass(action).own_rows(),
-                         stage_.model.layers[layer]->output_width(), action.module, method);
+    return require_shape(std::move(buffer), local_.options.dtype, pass(action).own_rows(),
+                         local_.model.layers[layer]->output_width(), action.module, method);
   }
 
-  void lend_weights(const Action& action) {
-    for (const int unit : stage_.partition.modules[action.module].units) stage_.units[unit].lend_weights();
+  void bind_weights(const Action& action) {
+    for (const int unit : local_.partition.modules[action.module].units) local_.units[unit].bind_weights();
   }
 
-  /// Runs `body`, with the module's gradients lent to it if it `writes` them.
+  /// Runs `body`, with the module's gradients bound to it if it `writes` them.
   template <class Body>
   void contribute(const Action& action, bool writes, const Body& body) {
     if (!writes) return body();
-    const std::vector<int>& units = stage_.partition.modules[action.module].units;
-    for (const int unit : units) stage_.units[unit].gradient().lend();
+    const std::vector<int>& units = local_.partition.modules[action.module].units;
+    for (const int unit : units) local_.units[unit].gradient().bind();
     body();
-    for (const int unit : units) stage_.units[unit].gradient().take_back();
+    for (const int unit : units) local_.units[unit].gradient().unbind();
   }
 
   bool training() const { return work_.training_step.has_value(); }
   Pass pass(const Action& action) const {
-    return {stage_.device,      stage_.arena, stage_.groups.tensor, stage_.options, work_.batches[action.micro_batch],
-            work_.training_step};
+    return {.device = local_.device,
+            .arena = work_.arena ? *work_.arena : local_.arena,
+            .tensor_group = local_.groups.tensor,
+            .options = local_.options,
+            .batch = work_.batches[action.micro_batch],
+            .training_step = work_.training_step,
+            .cache = work_.cache};
   }
   Buffer output_of(int layer, const Action& action) const {
-    return pass(action).allocate(stage_.model.layers[layer]->output_width());
+    return pass(action).allocate(local_.model.layers[layer]->output_width());
   }
   /// The first and the last module of the action's chunk.
   Flow::Address entry(const Action& action) const {
-    return {static_cast<int>(stage_.partition.chunks[action.chunk].begin), action.micro_batch};
+    return {static_cast<int>(local_.partition.chunks[action.chunk].begin), action.micro_batch};
   }
   Flow::Address exit(const Action& action) const {
-    return {static_cast<int>(stage_.partition.chunks[action.chunk].end) - 1, action.micro_batch};
+    return {static_cast<int>(local_.partition.chunks[action.chunk].end) - 1, action.micro_batch};
   }
 
-  const Stage& stage_;
+  LocalModel& local_;
   const Workload& work_;
   Flow activations_;
   Flow gradients_;
@@ -250,6 +261,10 @@ class Executor {
 
 }  // namespace
 
-void execute(const Program& program, const Stage& stage, const Workload& work) { Executor(stage, work).run(program); }
+Program forward_program(const LocalModel& local, size_t micro_batches) {
+  return lower(local.layout.pipeline.evaluation(static_cast<int>(micro_batches)), local.partition, local.layout.zero);
+}
+
+void execute(const Program& program, LocalModel& local, const Workload& work) { Executor(local, work).run(program); }
 
 }  // namespace braid

@@ -3,7 +3,7 @@
 #include <span>
 
 #include <braid/parallel/pipeline/action.h>
-#include "parallel/stage.h"
+#include "parallel/local_model.h"
 
 namespace braid {
 
@@ -15,10 +15,16 @@ struct Workload {
   float gradient_scale = 1;
   /// If set, the head predicts instead of scoring, and this gets each result as soon as it is queued.
   std::function<void(const MicroBatch&, Tensor predictions)> on_predictions;
+  DecodingCache* cache =
+      nullptr;             ///< For generating: the batch is one sequence's new tokens, and only the last predicts.
+  Arena* arena = nullptr;  ///< For activations, in place of the model's.
 };
+
+/// The program of forward passes over this many micro-batches, for evaluating and generating.
+Program forward_program(const LocalModel& local, size_t micro_batches);
 
 /// Queues a lowered program on the device, without waiting for any of it. Afterward all of it is ordered before
 /// whatever comes next on the compute stream, and the arena holds what it held before.
-void execute(const Program& program, const Stage& stage, const Workload& work);
+void execute(const Program& program, LocalModel& local, const Workload& work);
 
 }  // namespace braid

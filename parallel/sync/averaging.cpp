@@ -11,15 +11,16 @@ namespace {
 // A channel runs its calls one after another, so rounds that are under way together take turns among several.
 constexpr int64_t most_channels = 8;
 
-// Notes ride in the fp32 sum, where each replica has a place of its own. Sixteen bits at a time survive that exactly.
+// Messages ride in the fp32 sum, where each replica has a place of its own. Sixteen bits at a time survive that
+// exactly.
 constexpr int64_t words_a_number = 4;
 
-void spell(double number, float* words) {
+void to_words(double number, float* words) {
   for (int i = 0; i < words_a_number; ++i)
     words[i] = static_cast<float>(std::bit_cast<uint64_t>(number) >> 16 * i & 0xFFFF);
 }
 
-double number_of(const float* words) {
+double from_words(const float* words) {
   uint64_t bits = 0;
   for (int i = 0; i < words_a_number; ++i) bits |= static_cast<uint64_t>(words[i]) << 16 * i;
   return std::bit_cast<double>(bits);
@@ -27,71 +28,71 @@ double number_of(const float* words) {
 
 }  // namespace
 
-Averaging::Averaging(const SyncConfig& config, const Stage& stage, Transport& transport, const Group& replicas,
-                     int64_t note_size)
-    : config_(config),
-      stage_(stage),
-      flat_(stage, /*with_copies=*/true),
-      note_size_(note_size),
-      replicas_(static_cast<int>(replicas.members.size())),
+DelayedAveraging::DelayedAveraging(const SyncConfig& config, LocalModel& local, Transport& transport)
+    : ReplicaSync(local),
+      config_(config),
+      flat_(local, /*with_copies=*/true),
+      message_size_(message_size(config.period)),
+      replicas_(local.layout.shard_groups()),
       base_(flat_.allocate(DType::f32)),
       velocity_(config.outer_momentum > 0 ? flat_.allocate(DType::f32) : Buffer{}) {
-  const int64_t note_words = replicas_ * note_size * words_a_number;
+  const Group replicas = local.layout.shard_holders(local.rank);
+  const int64_t message_words = replicas_ * message_size_ * words_a_number;
   for (int64_t i = 0; i <= config.delay / config.period; ++i) {
     if (i < most_channels)
-      channels_.emplace_back(stage.device, transport, Group{"averaging " + std::to_string(i), replicas.members, true});
+      channels_.emplace_back(local.device, transport, Group{"averaging " + std::to_string(i), replicas.members, true});
     rounds_.push_back(
-        {flat_.allocate(DType::f32), flat_.allocate(DType::f32, note_words), &channels_[i % most_channels]});
+        {flat_.allocate(DType::f32), flat_.allocate(DType::f32, message_words), &channels_[i % most_channels]});
   }
-  outgoing_ = stage.device.allocate_pinned(note_words * size_of(DType::f32));
-  incoming_ = stage.device.allocate_pinned(note_words * size_of(DType::f32));
+  outgoing_ = local.device.allocate_pinned(message_words * size_of(DType::f32));
+  incoming_ = local.device.allocate_pinned(message_words * size_of(DType::f32));
 }
 
-void Averaging::after_update(int64_t step, const std::function<std::vector<double>()>& note) {
+void DelayedAveraging::after_update(int64_t step) {
   if (step % config_.period == 0) {
     close(round_ending(step));
-    send(round_ending(step), note ? note() : std::vector<double>());
+    send(round_ending(step), write_message_ ? write_message_(step) : Message());
   }
   const int64_t due = step - config_.delay;
   if (due > 0 && due % config_.period == 0) {
     apply(round_ending(due));
     under_way_.pop_front();
-    publish_masters(stage_.units);
+    publish_masters(local_.units);
   }
 }
 
-void Averaging::close(Round& round) {
-  Operators& operators = stage_.device.operators();
-  stage_.device.compute().copy(round.own, base_);
-  with_masters(Loan::Use::read,
+void DelayedAveraging::close(Round& round) {
+  Operators& operators = local_.device.operators();
+  local_.device.compute().copy(round.own, base_);
+  with_masters(Access::read,
                [&](size_t unit, Tensor master) { operators.blend(round.own.slice(flat_.of(unit)), 1, master, -1); });
   for (const Round* earlier : under_way_) operators.blend(round.own, 1, earlier->own, -1);
 }
 
-void Averaging::send(Round& round, std::span<const double> note) {
-  Stream& stream = stage_.device.compute();
-  const Tensor notes = round.sum.slice({flat_.size(), round.sum.count()});
+void DelayedAveraging::send(Round& round, std::span<const double> message) {
+  Stream& stream = local_.device.compute();
+  const Tensor messages = round.sum.slice({flat_.size(), round.sum.count()});
   stream.copy(round.sum.slice({0, flat_.size()}), round.own);
-  stage_.device.operators().zero(notes);
-  round.has_notes = !note.empty();
-  if (round.has_notes) {
+  local_.device.operators().zero(messages);
+  round.has_messages = !message.empty();
+  if (round.has_messages) {
     auto* words = reinterpret_cast<float*>(outgoing_.get());
-    for (size_t i = 0; i < note.size(); ++i) spell(note[i], words + i * words_a_number);
-    stream.upload(notes.slice(split(notes.count(), replicas_, round.channel->rank())), words);
+    for (size_t i = 0; i < message.size(); ++i) to_words(message[i], words + i * words_a_number);
+    stream.upload(messages.slice(split(messages.count(), replicas_, round.channel->rank())), words);
   }
   round.done = round.channel->all_reduce(round.sum);
   under_way_.push_back(&round);
 }
 
-void Averaging::apply(Round& round) {
-  Operators& operators = stage_.device.operators();
+void DelayedAveraging::apply(Round& round) {
+  Operators& operators = local_.device.operators();
   round.channel->await(std::exchange(round.done, nullptr));
-  stage_.device.compute().download(incoming_.get(), round.sum.slice({flat_.size(), round.sum.count()}));
-  has_notes_ = round.has_notes;
+  local_.device.compute().download(incoming_.get(), round.sum.slice({flat_.size(), round.sum.count()}));
+  has_messages_ = round.has_messages;
 
   // The order of a library's sum depends on the place in the shard, which differs between a weight's holders.
   const Tensor step = round.sum.slice({0, flat_.size()});
-  for (const size_t unit : units_in_order(stage_)) hand_on_owners_values(stage_, unit, step.slice(flat_.of(unit)));
+  for (const size_t unit : units_in_order(local_)) broadcast_from_owners(local_, unit, step.slice(flat_.of(unit)));
   operators.blend(step, 0, step, 1 / static_cast<float>(replicas_));
   if (!velocity_.empty()) {  // Nesterov's
     operators.blend(velocity_, static_cast<float>(config_.outer_momentum), step, 1);
@@ -100,54 +101,69 @@ void Averaging::apply(Round& round) {
   const auto rate = static_cast<float>(config_.outer_lr);
   operators.blend(base_, 1, step, -rate);
   operators.blend(step, -rate, round.own, 1);
-  with_masters(Loan::Use::modify,
+  with_masters(Access::modify,
                [&](size_t unit, Tensor master) { operators.blend(master, 1, step.slice(flat_.of(unit)), 1); });
 }
 
-Averaging::Notes Averaging::take_notes() {
-  if (!std::exchange(has_notes_, false)) return {};
+std::vector<DelayedAveraging::Message> DelayedAveraging::take_messages() {
+  if (!std::exchange(has_messages_, false)) return {};
   const auto* words = reinterpret_cast<const float*>(incoming_.get());
-  Notes notes(replicas_, std::vector<double>(note_size_));
-  for (std::vector<double>& note : notes) {
-    for (double& number : note) number = number_of(std::exchange(words, words + words_a_number));
+  std::vector messages(replicas_, Message(message_size_));
+  for (std::vector<double>& message : messages) {
+    for (double& number : message) number = from_words(std::exchange(words, words + words_a_number));
   }
-  return notes;
+  return messages;
 }
 
-void Averaging::show_mean() {
+void DelayedAveraging::use_shared_weights() {
   drain();
   Channel& channel = channels_.front();
-  with_masters(Loan::Use::modify, [&](size_t unit, Tensor master) {
-    with_shard(stage_.depot, stage_.units[unit].gradient().shard(), Loan::Use::overwrite,
-               [&](Tensor own) { stage_.device.compute().copy(own, master); });
-    if (!stage_.partition.units[unit].copy) channel.await(channel.all_reduce(master));
-    hand_on_owners_values(stage_, unit, master);
-    stage_.device.operators().blend(master, 0, master, 1 / static_cast<float>(replicas_));
+  with_masters(Access::modify, [&](size_t unit, Tensor master) {
+    local_.store.with_shard(local_.units[unit].gradient().shard(), Access::overwrite,
+                            [&](Tensor own) { local_.device.compute().copy(own, master); });
+    if (!local_.partition.units[unit].copy) channel.await(channel.all_reduce(master));
+    broadcast_from_owners(local_, unit, master);
+    local_.device.operators().blend(master, 0, master, 1 / static_cast<float>(replicas_));
   });
-  publish_masters(stage_.units);
-  stage_.device.compute().synchronize();
+  publish_masters(local_.units);
+  local_.device.compute().synchronize();
 }
 
-void Averaging::show_own() {
-  with_masters(Loan::Use::overwrite, [&](size_t unit, Tensor master) {
-    with_shard(stage_.depot, stage_.units[unit].gradient().shard(), Loan::Use::read,
-               [&](Tensor own) { stage_.device.compute().copy(master, own); });
+void DelayedAveraging::use_own_weights() {
+  with_masters(Access::overwrite, [&](size_t unit, Tensor master) {
+    local_.store.with_shard(local_.units[unit].gradient().shard(), Access::read,
+                            [&](Tensor own) { local_.device.compute().copy(master, own); });
   });
-  publish_masters(stage_.units);
-  stage_.device.compute().synchronize();
+  publish_masters(local_.units);
+  local_.device.compute().synchronize();
 }
 
-void Averaging::restart(int64_t step) {
+void DelayedAveraging::restart(int64_t step) {
   drain();
-  stage_.device.operators().zero(velocity_);
-  for (const Round& round : rounds_) stage_.device.operators().zero(round.own);
-  with_masters(Loan::Use::read,
-               [&](size_t unit, Tensor master) { stage_.device.compute().copy(base_.slice(flat_.of(unit)), master); });
-  resume(step);
+  local_.device.operators().zero(velocity_);
+  for (const Round& round : rounds_) local_.device.operators().zero(round.own);
+  with_masters(Access::read,
+               [&](size_t unit, Tensor master) { local_.device.compute().copy(base_.slice(flat_.of(unit)), master); });
+  send_again(step);
+}
+
+void DelayedAveraging::resume(int64_t step) {
+  use_own_weights();
+  send_again(step);
+}
+
+void DelayedAveraging::rehearse(const std::function<void(int64_t)>& step) {
+  const int64_t arrival = config_.period + config_.delay;
+  for (const int64_t number : {config_.period, arrival}) {
+    restart(number - 1);
+    step(number);
+  }
+  use_shared_weights();
+  use_own_weights();
 }
 
 // A checkpoint has only each replica's own rounds. Summing them again gives the same bits.
-void Averaging::resume(int64_t step) {
+void DelayedAveraging::send_again(int64_t step) {
   drain();
   under_way_.clear();
   for (int64_t end = round_up(std::max<int64_t>(1, step - config_.delay + 1), config_.period); end <= step;
@@ -156,24 +172,31 @@ void Averaging::resume(int64_t step) {
   }
 }
 
-void Averaging::drain() {
+void DelayedAveraging::drain() {
   for (Round* round : under_way_) round->channel->await(round->done);
-  stage_.device.compute().synchronize();
+  local_.device.compute().synchronize();
 }
 
-void Averaging::list_state(ReplicaStates& all) const {
+ReplicaStates DelayedAveraging::state() const {
+  ReplicaStates all{.replica = channels_.front().rank(), .replicas = replicas_};
   all.names.emplace_back("weights");
-  for (Unit& unit : stage_.units) all.states.push_back({"weights", &unit, unit.gradient().shard()});
+  for (Unit& unit : local_.units) all.states.push_back({"weights", &unit, unit.gradient().shard()});
   flat_.list(all, "base", base_, /*owners_only=*/false);
   if (!velocity_.empty()) flat_.list(all, "outer_velocity", velocity_, /*owners_only=*/false);
   for (size_t i = 0; config_.delay > 0 && i < rounds_.size(); ++i) {
     flat_.list(all, "round." + std::to_string(i), rounds_[i].own, /*owners_only=*/false);
   }
+  const std::vector<std::string> names = local_.rule->state_names();
+  all.names.insert(all.names.end(), names.begin(), names.end());
+  for (const Unit& unit : local_.units) {
+    for (size_t i = 0; i < unit.state().size(); ++i) all.states.push_back({names[i], &unit, unit.state()[i]});
+  }
+  return all;
 }
 
-void Averaging::with_masters(Loan::Use use, const std::function<void(size_t unit, Tensor master)>& work) {
-  for (const size_t unit : units_in_order(stage_)) {
-    with_shard(stage_.depot, stage_.units[unit].master(), use, [&](Tensor master) { work(unit, master); });
+void DelayedAveraging::with_masters(Access use, const std::function<void(size_t unit, Tensor master)>& work) {
+  for (const size_t unit : units_in_order(local_)) {
+    local_.store.with_shard(local_.units[unit].master(), use, [&](Tensor master) { work(unit, master); });
   }
 }
 

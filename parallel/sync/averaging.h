@@ -2,8 +2,7 @@
 
 #include <deque>
 
-#include <braid/config/config.h>
-#include "parallel/sync/flat_shards.h"
+#include "parallel/sync/replica_sync.h"
 
 namespace braid {
 
@@ -13,64 +12,66 @@ namespace braid {
 ///
 /// A replica's weights are always `base`, which all share, less its own rounds that are under way, less the open
 /// round. The last is found from that equation, so it takes in any rounding, and replicas cannot drift apart.
-class Averaging {
+class DelayedAveraging final : public ReplicaSync {
  public:
-  /// What each replica gave to a round beside its weights.
-  using Notes = std::vector<std::vector<double>>;
+  /// A few numbers that each replica adds to a round, since no step may wait to learn them in another way.
+  using Message = std::vector<double>;
+  static int64_t message_size(int64_t period) { return 3 + 2 * period; }
 
-  /// Collective. `replicas` are the ranks at this one's place in every replica, and each note has `note_size` numbers.
-  Averaging(const SyncConfig& config, const Stage& stage, Transport& transport, const Group& replicas,
-            int64_t note_size);
+  /// Collective.
+  DelayedAveraging(const SyncConfig& config, LocalModel& local, Transport& transport);
 
-  // All of these are collective.
+  /// Asked for the message of each round that a step ends.
+  void on_round(std::function<Message(int64_t step)> write) { write_message_ = std::move(write); }
+  /// Once a step has synchronised: every replica's message, if a round came in during it.
+  std::vector<Message> take_messages();
 
-  /// Follows a step's update. Takes a note if the step ends a round, and waits for the link only if a mean is late.
-  void after_update(int64_t step, const std::function<std::vector<double>()>& note);
-  /// Once the step has synchronised: the notes that came in it, if any did.
-  Notes take_notes();
+  int independent_replicas() const override { return replicas_; }
+  Channel& stepping_ranks() const override { return local_.groups.replica; }
+  /// Replicas learn of each other's skipped steps late, so those count too.
+  int64_t update_number(int64_t step, int64_t /*updates*/) const override { return step; }
+  /// Waits for the link only if a mean is late.
+  void after_update(int64_t step) override;
 
-  /// Gives the units the replicas' mean weights, and back their own. These wait for the link, and synchronise. No step
-  /// may come in between, since the gradient shards hold the replica's own weights meanwhile.
-  void show_mean();
-  void show_own();
-  /// Goes on after this step from the units' weights, which all replicas share, with nothing to catch up on.
-  void restart(int64_t step);
-  /// Goes on after a step whose state was loaded.
-  void resume(int64_t step);
-  /// Waits until nothing is on the link.
-  void drain();
-
-  /// Valid while the mean is shown.
-  void list_state(ReplicaStates& all) const;
+  /// These wait for the link, and synchronise. No step may come between them, since the gradient shards hold the
+  /// replica's own weights meanwhile.
+  void use_shared_weights() override;
+  void use_own_weights() override;
+  void restart(int64_t step) override;
+  void resume(int64_t step) override;
+  void drain() override;
+  void rehearse(const std::function<void(int64_t)>& step) override;
+  ReplicaStates state() const override;
 
  private:
   struct Round {
     Buffer own;
-    Buffer sum;  // and after it, the notes
+    Buffer sum;  // and after it, the messages
     Channel* channel;
     Event done;
-    bool has_notes = false;
+    bool has_messages = false;
   };
 
   Round& round_ending(int64_t step) { return rounds_[step / config_.period % std::ssize(rounds_)]; }
+  void send_again(int64_t step);
   void close(Round& round);
-  void send(Round& round, std::span<const double> note);
+  void send(Round& round, std::span<const double> message);
   void apply(Round& round);
-  void with_masters(Loan::Use use, const std::function<void(size_t unit, Tensor master)>& work);
+  void with_masters(Access use, const std::function<void(size_t unit, Tensor master)>& work);
 
   const SyncConfig& config_;
-  Stage stage_;
   FlatShards flat_;
-  int64_t note_size_;
+  int64_t message_size_;
   int replicas_;
   std::deque<Channel> channels_;
   Buffer base_;
   Buffer velocity_;  // of the outer step, if it has momentum
   std::vector<Round> rounds_;
   std::deque<Round*> under_way_;
+  std::function<Message(int64_t)> write_message_;
   Memory outgoing_;
   Memory incoming_;
-  bool has_notes_ = false;
+  bool has_messages_ = false;
 };
 
 }  // namespace braid

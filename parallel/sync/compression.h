@@ -1,27 +1,10 @@
 #pragma once
 
-#include "parallel/sync/codecs.h"
+#include "parallel/sync/replica_sync.h"
 
 namespace braid {
 
-/// Sums the replicas' gradients through a Codec. Only a weight's owner sends it, and then hands the sum on.
-class CompressedSum {
- public:
-  /// Collective. `replicas` are the ranks at this one's place in every replica.
-  CompressedSum(const Config& config, const Stage& stage, Transport& transport, Group replicas);
-
-  /// Collective. In place of complete_gradients(), and with the same effect on `squares`.
-  void complete(int64_t step, Tensor squares);
-  void list_state(ReplicaStates& all) const { codec_->list_state(all); }
-
- private:
-  Codec::Norms complete_within_replica();
-
-  Stage stage_;
-  Channel replicas_;
-  FlatShards flat_;
-  std::unique_ptr<Codec> codec_;
-  Buffer norms_;
-};
+/// Collective. Sums the replicas' gradients in every step, but sends them as sync.compression says.
+std::unique_ptr<ReplicaSync> make_compressed_sync(const Config& config, LocalModel& local, Transport& transport);
 
 }  // namespace braid

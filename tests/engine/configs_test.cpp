@@ -48,7 +48,7 @@ TEST(ReadyConfigurations, EachResolvesToItsModelAndItsRanks) {
     int64_t parameters = 0;
     for (const GlobalTensor& tensor : job.tensors) parameters += tensor.count();
     EXPECT_EQ(parameters, one.parameters) << one.file;
-    EXPECT_EQ(job.ranks(), one.ranks) << one.file;
+    EXPECT_EQ(job.layout.ranks(), one.ranks) << one.file;
     listed.insert(one.file);
   }
   for (const std::string& name : list_folder(source_path("configs"))) {
@@ -64,7 +64,7 @@ TEST(ReadyConfigurations, TheLlamasFitTheirGpus) {
     const Job job = job_of(one, folder);
     const int stages = job.config.parallel.pipeline;
     for (int stage = 0; stage < stages; ++stage) {
-      const int64_t bytes = Rehearsal(job, stage * (job.ranks() / stages), {}).plan_memory().extent_bytes;
+      const int64_t bytes = Rehearsal(job, stage * (job.layout.ranks() / stages), {}).plan_memory().extent_bytes;
       EXPECT_LT(bytes, room) << one.file << ", stage " << stage;
     }
   }

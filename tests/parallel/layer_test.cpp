@@ -36,14 +36,14 @@ Results run_layer(int index, const Values& input, bool defer) {
   const auto device = cpu::make_device({.late_seed = 1});
   Stream& stream = device->compute();
   Arena arena(*device, 1 << 20);
-  Depot depot(*device, arena, nullptr);
+  ShardStore store(*device, arena, nullptr);
   const auto transport = make_solo_transport();
   Channel alone(*device, *transport, {"alone", {0}});
-  const auto rule = make_sgd(0);
+  const auto rule = make_rule({});
   const Model model =
       make_gpt2({.shape = {Architecture::gpt2, 8, 1, 2, 2, 4, 12, 16, 4}, .sequence = 4, .dropout_rate = 0.4});
   Layer& layer = *model.layers.at(index);
-  Unit unit({device->operators(), arena, depot, alone, *rule, {}, DType::f32}, layer.parameters(), false);
+  Unit unit({device->operators(), arena, store, alone, rule.get(), {}, DType::f32}, layer.parameters(), false);
 
   const std::vector<int32_t> id_values{0, 1, 2, 3, 3, 2, 0, 1};
   const Buffer ids = arena.allocate(Category::buffers, DType::i32, 1, 8);
@@ -61,8 +61,8 @@ Results run_layer(int index, const Values& input, bool defer) {
   stream.upload(dy, output_gradient.data());
   device->operators().zero(unit.gradient().shard().values);
 
-  unit.lend_weights();
-  unit.gradient().lend();
+  unit.bind_weights();
+  unit.gradient().bind();
   Saved saved;
   const Buffer y = layer.forward(pass, x, saved);
   const Buffer dx = layer.backward(pass, dy, saved);

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <braid/core/error.h>
+#include "parallel/layout.h"
 
 namespace braid {
 namespace {
@@ -30,6 +31,20 @@ TEST(Mesh, RefusesMisuse) {
   EXPECT_THROW(Mesh({{"data", 2}}, 2), Bug);
   EXPECT_THROW(Mesh({{"data", 2}, {"data", 2}}, 0), Bug);
   EXPECT_THROW(Mesh({{"data", 2}}, 0).group("expert"), Bug);
+}
+
+TEST(Layout, NamesEachGroupByItsPurpose) {
+  using Ranks = std::vector<int>;
+  const ParallelConfig parallel{.data = 4, .tensor = 2, .pipeline = 2, .zero = 3, .shard_size = 2};
+  const Layout layout(parallel);
+  EXPECT_EQ(layout.ranks(), 16);
+  for (int rank = 0; rank < 16; ++rank) EXPECT_EQ(layout.rank_at(layout.coordinates(rank)), rank);
+  EXPECT_EQ(layout.tensor_group(13).members, (Ranks{12, 13}));
+  EXPECT_EQ(layout.shard_group(13).members, (Ranks{13, 15}));
+  EXPECT_EQ(layout.shard_holders(13).members, (Ranks{9, 13}));
+  EXPECT_EQ(layout.pipeline_group(13, "").members, (Ranks{5, 13}));
+  EXPECT_EQ(layout.box_holders(13).members.size(), 8);
+  EXPECT_EQ(Layout(parallel, {.period = 2}).replica(13).members, (Ranks{4, 5, 6, 7, 12, 13, 14, 15}));
 }
 
 }  // namespace

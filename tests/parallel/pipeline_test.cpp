@@ -2,7 +2,7 @@
 #include <set>
 
 #include <braid/models/models.h>
-#include "parallel/pipeline/balance.h"
+#include "parallel/partition.h"
 #include "parallel/pipeline/lowering.h"
 #include "tests/support/errors.h"
 
@@ -110,6 +110,18 @@ Model tied_llama() {
                                .vocab = 16,
                                .tie_embeddings = true},
                      .sequence = 4});
+}
+
+TEST(Partition, AModuleHasAUnitForEachRole) {
+  const Model model = tied_llama();
+  const auto freeze_vectors = [](const Parameter& parameter) {
+    return parameter.vector() ? Role::frozen : Role::dense;
+  };
+  const Partition partition(model, {}, 0, {}, freeze_vectors);
+  ASSERT_EQ(partition.modules.at(1).units.size(), 2);
+  for (const Partition::UnitPlan& unit : partition.units) {
+    for (const Parameter* parameter : unit.parameters) EXPECT_EQ(freeze_vectors(*parameter), unit.role);
+  }
 }
 
 TEST(Partition, ATiedTensorIsAUnitOfItsOwnThatTheFirstStageOwns) {

@@ -111,7 +111,7 @@ Config tiny(std::string_view overrides) { return fixture("tiny.yaml", overrides)
 Outcome run(const Config& config, const RunOptions& options) {
   const Job job(config, std::nullopt, {.task = options.task});
   const TemporaryFolder folder;
-  on_ranks(job.ranks(), [&](World& world) {
+  on_ranks(job.layout.ranks(), [&](World& world) {
     std::vector<StepMetrics> steps;
     std::string log;
     std::optional<Engine> engine;
@@ -135,7 +135,7 @@ Outcome run(const Config& config, const RunOptions& options) {
   Outcome outcome;
   Assembly start(options.keeps_weights ? job.tensors : std::vector<GlobalTensor>{});
   Assembly end = start;
-  for (int rank = 0; rank < job.ranks(); ++rank) {
+  for (int rank = 0; rank < job.layout.ranks(); ++rank) {
     std::ifstream file(folder / std::to_string(rank), std::ios::binary);
     if (options.keeps_weights) {
       start.add_rank(file);

@@ -43,13 +43,13 @@ Bench::Bench(const Subject& subject, TensorSplit split, Device& device, Device& 
       split_(split),
       device_(device),
       arena_(memory, capacity),
-      depot_(device, arena_, nullptr),
+      store_(device, arena_, nullptr),
       tensor_group_(device, transport, {"tensor", split.size == 1 ? std::vector{0} : std::vector{0, 1}}),
       alone_(device, transport, {"data", {split.rank}}),
-      rule_(make_sgd(0)),
+      rule_(make_rule({})),
       module_(subject.make(split)) {
   // As under ZeRO-3, weights and gradients are lent in fresh memory.
-  const UnitContext context{device.operators(), arena_, depot_, alone_, *rule_, {true, true, true}, DType::f32};
+  const UnitContext context{device.operators(), arena_, store_, alone_, rule_.get(), {true, true, true}, DType::f32};
   for (Parameter* parameter : module_->parameters()) units_.emplace_back(context, std::vector{parameter}, false);
   module_->prepare(device, arena_);
 }
@@ -79,16 +79,16 @@ void Bench::run_layer(Layer& layer, const std::vector<double>& input) {
   };
   Pass pass = make_pass(subject_.example, input);
   Saved saved;
-  lend_weights(true);
+  bind_weights(true);
   if (trial_.overtaken) forward_other();
   read_rows(output_name, "forward", pass, layer.forward(pass, upload_rows(input_name, pass, input, width, 1), saved),
             subject_.output_width);
   require_unchanged("forward");
   if (trial_.overtaken) forward_other();
-  if (!trial_.backward) return lend_weights(false);
+  if (!trial_.backward) return bind_weights(false);
 
-  if (trial_.releases_weights) lend_weights(false);
-  if (trial_.releases_weights && layer.backward_reads_weights()) lend_weights(true);
+  if (trial_.releases_weights) bind_weights(false);
+  if (trial_.releases_weights && layer.backward_reads_weights()) bind_weights(true);
   std::vector<WeightGradient> deferred;
   if (trial_.defers) pass.deferred = &deferred;
   if (!trial_.defers) lend_gradients(true);
@@ -98,7 +98,7 @@ void Bench::run_layer(Layer& layer, const std::vector<double>& input) {
     if (subject_.has_input_gradient()) read_rows(input_name, "backward", pass, dx, width);
   }
   require_unchanged("backward");
-  lend_weights(false);
+  bind_weights(false);
 
   if (trial_.defers) {
     saved = {};
@@ -116,7 +116,7 @@ void Bench::run_head(Head& head, const std::vector<double>& input) {
     device_.operators().zero(total);
     return total;
   };
-  lend_weights(true);
+  bind_weights(true);
   if (trial_.overtaken) {
     const Pass pass = make_pass(subject_.other, subject_.other.input);
     head.loss(pass, upload_rows(input_name, pass, subject_.other.input, width, 1), {fresh_total(), false});
@@ -148,7 +148,7 @@ void Bench::run_head(Head& head, const std::vector<double>& input) {
       ++i;
     }
   }
-  lend_weights(false);
+  bind_weights(false);
 }
 
 Pass Bench::make_pass(const Example& example, const std::vector<double>& input) {
@@ -185,14 +185,14 @@ void Bench::write_weights(const Values& point) {
 }
 
 // The first uploads are the weights', in the units' order.
-void Bench::lend_weights(bool lends) {
+void Bench::bind_weights(bool lends) {
   for (size_t i = 0; i < units_.size(); ++i) {
     if (!lends) {
       units_[i].release();
       continue;
     }
     units_[i].gather();
-    units_[i].lend_weights();
+    units_[i].bind_weights();
     if (!trial_.watches) continue;
     const Parameter& parameter = *units_[i].parameters().front();
     uploads_[i].name = parameter.pieces().front().tensor.name;
@@ -201,7 +201,7 @@ void Bench::lend_weights(bool lends) {
 }
 
 void Bench::lend_gradients(bool lends) {
-  for (Unit& unit : units_) lends ? unit.gradient().lend() : unit.gradient().take_back();
+  for (Unit& unit : units_) lends ? unit.gradient().bind() : unit.gradient().unbind();
 }
 
 void Bench::read_gradients() {

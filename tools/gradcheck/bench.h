@@ -43,7 +43,7 @@ class Bench {
   Pass make_pass(const Example& example, const std::vector<double>& input);
 
   void write_weights(const Values& point);
-  void lend_weights(bool lends);
+  void bind_weights(bool lends);
   void lend_gradients(bool lends);
   void read_gradients();
 
@@ -58,7 +58,7 @@ class Bench {
   TensorSplit split_;
   Device& device_;
   Arena arena_;
-  Depot depot_;
+  ShardStore store_;
   Channel tensor_group_;
   Channel alone_;
   std::unique_ptr<UpdateRule> rule_;

@@ -16,8 +16,8 @@ double tree_depth(int64_t members) { return std::bit_width(static_cast<uint64_t>
 
 CostModel::CostModel(const Job& job, const Cluster& cluster)
     : cluster_(cluster),
-      seating_(cluster, job.ranks(), job.config.train.threads),
-      stage_ranks_(job.ranks() / job.config.parallel.pipeline),
+      seating_(cluster, job.layout.ranks(), job.config.train.threads),
+      stage_ranks_(job.layout.ranks() / job.config.parallel.pipeline),
       product_rate_(seating_.speed * cluster.peak_flops(job.precision()) * cluster.efficiency.products),
       attention_rate_(seating_.speed * cluster.peak_flops(job.precision()) * cluster.efficiency.attention),
       memory_rate_(seating_.speed * giga * cluster.device.memory_gb_per_s * cluster.efficiency.memory),

@@ -86,9 +86,9 @@ Plan Planner::plan(const Config& laid_out) const {
 
 Plan Planner::summarise(const Job& job, PlannedStep step) const {
   const Config& config = job.config;
-  const Seating seating(cluster_, job.ranks(), config.train.threads);
+  const Seating seating(cluster_, job.layout.ranks(), config.train.threads);
   Plan plan{.config = config,
-            .world_size = job.ranks(),
+            .world_size = job.layout.ranks(),
             .devices = seating.devices,
             .nodes = seating.nodes,
             .step_s = step.seconds,
@@ -104,9 +104,9 @@ Plan Planner::summarise(const Job& job, PlannedStep step) const {
     rank.host_bytes = from_gib(cluster_.allowance.process_mib / 1024) + offloaded(Offload::host) +
                       (cluster_.device.kind == DeviceKind::cpu ? rank.memory.extent_bytes : 0);
     rank.disk_bytes = offloaded(Offload::disk);
-    const int64_t alike = std::ssize(rank.tensor_ranks) * job.replicas();
+    const int64_t alike = std::ssize(rank.tensor_ranks) * job.layout.data;
     plan.disk_bytes += alike * rank.disk_bytes;
-    plan.bubble += rank.waiting_s[2] / plan.step_s * static_cast<double>(alike) / job.ranks();
+    plan.bubble += rank.waiting_s[2] / plan.step_s * static_cast<double>(alike) / job.layout.ranks();
   }
   plan.shortage = find_shortage(job, plan.ranks);
 
@@ -124,18 +124,18 @@ Plan Planner::summarise(const Job& job, PlannedStep step) const {
 }
 
 std::string Planner::find_shortage(const Job& job, const std::vector<RankPlan>& ranks) const {
-  const Seating seating(cluster_, job.ranks(), job.config.train.threads);
+  const Seating seating(cluster_, job.layout.ranks(), job.config.train.threads);
   const RankPlan& fullest = *std::ranges::max_element(ranks, {}, &RankPlan::device_bytes);
-  if (cluster_.device.kind == DeviceKind::cuda && fullest.device_bytes > capacity(job.ranks())) {
+  if (cluster_.device.kind == DeviceKind::cuda && fullest.device_bytes > capacity(job.layout.ranks())) {
     return fmt::format("rank {} needs {} on its GPU, and has {}", fullest.rank, format_bytes(fullest.device_bytes),
-                       format_bytes(capacity(job.ranks())));
+                       format_bytes(capacity(job.layout.ranks())));
   }
 
   std::vector<int64_t> needed(seating.nodes);
   const int tensor = job.config.parallel.tensor;
   for (const RankPlan& rank : ranks) {
-    for (int replica = 0; replica < job.replicas(); ++replica) {
-      const int first = (rank.stage * job.replicas() + replica) * tensor;
+    for (int replica = 0; replica < job.layout.data; ++replica) {
+      const int first = (rank.stage * job.layout.data + replica) * tensor;
       for (const int index : rank.tensor_ranks) needed[seating.node_of(first + index)] += rank.host_bytes;
     }
   }

@@ -180,9 +180,9 @@ class Search {
     std::iota(tensor_ranks.begin(), tensor_ranks.end(), 0);
     std::vector<RankPlan> ranks;
     for (auto stage = static_cast<int>(stages.begin); stage < stages.end; ++stage) {
-      ranks.push_back({stage * job.replicas() * tensor, stage, tensor_ranks});
+      ranks.push_back({stage * job.layout.data * tensor, stage, tensor_ranks});
     }
-    return planner_.estimate(job, ranks, {.capacity = planner_.budget(job.ranks())});
+    return planner_.estimate(job, ranks, {.capacity = planner_.budget(job.layout.ranks())});
   }
 
   /// Whether it only recomputes more than a layout that was found, or shards in another way.

@@ -24,8 +24,8 @@ meta::Trace trace_rank(const Job& job, int rank, DeviceTraits traits) {
 }  // namespace
 
 std::vector<meta::Trace> trace_step(const Job& job, DeviceTraits traits) {
-  std::vector<meta::Trace> traces(job.ranks());
-  for (int rank = 0; rank < job.ranks(); ++rank) traces[rank] = trace_rank(job, rank, traits);
+  std::vector<meta::Trace> traces(job.layout.ranks());
+  for (int rank = 0; rank < job.layout.ranks(); ++rank) traces[rank] = trace_rank(job, rank, traits);
   return traces;
 }
 
@@ -56,7 +56,7 @@ double group_mib(const GroupUse& use, int rank, const Cluster::Allowance& allowa
 }
 
 int64_t allowance_bytes(const Job& job, const Cluster& cluster, int rank, const std::deque<GroupUse>& groups) {
-  const Seating seating(cluster, job.ranks(), job.config.train.threads);
+  const Seating seating(cluster, job.layout.ranks(), job.config.train.threads);
   double mib = cluster.allowance.context_mib;
   if (seating.sharers == 1) {  // ranks that share a GPU go through pinned memory instead
     for (const GroupUse& use : groups) mib += group_mib(use, rank, cluster.allowance, seating);
@@ -157,7 +157,7 @@ DeviceTraits traits_of(const Job& job) { return job.config.train.device == Devic
 PlannedStep plan_step(Job& job, const Cluster& cluster, const std::vector<RankPlan>& ranks, Effort effort) {
   const SharedCut cut(job);
   int64_t& batch = job.config.train.global_batch;
-  const int64_t samples_each = job.config.train.micro_batch * job.replicas();
+  const int64_t samples_each = job.config.train.micro_batch * job.layout.data;
   const int64_t round = job.config.parallel.pipeline;
   const int64_t passes_each_round = std::max<int64_t>(job.shape.layers, round) * std::ssize(ranks);
   const int64_t count = ceil_div(batch, samples_each);

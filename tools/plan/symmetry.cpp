@@ -55,7 +55,7 @@ std::vector<RankPlan> distinct_ranks(const Job& job) {
   std::vector<RankPlan> ranks;
   for (int stage = 0; stage < stages; ++stage) {
     for (const std::vector<int>& alike : classes)
-      ranks.push_back({stage * (job.ranks() / stages) + alike[0], stage, alike});
+      ranks.push_back({stage * (job.layout.ranks() / stages) + alike[0], stage, alike});
   }
   return ranks;
 }

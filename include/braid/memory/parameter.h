@@ -8,7 +8,7 @@
 namespace braid {
 
 /// A matrix or vector that a layer trains: pieces of global tensors, stacked by rows, so that a fused projection is
-/// one product. It has no storage of its own. Its Unit lends it weights and a gradient while the layer runs.
+/// one product. It has no storage of its own. Its Unit binds weights and a gradient to it while the layer runs.
 class Parameter {
  public:
   struct Gradient {
@@ -39,9 +39,9 @@ class Parameter {
   friend class Unit;
   friend class UnitGradient;
 
-  /// Both take a flat tensor, or none to end the loan. `write` is for the first contribution.
-  void lend_value(Tensor flat) { value_ = shaped(flat); }
-  void lend_gradient(Tensor flat, Write write) { gradient_ = {shaped(flat), write}; }
+  /// Both take a flat tensor, or none to unbind it. `write` is for the first contribution.
+  void bind_value(Tensor flat) { value_ = shaped(flat); }
+  void bind_gradient(Tensor flat, Write write) { gradient_ = {shaped(flat), write}; }
   Tensor shaped(Tensor flat) const { return flat.empty() ? Tensor{} : flat.reshape(rows_, columns_); }
 
   std::vector<Piece> pieces_;

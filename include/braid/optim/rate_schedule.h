@@ -1,5 +1,6 @@
 #pragma once
 
+#include <braid/config/choices.h>
 #include <braid/core/range.h>
 
 namespace braid {

@@ -52,6 +52,22 @@ TEST_P(OptimizerOnRanks, EveryStageRuleAndTypeMatchesTheReference) {
 INSTANTIATE_TEST_SUITE_P(Ranks, OptimizerOnRanks,
                          testing::Values(std::tuple{1, true}, std::tuple{2, true}, std::tuple{3, false}));
 
+// Adam's first direction is all ones, so LAMB moves each weight by the rate times the whole tensor's root mean square.
+TEST(Optimizer, LambTakesItsNormsOverAllShards) {
+  on_ranks(3, [](World& world) {
+    Grid grid(world, {.threads = 1});
+    for (const int zero : {0, 2}) {
+      Ones ones(1000);
+      std::fill_n(ones.weights.begin(), 500, 7);
+      ShardedOptimizer optimizer(grid, {{ones.named("a")}}, {.zero = zero, .name = OptimizerKind::lamb});
+      optimizer.accumulate();
+      optimizer.step(0.1);
+      EXPECT_NEAR(ones.weights.front(), 7 - 0.5, 1e-5);
+      EXPECT_NEAR(ones.weights.back(), 1 - 0.5, 1e-5);
+    }
+  });
+}
+
 TEST(Optimizer, ItsStateLoadsOnOtherRanksAndStages) {
   const TemporaryFolder folder;
   int updates = 0;

@@ -1,4 +1,4 @@
-#include "engine/step/rank.h"
+#include "engine/step/worker.h"
 
 #include <algorithm>
 
@@ -68,7 +68,7 @@ std::unique_ptr<Storage> open_storage(const Job& job, Device& device, int64_t by
 
 }  // namespace
 
-Rank::Resources::Resources(const Job& job, const World& world, const EngineOptions& options, Device& device) {
+Worker::Resources::Resources(const Job& job, const World& world, const EngineOptions& options, Device& device) {
   Rehearsal rehearsal(job, world.rank(), device.traits());
   planned = rehearsal.plan_memory();
   transport.emplace(options.make_transport ? options.make_transport(device, world)
@@ -79,31 +79,36 @@ Rank::Resources::Resources(const Job& job, const World& world, const EngineOptio
   storage = open_storage(job, device, planned.offloaded_bytes, world.rank());
 }
 
-Rank::Rank(const Job& job, const World& world, const EngineOptions& options)
-    : device_(checked_device(job, world, options)),
-      resources_(job, world, options, *device_),
-      trainer_(job, world.rank(), timed_device_, *resources_.arena, timed_transport_, resources_.storage.get()),
-      io_(timed_device_, trainer_.units(), trainer_.depot(), trainer_.rule(), trainer_.updater().replica_states()),
-      access_(job, world.rank(), trainer_, io_, resources_.scratch) {}
+Worker::Worker(const Job& job, const World& world, const EngineOptions& options)
+    : bare_device_(checked_device(job, world, options)),
+      resources_(job, world, options, *bare_device_),
+      trainer(job, world.rank(), device, *resources_.arena, timed_transport_, resources_.storage.get()),
+      io(trainer.local(), trainer.sync().state()),
+      access(job, world.rank(), trainer, io, resources_.scratch) {}
 
-RankFacts Rank::facts(const Job& job, int rank) {
-  const Mesh mesh = job.mesh(rank);
+void Worker::load_weights(const StoredModel& model) {
+  io.load_weights(std::bind_front(&StoredModel::read, &model));
+  io.publish();
+}
+
+RankFacts Worker::facts() {
+  const LocalModel& local = trainer.local();
+  const Coordinates place = local.layout.coordinates(local.rank);
   RankFacts facts{.host = host_name(),
-                  .device = device_->description(),
-                  .data = mesh.index(axis::data),
-                  .tensor = mesh.index(axis::tensor),
-                  .pipeline = mesh.index(axis::pipeline),
+                  .device = device.description(),
+                  .data = place.data,
+                  .tensor = place.tensor,
+                  .pipeline = place.pipeline,
                   .bytes = planned_memory().at_peak};
-  const Stage stage = trainer_.stage();
-  for (const int module : stage.partition.own_modules) facts.cost += stage.model.module(module).cost();
-  for (const Unit& unit : stage.units) facts.parameters += unit.layout().size;
+  for (const int module : local.partition.own_modules) facts.cost += local.model.module(module).cost();
+  for (const Unit& unit : local.units) facts.parameters += unit.layout().size;
   return facts;
 }
 
-int64_t Rank::untouched_host_bytes() const {
+int64_t Worker::untouched_host_bytes() const {
   const MemoryUsage& planned = planned_memory();
   const auto written = planned.at_peak[size_t(Category::parameters)] + planned.at_peak[size_t(Category::optimizer)];
-  return device_->traits().host_addressable ? planned.extent_bytes - written : 0;
+  return bare_device_->traits().host_addressable ? planned.extent_bytes - written : 0;
 }
 
 }  // namespace braid

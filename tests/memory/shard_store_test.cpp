@@ -1,4 +1,4 @@
-#include "memory/offload/depot.h"
+#include "memory/offload/shard_store.h"
 
 #include <gtest/gtest.h>
 
@@ -10,7 +10,7 @@ namespace braid::test {
 namespace {
 
 // The steps of a training run happen to await every return before they borrow the same run again.
-TEST(Depot, LendsWhatWasLastGivenBackEvenIfThatIsStillOnItsWay) {
+TEST(ShardStore, LendsWhatWasLastGivenBackEvenIfThatIsStillOnItsWay) {
   constexpr int64_t count = 64;
   constexpr int64_t bytes = count * sizeof(float);
   const TemporaryFolder folder;
@@ -19,8 +19,8 @@ TEST(Depot, LendsWhatWasLastGivenBackEvenIfThatIsStillOnItsWay) {
     Arena arena(*device, 16 * bytes);
     const auto storage =
         seed % 2 == 0 ? make_host_storage(*device, bytes) : make_disk_storage(*device, bytes, folder.path());
-    Depot depot(*device, arena, storage.get());
-    const Shard shard = depot.allocate(Category::optimizer, DType::f32, count);
+    ShardStore store(*device, arena, storage.get());
+    const Shard shard = store.allocate(Category::optimizer, DType::f32, count);
     const Memory pinned = device->allocate_pinned(bytes);
     const std::span values(reinterpret_cast<float*>(pinned.get()), count);
     std::ranges::fill(values, 1);
@@ -28,14 +28,14 @@ TEST(Depot, LendsWhatWasLastGivenBackEvenIfThatIsStillOnItsWay) {
     device->compute().upload(ones, pinned.get());
 
     for (const Range run : {Range{0, 32}, {32, 64}, {16, 48}, {0, 64}}) {
-      Loan loan = depot.borrow(shard, run, Loan::Use::modify);
-      device->operators().convert(depot.await(loan), ones.slice(run), Write::add);
-      depot.give_back(std::move(loan));
+      ShardHandle loan = store.fetch(shard, run, Access::modify);
+      device->operators().convert(store.await(loan), ones.slice(run), Write::add);
+      store.write_back(std::move(loan));
     }
-    depot.await_returns();
+    store.await_write_backs();
     device->compute().synchronize();
 
-    depot.read(shard, {0, count}, pinned.get());
+    store.read(shard, {0, count}, pinned.get());
     for (int64_t i = 0; i < count; ++i) ASSERT_EQ(values[i], 16 <= i && i < 48 ? 3 : 2) << i << ", seed " << seed;
   }
 }

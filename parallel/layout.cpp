@@ -1,0 +1,76 @@
+#include "parallel/layout.h"
+
+namespace braid {
+namespace {
+
+/// For a group that carries only scalars or the pipeline's transfers.
+Group narrow(Group group) {
+  group.narrow = true;
+  return group;
+}
+
+}  // namespace
+
+Pipeline pipeline_of(const ParallelConfig& parallel) {
+  const bool several = parallel.schedule == ScheduleKind::interleaved || parallel.schedule == ScheduleKind::zbv;
+  return {parallel.schedule, parallel.pipeline, parallel.chunks.value_or(several ? 2 : 1)};
+}
+
+Layout::Layout(const ParallelConfig& parallel, const SyncConfig& sync)
+    : data(parallel.data.value_or(1)),
+      tensor(parallel.tensor),
+      pipeline(pipeline_of(parallel)),
+      zero(ZeroPolicy::of(parallel.zero, parallel.shard_size.value_or(data), parallel.offload != Offload::none)),
+      slow_links(sync.active()),
+      shard_size(zero.shards_optimizer ? parallel.shard_size.value_or(data)
+                 : slow_links          ? 1
+                                       : data) {}
+
+Mesh Layout::mesh(int rank) const {
+  return {{{axis::pipeline, pipeline.stages}, {axis::data, data}, {axis::tensor, tensor}}, rank};
+}
+
+Coordinates Layout::coordinates(int rank) const {
+  return {.data = rank / tensor % data, .tensor = rank % tensor, .pipeline = rank / ranks_a_stage()};
+}
+
+// The groups' names appear in traces, profiles and plans.
+
+Group Layout::shard_group(int rank) const { return mesh(rank).within_run("data", axis::data, shard_size); }
+Group Layout::shard_holders(int rank) const { return mesh(rank).across_runs("shard_groups", axis::data, shard_size); }
+Group Layout::tensor_group(int rank) const { return mesh(rank).group(axis::tensor); }
+Group Layout::world(int rank) const { return narrow(mesh(rank).everyone()); }
+
+Group Layout::box_holders(int rank) const {
+  if (tensor == 1) return {"stage", {rank}};
+  return mesh(rank).keep_to_run(mesh(rank).slice("stage", axis::pipeline), axis::data, slow_links ? shard_size : data);
+}
+
+Group Layout::pipeline_group(int rank, std::string name) const {
+  return narrow({std::move(name), mesh(rank).group(axis::pipeline).members});
+}
+
+Group Layout::tied_group(int rank, std::span<const int> stages) const {
+  return mesh(rank).subgroup("tied", axis::pipeline, stages);
+}
+
+Group Layout::replica(int rank) const {
+  if (!slow_links) return {"replica", {rank}};
+  Group group = mesh(rank).keep_to_run(world(rank), axis::data, shard_size);
+  group.name = "replica";
+  return group;
+}
+
+ProcessGroups::ProcessGroups(const Layout& layout, int rank, std::span<const int> tied_stages, Device& device,
+                             Transport& transport)
+    : world(device, transport, layout.world(rank)),
+      replica(device, transport, layout.replica(rank)),
+      shard_group(device, transport, layout.shard_group(rank)),
+      shard_holders(device, transport, layout.shard_holders(rank)),
+      tensor(device, transport, layout.tensor_group(rank)),
+      box_holders(device, transport, layout.box_holders(rank)),
+      activations(device, transport, layout.pipeline_group(rank, "activations")),
+      gradients(device, transport, layout.pipeline_group(rank, "gradients")),
+      tied(device, transport, layout.tied_group(rank, tied_stages)) {}
+
+}  // namespace braid

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <braid/comm/channel.h>
+#include <braid/config/config.h>
+#include <braid/parallel/mesh.h>
+#include <braid/parallel/pipeline/schedule.h>
+#include "memory/zero/zero_policy.h"
+
+namespace braid {
+
+/// A rank's index along each axis.
+struct Coordinates {
+  int data = 0;
+  int tensor = 0;
+  int pipeline = 0;
+};
+
+/// How a job's ranks share the work: torchtitan's ParallelDims, or Megatron's parallel state. It alone multiplies the
+/// degrees out, and it names each group of ranks by its purpose. It is a plain value, and communicates nothing.
+///
+/// Tensor ranks are adjacent, so that they share a machine's fastest links. Data ranks come next, and then stages.
+struct Layout {
+  /// An unset data degree counts as 1.
+  explicit Layout(const ParallelConfig& parallel = {}, const SyncConfig& sync = {});
+
+  int ranks() const { return data * ranks_a_replica(); }
+  /// Those that one more in the data degree adds.
+  int ranks_a_replica() const { return tensor * pipeline.stages; }
+  int ranks_a_stage() const { return data * tensor; }
+  Coordinates coordinates(int rank) const;
+  int rank_at(Coordinates place) const { return (place.pipeline * data + place.data) * tensor + place.tensor; }
+  int shard_groups() const { return data / shard_size; }
+
+  // Each of these is the group that `rank` belongs to.
+
+  /// The data ranks that hold one copy of a unit's state between them, or without ZeRO each the same copy. They reduce
+  /// its gradients and gather its weights.
+  Group shard_group(int rank) const;
+  /// The holders of the same shard in every shard group.
+  Group shard_holders(int rank) const;
+  /// The ranks that split each layer.
+  Group tensor_group(int rank) const;
+  /// The ranks that hold boxes of the same tensors: one pipeline stage's, short of any slow link. Without tensor
+  /// parallelism no two boxes overlap, and this is the rank alone.
+  Group box_holders(int rank) const;
+  /// The stages that a micro-batch passes through.
+  Group pipeline_group(int rank, std::string name) const;
+  /// Those of them, `stages`, that hold a copy of a tied parameter.
+  Group tied_group(int rank, std::span<const int> stages) const;
+  /// With slow links, all that are on this side of them: a shard group, on all stages and tensor ranks.
+  Group replica(int rank) const;
+  Group world(int rank) const;
+
+  int data;  ///< The ranks that split the batch.
+  int tensor;
+  Pipeline pipeline;
+  ZeroPolicy zero;
+  bool slow_links;  ///< Between shard groups, which then meet only through a ReplicaSync of `sync`.
+  int shard_size;   ///< Of a shard group.
+
+ private:
+  Mesh mesh(int rank) const;
+};
+
+/// A rank's channel for each of the Layout's groups. Every rank connects them in the order that they stand here.
+struct ProcessGroups {
+  /// Collective.
+  ProcessGroups(const Layout& layout, int rank, std::span<const int> tied_stages, Device& device, Transport& transport);
+
+  Channel world;
+  Channel replica;
+  Channel shard_group;
+  Channel shard_holders;
+  Channel tensor;
+  Channel box_holders;
+  // The pipeline has a channel for each direction, so that a receive that is posted early holds up no reply.
+  Channel activations;
+  Channel gradients;
+  Channel tied;
+};
+
+/// The pipeline that `parallel` asks for.
+Pipeline pipeline_of(const ParallelConfig& parallel);
+
+}  // namespace braid

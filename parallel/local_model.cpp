@@ -1,0 +1,46 @@
+#include "parallel/local_model.h"
+
+namespace braid {
+
+LocalModel::LocalModel(Model model, Partition partition, const Layout& layout, int rank, PassOptions options,
+                       const RuleSettings& rule, Device& device, Arena& arena, Transport& transport, Storage* storage)
+    : layout(layout),
+      rank(rank),
+      options(options),
+      device(device),
+      arena(arena),
+      model(std::move(model)),
+      partition(std::move(partition)),
+      rule(make_rule(rule)),
+      groups(layout, rank, this->partition.tied_stages, device, transport),
+      store(device, arena, storage) {}
+
+void LocalModel::make_units(std::optional<FixedPoint> fixed_point) {
+  // Across slow links each shard group has weights or errors of its own, so none is a mere copy.
+  const bool repeats_a_shard_group = !layout.slow_links && groups.shard_holders.rank() > 0;
+  for (const Partition::UnitPlan& plan : partition.units) {
+    const UnitContext context{.operators = device.operators(),
+                              .arena = arena,
+                              .store = store,
+                              .replicas = groups.shard_group,
+                              .rule = plan.role == Role::frozen ? nullptr : rule.get(),
+                              .zero = layout.zero,
+                              .compute_type = options.dtype,
+                              .fixed_point = fixed_point};
+    units.emplace_back(context, plan.parameters, plan.copy || repeats_a_shard_group);
+  }
+  for (const int index : partition.own_modules) model.module(index).prepare(device, arena);
+}
+
+void LocalModel::publish_weights() {
+  publish_masters(units);
+  device.compute().synchronize();
+}
+
+MemoryUsage LocalModel::memory_usage() const {
+  MemoryUsage usage = arena.usage();
+  usage.offloaded_bytes = store.offloaded_bytes();
+  return usage;
+}
+
+}  // namespace braid

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "memory/zero/unit.h"
+#include "parallel/layout.h"
+#include "parallel/partition.h"
+
+namespace braid {
+
+/// One rank's part of a model, ready to run: its modules, the units that hold their state, and its channels.
+/// The executor runs programs on it, and a ReplicaSync and the Optimizer then work on its units.
+struct LocalModel {
+  /// Collective. The weights start at zero. `storage` is null unless state is offloaded, and all references must
+  /// outlive this.
+  LocalModel(Model model, Partition partition, const Layout& layout, int rank, PassOptions options,
+             const RuleSettings& rule, Device& device, Arena& arena, Transport& transport, Storage* storage);
+  LocalModel(const LocalModel&) = delete;
+  LocalModel& operator=(const LocalModel&) = delete;
+
+  /// Gives each of the partition's units its state, as its Role says.
+  void make_units(std::optional<FixedPoint> fixed_point);
+  /// Collective, and synchronises. Hands on weights that were written to the units' masters.
+  void publish_weights();
+  MemoryUsage memory_usage() const;
+
+  const Layout layout;
+  const int rank;
+  const PassOptions options;
+  Device& device;
+  Arena& arena;
+  const Model model;
+  const Partition partition;
+  const std::unique_ptr<UpdateRule> rule;  ///< Of the units that train.
+  ProcessGroups groups;
+  ShardStore store;
+  std::deque<Unit> units;  ///< As partition.units.
+};
+
+}  // namespace braid
