@@ -50,8 +50,8 @@ TEST_P(Manual, TrainsOneJobOfSixteenRanks) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Manual,
-                         testing::Values(Example{"braidrun_static", "launching.md", "braidrun", "--node-rank", true},
-                                         Example{"braidrun_elastic", "launching.md", "braidrun", "c10d", true},
+                         testing::Values(Example{"braidrun_static", "clusters.md", "braidrun", "--node-rank", true},
+                                         Example{"braidrun_elastic", "clusters.md", "braidrun", "c10d", true},
                                          Example{"torchrun", "clusters.md", "torchrun", "--nnodes", true},
                                          Example{"open_mpi", "clusters.md", "mpirun", "--host"},
                                          Example{"mpich", "clusters.md", "mpiexec.hydra", "-hosts"},
