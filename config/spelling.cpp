@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "io/text_file.h"
+
 namespace braid::settings {
 namespace {
 
@@ -185,9 +187,8 @@ std::string join(const Names& words, std::string_view conjunction) {
 }
 
 std::string excerpt(std::string_view text) {
-  size_t length = std::min({text.size(), text.find('\n'), size_t{60}});
-  while (length < text.size() && length > 0 && (text[length] & 0xC0) == 0x80) --length;  // keep characters whole
-  return std::string(text.substr(0, length)) + (length < text.size() ? "..." : "");
+  const size_t length = std::min(text.find('\n'), size_t{60});
+  return length < text.size() ? fmt::format("{}...", whole_characters(text.substr(0, length))) : std::string(text);
 }
 
 std::string shell_word(const std::string& text) {

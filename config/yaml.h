@@ -11,8 +11,8 @@ namespace braid::settings {
 
 inline constexpr std::int64_t most_source_bytes = 1 << 20;
 
-/// A configuration file's text as UTF-8 with \n line ends and no byte order mark, however it was saved.
-/// Throws ConfigError for a file that is missing, binary, too large or indented with anything but spaces.
+/// A configuration file's text as a TextReader gives it. Throws ConfigError for a file that is missing, not text, too
+/// large or indented with anything but spaces.
 std::string read_source_text(const std::filesystem::path& file);
 
 /// A YAML node, with aliases and merge keys resolved. Scalars stay text until a key says what type they have.

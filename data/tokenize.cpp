@@ -3,9 +3,8 @@
 #include <braid/core/host.h>
 #include <braid/core/text.h>
 #include "core/check.h"
-#include "data/formats/plain_text.h"
-#include "data/formats/text_reader.h"
 #include "data/ordered_workers.h"
+#include "io/text_file.h"
 
 namespace braid {
 namespace {
@@ -24,7 +23,7 @@ struct Passage {
 // `use` also gets the offset that reading has reached. Text for bytes stays as it is when read in place.
 void cut_file(const InputFile& file, const Encoder& encoder, const std::function<void(Passage, int64_t)>& use) {
   const bool records = file.format == InputFormat::records;
-  TextReader reader(file.path, /*keeps_utf8=*/!records && !encoder.tokenizer());
+  TextReader reader(file.path, records || encoder.tokenizer() ? TextReader::Keep::nothing : TextReader::Keep::utf8);
   Passage passage;
   // Reads double while there is no cut, so that looking for one stays linear.
   while (reader.read(passage.text, std::max(passage_bytes, std::ssize(passage.text)))) {

@@ -37,8 +37,6 @@ class Mapping {
   std::vector<int64_t> windows_;  // those that may have resident pages
 };
 
-class Mapping;
-
 /// A file may be sound, but is not for this process to read: it lacks the permission, or a later release wrote it.
 class Unreadable : public DataError {
  public:

@@ -75,8 +75,7 @@ JsonField JsonField::load(const std::filesystem::path& file, int64_t most_bytes)
   try {
     return parse(text, file.string());
   } catch (const DataError& error) {
-    fail<DataError>("{}; {}", error.what(),
-                    is_utf8(text) ? "correct the file, or download it again" : "save it as UTF-8");
+    fail<DataError>("{}; correct the file, or download it again", error.what());
   }
 }
 

@@ -26,7 +26,6 @@ class JsonField {
  public:
   /// `source` starts every message.
   static JsonField parse(std::string_view text, std::string source);
-  /// Reads UTF-8 or UTF-16.
   static JsonField load(const std::filesystem::path& file, int64_t most_bytes = 256 << 20);
 
   bool present() const;

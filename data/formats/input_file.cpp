@@ -1,22 +1,61 @@
 #include "data/formats/input_file.h"
 
+#include <algorithm>
+#include <array>
+
 #include <sys/stat.h>
 
 #include "core/check.h"
 #include "core/checksum.h"
 #include "data/formats/megatron.h"
-#include "data/formats/plain_text.h"
 #include "data/formats/record.h"
-#include "data/formats/text_reader.h"
 #include "data/formats/token_file.h"
 #include "io/folders.h"
+#include "io/text_file.h"
 
 namespace braid {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_view_literals;
 
 constexpr int64_t inspected_bytes = 16 << 10;
+
+struct OtherFormat {
+  std::string_view signature;
+  std::string_view name;
+  std::string_view remedy;
+};
+
+constexpr std::string_view unpack = "unpack it first, as only gzip is read";
+constexpr std::string_view extract = "write its text to a plain UTF-8 file";
+constexpr std::string_view retokenize = "write its ids as an llm.c or Megatron token file";
+
+constexpr std::array<OtherFormat, 10> other_formats{{
+    {"\x28\xB5\x2F\xFD", "Zstandard data", unpack},
+    {"\xFD\x37zXZ", "xz data", unpack},
+    {"BZh91AY&SY", "bzip2 data", unpack},
+    {"PK\x03\x04", "a zip archive", unpack},
+    {"PAR1\x15", "a Parquet table", extract},
+    {"ARROW1\0"sv, "an Arrow table", extract},
+    {"\xFF\xFF\xFF\xFF", "an Arrow table", extract},
+    {"%PDF-", "a PDF document", extract},
+    {"\x93NUMPY", "a NumPy array", retokenize},
+    {"MMIDIDX\0"sv, "a Megatron index", "name it PREFIX.idx, beside its PREFIX.bin"},
+}};
+
+// Any bytes make valid ids, so without this check an archive would train without complaint, on the wrong thing.
+void require_no_other_format(const fs::path& path, std::string_view head) {
+  refuse_lfs_pointer(path, head);
+  for (const OtherFormat& format : other_formats) {
+    require<DataError>(!head.starts_with(format.signature), "{} is {}, not text or a token file; {}, or leave it out",
+                       path.string(), format.name, format.remedy);
+  }
+  require<DataError>(path.extension() != ".bin",
+                     "{} lacks the magic number of an llm.c token file, and has no Megatron .idx beside it; add one of "
+                     "those, or rename it if it is text",
+                     path.string());
+}
 
 std::string head_of(const File& file) {
   std::string head(std::min(file.size(), inspected_bytes), '\0');
@@ -47,6 +86,7 @@ void inspect_text(InputFile& input) {
                      input.path.string());
   std::string text;
   reader.read(text, inspected_bytes);
+  if (reader.compressed()) require_no_other_format(input.path, text);
   require_utf8(whole_characters(text), input.path, 1);
   if (!is_named_as_records(input.path) && !starts_with_record(text)) return;
   input.format = InputFormat::records;

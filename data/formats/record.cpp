@@ -6,8 +6,8 @@
 
 #include <braid/core/text.h>
 #include "core/check.h"
-#include "data/formats/plain_text.h"
 #include "io/json.h"
+#include "io/text_file.h"
 
 namespace braid {
 namespace {
@@ -210,7 +210,7 @@ void parse_records(std::string_view lines, const std::filesystem::path& path, in
   for (int64_t number = first_line; !lines.empty(); ++number) {
     std::string_view line = lines.substr(0, lines.find('\n'));
     lines.remove_prefix(std::min(line.size() + 1, lines.size()));
-    if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);  // files that were joined keep their marks
+    line = without_byte_order_mark(line);  // files that were joined keep their marks
     if (line.find_first_not_of(" \t") == line.npos) continue;
     if (std::ssize(line) <= most_line_bytes) require_utf8(line, path, number);
     try {

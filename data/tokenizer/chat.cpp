@@ -7,6 +7,7 @@
 #include "core/checksum.h"
 #include "data/tokenizer/tokenizer.h"
 #include "data/tokenizer/unicode.h"
+#include "io/text_file.h"
 
 namespace braid {
 namespace {
@@ -69,7 +70,7 @@ std::optional<ChatFormat> recognise(std::string_view jinja) {
   for (const ChatKind kind : {ChatKind::chatml, ChatKind::llama3}) {
     if (jinja == plain_template(kind)) return ChatFormat{kind};
   }
-  if (jinja.starts_with("\xEF\xBB\xBF")) jinja.remove_prefix(3);
+  jinja = without_byte_order_mark(jinja);
   std::string source = tokenizer::replace_all(tokenizer::replace_all(jinja, "\r\n", "\n"), "\\n", "\n");
   if (source.ends_with('\n')) source.pop_back();  // as Jinja does
   const std::optional<std::string> default_system = take_default_system(source);

@@ -17,6 +17,12 @@ using tokenizer::TokenizerFiles;
 constexpr size_t batch_bytes = 64 << 10;
 constexpr int64_t most_file_bytes = 256 << 20;
 
+// `offset` is the text's place in its document.
+void require_encodable(std::string_view text, size_t offset) {
+  const size_t at = find_broken_utf8(text);
+  require<DataError>(at == text.npos, "the text is not valid UTF-8 at byte {}; save it as UTF-8", offset + at);
+}
+
 // A link that leads nowhere is reported, since going on without the file would give other ids.
 std::string text_if_there(const fs::path& file) {
   return is_present(file) ? read_text_file(file, most_file_bytes) : "";
@@ -104,7 +110,7 @@ Tokenizer Tokenizer::load(const fs::path& tokenizer_json) {
 }
 
 void Tokenizer::encode(std::string_view text, std::vector<int32_t>& ids, bool continues) const {
-  tokenizer::require_utf8(text, 0);
+  require_encodable(text, 0);
   state_->pipeline.encode(text, continues, ids);
 }
 
@@ -115,7 +121,7 @@ void Tokenizer::encode(const std::function<std::string_view()>& next_piece,
   size_t offset = 0;
   const auto flush = [&](size_t bytes) {
     const std::string_view text(held.data(), bytes);
-    tokenizer::require_utf8(text, offset);
+    require_encodable(text, offset);
     ids.clear();
     state_->pipeline.encode(text, continues || offset > 0, ids);
     if (!ids.empty()) emit(ids);

@@ -8,8 +8,6 @@
 #include <fmt/core.h>
 #include <utf8proc.h>
 
-#include "core/check.h"
-
 namespace braid::tokenizer {
 namespace {
 
@@ -58,14 +56,6 @@ Character last_character(std::string_view text) {
 void append_character(char32_t code, std::string& text) {
   std::array<uint8_t, 4> bytes;
   text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
-}
-
-void require_utf8(std::string_view text, size_t offset) {
-  for (size_t at = 0; at < text.size();) {
-    const size_t bytes = is_ascii(text[at]) ? 1 : first_character(text.substr(at)).bytes;
-    if (bytes == 0) fail<DataError>("the text is not valid UTF-8 at byte {}; save it as UTF-8", offset + at);
-    at += bytes;
-  }
 }
 
 Category category_of(char32_t code) {

@@ -15,8 +15,6 @@ struct Character {
 Character first_character(std::string_view text);
 Character last_character(std::string_view text);
 void append_character(char32_t code, std::string& text);
-/// Throws a DataError otherwise. `offset` is the text's place in its document.
-void require_utf8(std::string_view text, size_t offset);
 
 enum class Category { letter, mark, number, space, other, unassigned };
 

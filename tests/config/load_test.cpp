@@ -169,11 +169,14 @@ TEST_F(Load, ReadsAFileHoweverItWasSaved) {
     big += {'\0', letter};
   }
   for (const std::string& text :
-       Strings{"\xEF\xBB\xBF" + plain, little, big, little.substr(2), "train:\r  steps: 7\routput: /caf\xC3\xA9",
+       Strings{"\xEF\xBB\xBF" + plain, little, big, "train:\r  steps: 7\routput: /caf\xC3\xA9",
                "---\n" + plain + "...\n", plain + "---\n", plain + "model:\ndata: {}\n\t# note\n",
                R"({"train":{"steps":7},"output":"/caf\u00e9","model":{"ffn":null}})",
                "{\n\t\"train\": {\n\t\t\"steps\":\t7\n\t},\n\t\"output\": \"/caf\xC3\xA9\"\n}\n"}) {
     EXPECT_EQ(to_yaml(load(text)), to_yaml(load(plain))) << text;
+  }
+  for (const std::string& marked : {little, big}) {
+    EXPECT_TRUE(refused(marked.substr(2), {"run.yaml:1:", "UTF-16 without a byte order mark"}));
   }
 }
 
@@ -217,7 +220,7 @@ TEST_F(Load, LimitsNestingAndTheExpansionOfAliases) {
 }
 
 TEST_F(Load, RefusesBrokenFiles) {
-  EXPECT_TRUE(refused("# caf\xE9\noutput: caf\xE9", {"run.yaml:2:", "save the file as UTF-8"}));
+  EXPECT_TRUE(refused("# café\noutput: caf\xE9", {"run.yaml:2:", "Latin-1", "save it as UTF-8"}));
   EXPECT_TRUE(refused("train: {steps: 1}\n---\ntrain: {steps: 2}", {"run.yaml:3: a second YAML document"}));
   EXPECT_TRUE(refused("train:\n\tsteps: 1", {"run.yaml:2:", "tabs"}));
   EXPECT_TRUE(refused("train:\n\xC2\xA0 steps: 1", {"run.yaml:2:", "no-break space"}));

@@ -118,12 +118,8 @@ TEST_F(Text, HoweverAFileWasSavedItGivesTheSameIds) {
     if (!records) expected.push_back(eos);
     expected.front() = bos;
     const std::string windows = replaced(clean, "\n", "\r\n");
-    std::vector forms{clean,
-                      "\xEF\xBB\xBF" + windows,
-                      replaced(clean, "\n", "\r"),
-                      "\xFF\xFE" + utf16(windows, false),
-                      "\xFE\xFF" + utf16(clean, true),
-                      utf16(clean, false)};
+    std::vector forms{clean, "\xEF\xBB\xBF" + windows, replaced(clean, "\n", "\r"), "\xFF\xFE" + utf16(windows, false),
+                      "\xFE\xFF" + utf16(clean, true)};
     if (records) forms.push_back("\n" + replaced(clean.substr(0, clean.size() - 1), "\n", "\n \n\xEF\xBB\xBF"));
     config_.data.cache_dir = folder_ / "cache";
     for (size_t i = 0; i < forms.size(); ++i) EXPECT_TRUE(stream_in("mes données", forms[i]) == expected) << i;
@@ -159,6 +155,14 @@ TEST_F(Text, FaultsNameTheFileTheLineAndTheRemedy) {
   EXPECT_TRUE(refused("a.txt", {"a.txt:30001: byte 0xED"}));
   folder_.write("a.txt", "\xFF\xFE" + utf16("one\ntwo", false) + "\x00\xDC"s);
   EXPECT_TRUE(refused("a.txt", {"a.txt:2: ", "UTF-16"}));
+  for (const bool big_endian : {false, true}) {
+    for (const char* name : {"a.txt", "a.jsonl"}) {
+      folder_.write(name, utf16(records, big_endian));
+      EXPECT_TRUE(refused(name, {name, ":1: ", "UTF-16 without a byte order mark"}));
+    }
+  }
+  write_gzip("a.gz", {"PAR1\x15"});
+  EXPECT_TRUE(refused("a.gz", {"a.gz", "Parquet"}));
   write_gzip("a.gz", {records});
   std::filesystem::resize_file(folder_ / "a.gz", std::filesystem::file_size(folder_ / "a.gz") - 9);
   EXPECT_TRUE(refused("a.gz", {"a.gz", "truncated"}));

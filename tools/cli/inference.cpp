@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "io/text_file.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
@@ -32,7 +33,7 @@ std::optional<std::string> read_message() {
   for (std::string line;;) {
     if (isatty(STDIN_FILENO) != 0) std::cerr << "> ";
     if (!std::getline(std::cin, line)) return std::nullopt;
-    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    line = without_byte_order_mark(line);
     if (line.ends_with('\r')) line.pop_back();
     if (line.find_first_not_of(" \t") != line.npos) return line;
   }

@@ -13,19 +13,14 @@
 namespace braid::report {
 
 std::string escape(std::string_view text) {
-  constexpr std::string_view special = "&<>\"'";
-  constexpr size_t longest_character = 4;
   std::string markup;
-  for (size_t length = 1; !text.empty(); text.remove_prefix(length)) {
-    for (length = 1; length <= longest_character && !is_utf8(text.substr(0, length));) ++length;
-    const auto first = static_cast<unsigned char>(text.front());
-    if (length > longest_character || first < ' ' || first == 0x7f) {
-      length = 1;
+  for (const char byte : without_broken_utf8(text)) {
+    if (static_cast<unsigned char>(byte) < ' ' || byte == 0x7f) {
       markup += "\uFFFD";
-    } else if (special.find(text.front()) != std::string_view::npos) {
-      markup += first == '<' ? "&lt;" : first == '>' ? "&gt;" : first == '&' ? "&amp;" : fmt::format("&#{};", first);
+    } else if (std::string_view("&<>\"'").find(byte) != std::string_view::npos) {
+      markup += byte == '<' ? "&lt;" : byte == '>' ? "&gt;" : byte == '&' ? "&amp;" : fmt::format("&#{:d};", byte);
     } else {
-      markup += text.substr(0, length);
+      markup += byte;
     }
   }
   return markup;

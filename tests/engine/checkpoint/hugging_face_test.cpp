@@ -91,11 +91,12 @@ TEST(HuggingFaceConfig, ReadsAFileHoweverItWasSaved) {
     little += {letter, '\0'};
     big += {'\0', letter};
   }
-  for (const std::string& text : {plain, "\xEF\xBB\xBF" + plain, little, little.substr(2), big}) {
+  for (const std::string& text : {plain, "\xEF\xBB\xBF" + plain, little, big}) {
     EXPECT_EQ(read(text), parse("qwen3").shape);
   }
   const std::vector<std::array<std::string, 3>> broken{
-      {"{\n\"a\": \"caf\xE9\"}", "line 2", "save it as UTF-8"},
+      {"{\n\"a\": \"caf\xE9\"}", "config.json:2: byte 0xE9", "save it as UTF-8"},
+      {little.substr(2), "config.json:1: ", "UTF-16 without a byte order mark"},
       {"{\n\"a\": 1,\n}", "line 3", "correct the file"},
       {"\xFF\xFE{", "not text", "UTF-8"},
       {"\n" + std::string(65, '['), "line 2", "64 deep"},
