@@ -18,7 +18,7 @@ if(CMAKE_CUDA_COMPILER)
   find_library(BRAID_NCCL_LIBRARY nccl ${beside_cuda})
 endif()
 
-# The module checks the library that it loads against the same floors: see comm/nccl/transport.h.
+# The module checks the library that it loads against the same floors: see comm/nccl/version.h.
 set(BRAID_NCCL_FLOOR 2.26)
 set(BRAID_NCCL_FLOOR_AARCH64_CLUSTERS 2.29.3)
 if(BRAID_NCCL_INCLUDE)

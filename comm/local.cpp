@@ -38,12 +38,6 @@ class SoloTransport final : public Transport {
   int64_t bytes_sent() const override { return 0; }
 };
 
-}  // namespace
-
-std::unique_ptr<Transport> make_solo_transport() { return std::make_unique<SoloTransport>(); }
-
-namespace {
-
 class MetaCommunicator final : public Communicator {
  public:
   MetaCommunicator(Group group, int world_rank, int64_t& bytes_sent, GroupUse* use)
@@ -118,6 +112,8 @@ class MetaTransport final : public Transport {
 };
 
 }  // namespace
+
+std::unique_ptr<Transport> make_solo_transport() { return std::make_unique<SoloTransport>(); }
 
 std::unique_ptr<Transport> make_meta_transport(int rank, std::deque<GroupUse>* uses) {
   return std::make_unique<MetaTransport>(rank, uses);

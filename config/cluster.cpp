@@ -117,32 +117,6 @@ class ClusterReader {
   std::map<std::string, std::string> seen_;
 };
 
-}  // namespace
-
-Cluster load_cluster(const std::filesystem::path& file) {
-  const settings::Origin origin{file.string()};
-  const settings::Value document = settings::parse_yaml(settings::read_source_text(file), origin);
-  require<ConfigError>(document.kind == settings::Value::Kind::map,
-                       "{}: expected sections such as device: and node:, each with its keys indented below it",
-                       origin.at(1));
-  Cluster cluster{.name = file.stem().string()};
-  ClusterReader(cluster, origin).read_section("", document);
-  validate(cluster, origin.name);
-  return cluster;
-}
-
-void validate(const Cluster& cluster, const std::string& origin) {
-  Cluster copy = cluster;
-  settings::check_keys(cluster_keys(copy), [&](std::string_view key) { return fmt::format("{}: {}", origin, key); });
-}
-
-std::string to_yaml(const Cluster& cluster) {
-  Cluster copy = cluster;
-  return settings::emit_keys(cluster_keys(copy));
-}
-
-namespace {
-
 // A name comes before those that it contains. Without a switch for NVLink, the link is PCI Express.
 constexpr Datasheet datasheets[] = {
     {"B200", 2250, 75, 7700, 900},
@@ -173,6 +147,28 @@ bool has_word(std::string_view text, std::string_view word) {
 }
 
 }  // namespace
+
+Cluster load_cluster(const std::filesystem::path& file) {
+  const settings::Origin origin{file.string()};
+  const settings::Value document = settings::parse_yaml(settings::read_source_text(file), origin);
+  require<ConfigError>(document.kind == settings::Value::Kind::map,
+                       "{}: expected sections such as device: and node:, each with its keys indented below it",
+                       origin.at(1));
+  Cluster cluster{.name = file.stem().string()};
+  ClusterReader(cluster, origin).read_section("", document);
+  validate(cluster, origin.name);
+  return cluster;
+}
+
+void validate(const Cluster& cluster, const std::string& origin) {
+  Cluster copy = cluster;
+  settings::check_keys(cluster_keys(copy), [&](std::string_view key) { return fmt::format("{}: {}", origin, key); });
+}
+
+std::string to_yaml(const Cluster& cluster) {
+  Cluster copy = cluster;
+  return settings::emit_keys(cluster_keys(copy));
+}
 
 std::optional<Datasheet> find_datasheet(std::string_view description) {
   if (has_word(description, "Laptop") || has_word(description, "MIG")) return std::nullopt;  // less than its name says

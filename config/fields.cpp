@@ -13,6 +13,11 @@
 namespace braid::settings {
 namespace {
 
+using Kind = Value::Kind;
+namespace fs = std::filesystem;
+
+// Decimal, and the same in any locale. All of the text must be the number. A leading + and an underscore between two
+// digits are allowed.
 template <class Number>
 std::optional<Number> parse(std::string_view text) {
   const auto is_digit = [&](size_t i) { return i < text.size() && text[i] >= '0' && text[i] <= '9'; };
@@ -27,34 +32,11 @@ std::optional<Number> parse(std::string_view text) {
   return error == std::errc{} && stop == end ? std::optional(number) : std::nullopt;
 }
 
-}  // namespace
-
+/// Empty for NaN, infinity and whatever a double cannot hold.
 std::optional<double> parse_real(std::string_view text) {
   const auto number = parse<double>(text);
   return number && std::isfinite(*number) ? number : std::nullopt;
 }
-
-std::optional<std::uint64_t> parse_whole(std::string_view text) {
-  if (text.find_first_of("eE") == text.npos) {
-    return parse<std::uint64_t>(text.ends_with(".0") ? text.substr(0, text.size() - 2) : text);
-  }
-  const auto number = parse_real(text);
-  const bool exact = number && *number >= 0 && *number < 0x1p53 && *number == std::floor(*number);
-  return exact ? std::optional(static_cast<std::uint64_t>(*number)) : std::nullopt;
-}
-
-std::string format_real(double value) {
-  std::string text = fmt::format("{}", value);
-  // Readers of YAML 1.1, such as PyYAML, take 1e-08 for text and 1.0e-08 for a number.
-  const size_t exponent = text.find('e');
-  if (exponent != text.npos && text.find('.') == text.npos) text.insert(exponent, ".0");
-  return text;
-}
-
-namespace {
-
-namespace fs = std::filesystem;
-using Kind = Value::Kind;
 
 [[noreturn]] void refuse(const Value& value, std::string_view expected) {
   if (value.kind == Kind::null) fail<ConfigError>("has no value; give it {}, or leave the key out", expected);
@@ -125,6 +107,23 @@ Value write_sources(const std::vector<std::string>& paths, const std::vector<dou
 }
 
 }  // namespace
+
+std::optional<std::uint64_t> parse_whole(std::string_view text) {
+  if (text.find_first_of("eE") == text.npos) {
+    return parse<std::uint64_t>(text.ends_with(".0") ? text.substr(0, text.size() - 2) : text);
+  }
+  const auto number = parse_real(text);
+  const bool exact = number && *number >= 0 && *number < 0x1p53 && *number == std::floor(*number);
+  return exact ? std::optional(static_cast<std::uint64_t>(*number)) : std::nullopt;
+}
+
+std::string format_real(double value) {
+  std::string text = fmt::format("{}", value);
+  // Readers of YAML 1.1, such as PyYAML, take 1e-08 for text and 1.0e-08 for a number.
+  const size_t exponent = text.find('e');
+  if (exponent != text.npos && text.find('.') == text.npos) text.insert(exponent, ".0");
+  return text;
+}
 
 uint64_t read_whole(const Value& value, uint64_t least, uint64_t most) {
   const auto number = parse_whole(value.text);

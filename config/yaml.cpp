@@ -16,6 +16,9 @@
 namespace braid::settings {
 namespace {
 
+using SharedValue = std::shared_ptr<const Value>;
+using Kind = Value::Kind;
+
 constexpr std::string_view no_break_space = "\xC2\xA0";
 
 // Traces of editing and pasting. The parser's own complaints about them point elsewhere, if it has any.
@@ -37,24 +40,6 @@ void check_lines(const std::string& text, const std::string& name) {
                          "{}:{}: this line has a no-break space (U+00A0); type a plain space instead", name, number);
   }
 }
-
-}  // namespace
-
-std::string read_source_text(const std::filesystem::path& file) {
-  std::string text;
-  try {
-    text = read_text_file(file, most_source_bytes, TextReader::Keep::nothing);
-  } catch (const DataError& error) {
-    throw ConfigError(error.what());
-  }
-  check_lines(text, file.string());
-  return text;
-}
-
-namespace {
-
-using Kind = Value::Kind;
-using SharedValue = std::shared_ptr<const Value>;
 
 constexpr size_t most_depth = 32;
 constexpr int64_t most_expanded_bytes = 4 << 20;
@@ -225,6 +210,17 @@ void emit(YAML::Emitter& out, const Value& value) {
 }
 
 }  // namespace
+
+std::string read_source_text(const std::filesystem::path& file) {
+  std::string text;
+  try {
+    text = read_text_file(file, most_source_bytes, TextReader::Keep::nothing);
+  } catch (const DataError& error) {
+    throw ConfigError(error.what());
+  }
+  check_lines(text, file.string());
+  return text;
+}
 
 Value parse_yaml(std::string_view text, const Origin& origin) {
   // yaml-cpp misses an unclosed quote if a line break ends the text.

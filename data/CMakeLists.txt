@@ -6,7 +6,7 @@ braid_layer(tokenizer
 
 braid_layer(data
   SOURCES cache.cpp corpus.cpp datasets.cpp encoder.cpp order.cpp packing.cpp source_files.cpp token_stream.cpp
-    tokenize.cpp tokenized.cpp watched_file.cpp formats/input_file.cpp formats/megatron.cpp
-    formats/record.cpp formats/token_file.cpp formats/write_megatron.cpp
+    tokenized.cpp watched_file.cpp formats/input_file.cpp formats/megatron.cpp formats/record.cpp
+    formats/token_file.cpp formats/write_megatron.cpp
   USES config tokenizer
   LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)

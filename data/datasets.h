@@ -1,5 +1,8 @@
 #pragma once
 
+// From a configuration's data section to samples. Each source is listed (source_files.h), becomes one stream of tokens
+// (corpus.h), and is cut or packed into samples (packing.h), which are then shuffled and mixed (order.h).
+
 #include <memory>
 
 #include <braid/config/config.h>

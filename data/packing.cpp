@@ -9,6 +9,18 @@
 namespace braid {
 namespace {
 
+namespace fs = std::filesystem;
+
+/// Starts `inputs` with all of `tokens` but the last, and `targets` with all but the first, where prompts are masked.
+void read_predictions(const TokenStream& stream, Range tokens, std::span<int32_t> inputs, std::span<int32_t> targets) {
+  if (tokens.empty()) return;
+  std::vector<int32_t> ids(tokens.size());
+  stream.read(tokens.begin, ids);
+  std::copy(ids.begin(), ids.end() - 1, inputs.begin());
+  stream.mask_prompts(tokens.begin, ids);
+  std::copy(ids.begin() + 1, ids.end(), targets.begin());
+}
+
 // Cuts a run into samples of seq_len + 1 tokens, each starting with the last token of the one before.
 class OrderedSamples final : public Dataset {
  public:
@@ -39,25 +51,6 @@ class OrderedSamples final : public Dataset {
   TokenRun run_;
   int64_t seq_len_;
 };
-
-}  // namespace
-
-void read_predictions(const TokenStream& stream, Range tokens, std::span<int32_t> inputs, std::span<int32_t> targets) {
-  if (tokens.empty()) return;
-  std::vector<int32_t> ids(tokens.size());
-  stream.read(tokens.begin, ids);
-  std::copy(ids.begin(), ids.end() - 1, inputs.begin());
-  stream.mask_prompts(tokens.begin, ids);
-  std::copy(ids.begin() + 1, ids.end(), targets.begin());
-}
-
-std::unique_ptr<Dataset> stream_samples(TokenRun run, int64_t seq_len) {
-  return std::make_unique<OrderedSamples>(std::move(run), seq_len);
-}
-
-namespace {
-
-namespace fs = std::filesystem;
 
 // A cache entry has three files: "documents" has their Ranges of tokens, sample by sample; "samples" has a Contents for
 // each; and "report" has one PackingReport.
@@ -259,6 +252,10 @@ class PackedDataset final : public Dataset {
 };
 
 }  // namespace
+
+std::unique_ptr<Dataset> stream_samples(TokenRun run, int64_t seq_len) {
+  return std::make_unique<OrderedSamples>(std::move(run), seq_len);
+}
 
 PackedSamples pack_documents(TokenRun run, const std::string& stamp, int64_t seq_len, Overlong overlong, Cache& cache) {
   const bool truncates = overlong == Overlong::truncate;

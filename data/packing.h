@@ -16,9 +16,6 @@ struct TokenRun {
 /// One pass in order, whose last sample may be partly masked.
 std::unique_ptr<Dataset> stream_samples(TokenRun run, int64_t seq_len);
 
-/// Starts `inputs` with all of `tokens` but the last, and `targets` with all but the first, where prompts are masked.
-void read_predictions(const TokenStream& stream, Range tokens, std::span<int32_t> inputs, std::span<int32_t> targets);
-
 /// What became of the documents. An example is a chat or a prompt with its completion, and it is overlong if one of
 /// its targets lies beyond the length of a sample.
 struct PackingReport {

@@ -89,8 +89,9 @@ Paths expand(const fs::path& source, const fs::path& skipped) {
   return matches;
 }
 
-}  // namespace
-
+/// The files that a file, a folder or a glob stands for, sorted. Folders are searched to any depth, without hidden
+/// entries, runs, caches and the folder `skipped`. A name that exists is never taken for a pattern, so paths need no
+/// escapes. Throws DataError if there is no file.
 Paths find_files(const fs::path& source, const fs::path& skipped) {
   try {
     const Paths matches = expand(fs::absolute(source), skipped);
@@ -111,9 +112,8 @@ Paths find_files(const fs::path& source, const fs::path& skipped) {
   }
 }
 
-namespace {
-
-namespace fs = std::filesystem;
+/// What a file of a published data set is for, going by its name.
+enum class FileRole : std::uint8_t { data, training_split, held_out_split, description };
 
 bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::count(words, word) > 0;
@@ -146,8 +146,7 @@ bool is_description(const fs::path& file) {
                          "manifest.json"});
 }
 
-}  // namespace
-
+// Only the part of the path below `root` counts, so that a user may point at a folder named test.
 // The names of splits are those that Hugging Face's `datasets` knows, and a few more. The first one in a path decides.
 FileRole role_of(const fs::path& file, const fs::path& root) {
   if (is_description(file)) return FileRole::description;
@@ -160,10 +159,6 @@ FileRole role_of(const fs::path& file, const fs::path& root) {
   }
   return FileRole::data;
 }
-
-namespace {
-
-namespace fs = std::filesystem;
 
 // In the order in which a source falls back on them, if it has nothing better.
 enum class Use : std::uint8_t { data, other_split, description, validation };

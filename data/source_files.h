@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <set>
 #include <vector>
@@ -8,18 +7,6 @@
 #include "data/formats/input_file.h"
 
 namespace braid {
-
-/// The files that a file, a folder or a glob stands for, sorted. Folders are searched to any depth, without hidden
-/// entries, runs, caches and the folder `skipped`. A name that exists is never taken for a pattern, so paths need no
-/// escapes. Throws DataError if there is no file.
-std::vector<std::filesystem::path> find_files(const std::filesystem::path& source,
-                                              const std::filesystem::path& skipped = {});
-
-/// What a file of a published data set is for, going by its name.
-enum class FileRole : std::uint8_t { data, training_split, held_out_split, description };
-
-/// Only the part of the path below `root` counts, so that a user may point at a folder named test.
-FileRole role_of(const std::filesystem::path& file, const std::filesystem::path& root);
 
 struct SourceOptions {
   bool trains = true;  ///< Otherwise the source is validation data.

@@ -26,6 +26,14 @@ std::byte* map_at(std::byte* address, int descriptor, int64_t bytes) {
   return static_cast<std::byte*>(data);
 }
 
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+template <class E>
+[[noreturn]] void fail_with_errno(const std::filesystem::path& path, std::string_view action) {
+  const std::string reason = last_error().message();
+  fail<E>("{}: cannot {}: {}", path.string(), action, reason);
+}
+
 }  // namespace
 
 Mapping::Mapping(int descriptor, int64_t bytes)
@@ -59,18 +67,6 @@ bool Mapping::read_in_window(Range run, std::byte* to) {
   std::memcpy(to, data_ + run.begin, run.size());
   return true;
 }
-
-namespace {
-
-std::error_code last_error() { return {errno, std::generic_category()}; }
-
-template <class E>
-[[noreturn]] void fail_with_errno(const std::filesystem::path& path, std::string_view action) {
-  const std::string reason = last_error().message();
-  fail<E>("{}: cannot {}: {}", path.string(), action, reason);
-}
-
-}  // namespace
 
 void fail_reading(const std::filesystem::path& path, std::string_view action, std::error_code error) {
   const std::string message = fmt::format("{}: cannot {}: {}", path.string(), action, error.message());

@@ -1,9 +1,9 @@
 braid_layer(launch
-  SOURCES launch/binding.cpp launch/follower.cpp launch/keeper.cpp launch/launch.cpp launch/leader.cpp launch/line.cpp
-    launch/node.cpp launch/rank_output.cpp launch/roster.cpp launch/round.cpp
+  SOURCES launch/binding.cpp launch/control.cpp launch/follower.cpp launch/launch.cpp launch/leader.cpp
+    launch/membership.cpp launch/node.cpp launch/rank_output.cpp launch/round.cpp launch/subreaper.cpp
   USES comm gpu_variables)
 
-braid_layer(doctor SOURCES doctor/calibration.cpp doctor/doctor.cpp doctor/machine.cpp doctor/report.cpp USES backend)
+braid_layer(doctor SOURCES doctor/calibration.cpp doctor/doctor.cpp doctor/machine.cpp USES backend)
 
 braid_layer(plan
   SOURCES plan/bounds.cpp plan/cost_model.cpp plan/layouts.cpp plan/plan.cpp plan/planner.cpp plan/ranking.cpp

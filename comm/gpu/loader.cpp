@@ -56,6 +56,20 @@ bool in_container(const fs::path& root) {
          std::getenv("KUBERNETES_SERVICE_HOST") != nullptr;
 }
 
+const char* remedy_for(std::string_view error) {
+  if (error.find("cannot open shared object file") != error.npos) {
+    return "Install that library, or add its folder to LD_LIBRARY_PATH";
+  }
+  return "Build it again, against the libraries on this machine";
+}
+
+/// The file that BRAID_CUDA_MODULE names, if it is set.
+std::optional<fs::path> chosen_module() {
+  const char* path = std::getenv("BRAID_CUDA_MODULE");
+  if (path == nullptr || *path == '\0') return std::nullopt;
+  return fs::absolute(path);  // dlopen would look a bare name up among the system's libraries
+}
+
 }  // namespace
 
 std::optional<std::string> why_absent(const fs::path& root) {
@@ -74,25 +88,6 @@ std::optional<std::string> why_absent(const fs::path& root) {
     return "this container was given no NVIDIA GPU. Start it with one, as by `docker run --gpus all`";
   if (std::ranges::any_of(entries(root / "sys/bus/pci/devices"), is_gpu_card)) return std::nullopt;
   return "this machine has no NVIDIA GPU";
-}
-
-namespace {
-
-namespace fs = std::filesystem;
-
-const char* remedy_for(std::string_view error) {
-  if (error.find("cannot open shared object file") != error.npos) {
-    return "Install that library, or add its folder to LD_LIBRARY_PATH";
-  }
-  return "Build it again, against the libraries on this machine";
-}
-
-}  // namespace
-
-std::optional<fs::path> chosen_module() {
-  const char* path = std::getenv("BRAID_CUDA_MODULE");
-  if (path == nullptr || *path == '\0') return std::nullopt;
-  return fs::absolute(path);  // dlopen would look a bare name up among the system's libraries
 }
 
 fs::path this_binary() {

@@ -10,8 +10,29 @@
 #include "comm/arguments.h"
 
 namespace braid::nccl {
+namespace {
 
 using namespace std::chrono_literals;
+
+// NCCL sees a broken socket sooner than the store reports why it broke.
+constexpr Seconds news_delay{2};
+
+std::string name_peers(const Call& call) {
+  if (call.peers.empty()) return "the other members";
+  std::string names;
+  for (const int rank : std::set(call.peers.begin(), call.peers.end())) {
+    names += fmt::format("{}rank {}", names.empty() ? "" : ", ", rank);
+  }
+  return names;
+}
+
+bool passed(const CallLog::Mark& mark) {
+  const cudaError_t status = cudaEventQuery(mark.get());
+  if (status != cudaErrorNotReady) cuda::check(status, "finish the queued work");
+  return status == cudaSuccess;
+}
+
+}  // namespace
 
 ncclResult_t Connection::use(const Use& call) {
   const std::lock_guard lock(handle_mutex_);
@@ -52,28 +73,18 @@ int64_t Connection::calls_with(int peer) const {
   return collectives_ + (entry == transfers_.end() ? 0 : entry->second);
 }
 
-namespace {
-
-bool passed(const Ledger::Mark& mark) {
-  const cudaError_t status = cudaEventQuery(mark.get());
-  if (status != cudaErrorNotReady) cuda::check(status, "finish the queued work");
-  return status == cudaSuccess;
-}
-
-}  // namespace
-
 std::string Call::describe() const {
   const std::string size = tensor.empty() ? "" : fmt::format(" of {} {}", tensor.count(), name_of(tensor.dtype));
   return describe_call(std::string(name) + size, connection->group(), purpose);
 }
 
-void Ledger::set_host_call(std::optional<Call> call) {
+void CallLog::set_host_call(std::optional<Call> call) {
   const std::lock_guard lock(mutex_);
   host_call_ = std::move(call);
   still_ = {};
 }
 
-Ledger::Mark Ledger::mark(cudaStream_t stream) {
+CallLog::Mark CallLog::mark(cudaStream_t stream) {
   Mark mark;
   if (const std::lock_guard lock(mutex_); !spare_.empty()) {
     mark = std::move(spare_.back());
@@ -88,13 +99,13 @@ Ledger::Mark Ledger::mark(cudaStream_t stream) {
   return mark;
 }
 
-void Ledger::add(Call call, Mark before, Mark after) {
+void CallLog::add(Call call, Mark before, Mark after) {
   const std::lock_guard lock(mutex_);
   std::deque<Entry>& queue = queues_[call.connection];
   queue.push_back({std::move(call), std::move(before), std::move(after)});
 }
 
-void Ledger::update() {
+void CallLog::update() {
   const std::unique_lock updating(updating_, std::try_to_lock);
   if (!updating) return;
   std::unique_lock lock(mutex_);
@@ -116,17 +127,17 @@ void Ledger::update() {
   }
 }
 
-bool Ledger::empty() const {
+bool CallLog::empty() const {
   const std::lock_guard lock(mutex_);
   return !host_call_ && std::ranges::all_of(queues_, [](const auto& queue) { return queue.second.empty(); });
 }
 
-Ledger::Stall Ledger::stall() {
+CallLog::Stall CallLog::stall() {
   const std::lock_guard lock(mutex_);
   return {begun_calls(), still_.elapsed()};
 }
 
-Activity Ledger::activity() const {
+Activity CallLog::activity() const {
   const std::lock_guard lock(mutex_);
   Activity activity;
   for (const Call& call : begun_calls()) activity.add_waiting(call.describe());
@@ -134,7 +145,7 @@ Activity Ledger::activity() const {
   return activity;
 }
 
-std::vector<Call> Ledger::begun_calls() const {
+std::vector<Call> CallLog::begun_calls() const {
   std::vector<Call> calls;
   for (const auto& [connection, queue] : queues_) {
     if (!queue.empty() && queue.front().begun) calls.push_back(queue.front().call);
@@ -143,23 +154,7 @@ std::vector<Call> Ledger::begun_calls() const {
   return calls;
 }
 
-namespace {
-
-// NCCL sees a broken socket sooner than the store reports why it broke.
-constexpr Seconds news_delay{2};
-
-std::string name_peers(const Call& call) {
-  if (call.peers.empty()) return "the other members";
-  std::string names;
-  for (const int rank : std::set(call.peers.begin(), call.peers.end())) {
-    names += fmt::format("{}rank {}", names.empty() ? "" : ", ", rank);
-  }
-  return names;
-}
-
-}  // namespace
-
-void check_peers(const World& world, const Ledger::Stall& stall) {
+void check_peers(const World& world, const CallLog::Stall& stall) {
   if (const std::optional<std::string> fault = world.fault()) throw CommError(*fault);
   for (const Call& call : stall.calls) {
     for (const int rank : call.ranks()) {

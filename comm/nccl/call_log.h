@@ -73,9 +73,10 @@ struct Call {
   std::string describe() const;
 };
 
-/// The calls that have not finished, and how long it is since any of them moved. Any thread may use it, and CUDA is
-/// never called under its lock, so stall() and empty() answer even while the driver is stuck.
-class Ledger {
+/// A flight recorder, as in PyTorch: the calls that have not finished, and how long it is since any of them moved. Any
+/// thread may use it, and CUDA is never called under its lock, so stall() and empty() answer even while the driver is
+/// stuck.
+class CallLog {
  public:
   using Mark = cuda::Owner<cudaEvent_t, cudaEventDestroy>;
 
@@ -120,7 +121,7 @@ class Ledger {
 // NCCL knows of no deadline and names no rank. These find the cause through the store, and make it the job's fault.
 
 /// Throws a CommError if the job has a fault, or the stalled calls can never finish or have missed the deadline.
-void check_peers(const World& world, const Ledger::Stall& stall);
+void check_peers(const World& world, const CallLog::Stall& stall);
 
 /// The error to throw after NCCL has reported one. It may wait briefly to hear of a peer's death.
 CommError explain(const World& world, const Group& group, ncclResult_t status);

@@ -62,7 +62,7 @@ Session::Session(cuda::Gpu& gpu, World world)
 
 Session::~Session() {
   // No fault is raised for this: the rank may be on its way to report the real cause.
-  if (!ledger_.empty()) {
+  if (!call_log_.empty()) {
     health_.fail(std::make_exception_ptr(CommError("the transport was destroyed before its calls had finished")));
   }
 }
@@ -97,9 +97,9 @@ void Session::enqueue(Stream& stream, const Call& call, const Launch& launch) {
   const cudaStream_t queue = cuda::handle_of(stream);
   call.connection->count_call(call.peers);
   unchecked_ = true;
-  Ledger::Mark before = ledger_.mark(queue);
+  CallLog::Mark before = call_log_.mark(queue);
   if (!complete(call, [&](ncclComm_t handle) { return launch(handle, queue); })) return;
-  ledger_.add(call, std::move(before), ledger_.mark(queue));
+  call_log_.add(call, std::move(before), call_log_.mark(queue));
 }
 
 void Session::close() noexcept try {
@@ -109,7 +109,7 @@ void Session::close() noexcept try {
     for (const int member : connection->group().members) calls[member] = connection->calls_with(member);
     world_.sign_off(connection->id(), calls);
   }
-  for (Stopwatch wait; !ledger_.empty(); back_off(wait)) health_.poll();
+  for (Stopwatch wait; !call_log_.empty(); back_off(wait)) health_.poll();
   // A peer's kernels may use this rank's buffers until they too have finished.
   world_.all_gather("the transport's destructor", "");
   for (const auto& connection : connections()) {
@@ -136,7 +136,7 @@ Session::Connections Session::connections() const {
 // NCCL goes on with a call on a thread of its own. Until it is done, neither NCCL nor the stream may be used.
 // False after a failure. The watchdog keeps the deadline.
 bool Session::complete(const Call& call, const Connection::Use& start) {
-  ledger_.set_host_call(call);
+  call_log_.set_host_call(call);
   ncclResult_t status = call.connection->use(start);
   for (Stopwatch wait; status == ncclInProgress && !health_.failure(); status = call.connection->state()) {
     back_off(wait);
@@ -144,7 +144,7 @@ bool Session::complete(const Call& call, const Connection::Use& start) {
   if (is_error(status) && !health_.failure()) {
     health_.fail(std::make_exception_ptr(explain(world_, call.connection->group(), status)));
   }
-  ledger_.set_host_call(std::nullopt);
+  call_log_.set_host_call(std::nullopt);
   return !health_.failure();
 }
 
@@ -159,15 +159,15 @@ void Session::check_connections() const {
 // A call that has left its stream may have failed, so no wait for the GPU ends without this check.
 void Session::poll() {
   if (!unchecked_ || health_.failure()) return;
-  ledger_.update();
-  unchecked_ = !ledger_.empty();
+  call_log_.update();
+  unchecked_ = !call_log_.empty();
   check_connections();
 }
 
 void Session::observe(const std::stop_token& stop) try {
   pthread_setname_np(pthread_self(), "nccl-observer");
   cuda::check(cudaSetDevice(gpu_index_), "open the GPU");
-  while (rest(stop) && !health_.failure()) ledger_.update();
+  while (rest(stop) && !health_.failure()) call_log_.update();
 } catch (...) {
   health_.fail(std::current_exception());
 }
@@ -179,9 +179,9 @@ void Session::guard(const std::stop_token& stop) {
   try {
     while (rest(stop)) {
       if (const std::exception_ptr failure = health_.failure()) std::rethrow_exception(failure);
-      world_.set_activity(ledger_.activity());
-      if (ledger_.empty()) continue;
-      check_peers(world_, ledger_.stall());
+      world_.set_activity(call_log_.activity());
+      if (call_log_.empty()) continue;
+      check_peers(world_, call_log_.stall());
       check_connections();
     }
   } catch (const std::exception& error) {

@@ -45,7 +45,7 @@ class Session {
   World world_;
   mutable std::mutex mutex_;  // guards connections_
   Connections connections_;
-  Ledger ledger_;
+  CallLog call_log_;
   bool unchecked_ = false;  // whether calls were made since poll() last saw all end well
   std::shared_ptr<void> watch_;
   std::jthread observer_;

@@ -6,6 +6,8 @@
 
 #include <braid/comm/gpu/variables.h>
 #include "comm/arguments.h"
+#include "comm/nccl/session.h"
+#include "comm/nccl/version.h"
 #include "comm/store/socket.h"
 #include "core/check.h"
 
@@ -43,6 +45,8 @@ ncclResult_t transfer_together(std::span<const Transfer> transfers, ncclComm_t h
   return is_error(status) ? status : end;
 }
 
+/// `zero` is an int32 on the GPU, for barriers to sum. NCCL does not tell what it sends, so the communicator adds what
+/// a ring would to `bytes_sent`.
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(Session& session, Connection& connection, Tensor zero, int64_t& bytes_sent)
@@ -125,15 +129,6 @@ class NcclCommunicator final : public Communicator {
   std::string purpose_;
 };
 
-}  // namespace
-
-std::unique_ptr<Communicator> make_communicator(Session& session, Connection& connection, Tensor zero,
-                                                int64_t& bytes_sent) {
-  return std::make_unique<NcclCommunicator>(session, connection, zero, bytes_sent);
-}
-
-namespace {
-
 #ifdef __aarch64__
 constexpr bool on_aarch64 = true;
 #else
@@ -183,7 +178,7 @@ class NcclTransport final : public Transport {
     const Tensor words = Tensor::vector(memory_.emplace_back(gpu_.allocate(4 * sizeof(int32_t))).get(), DType::i32, 4);
     cuda::check(cudaMemsetAsync(words.data, 0, words.bytes(), cuda::handle_of(stream_)), "clear memory");
     std::unique_ptr<Communicator> communicator =
-        make_communicator(session_, connection, words.slice({0, 1}), bytes_sent_);
+        std::make_unique<NcclCommunicator>(session_, connection, words.slice({0, 1}), bytes_sent_);
 
     const int64_t payload = bytes_sent_;
     communicator->barrier(stream_);

@@ -1,6 +1,8 @@
 #include "comm/staged/transport.h"
 
+#include <algorithm>
 #include <list>
+#include <vector>
 
 #include "comm/arguments.h"
 #include "comm/ucx/transport.h"
@@ -8,6 +10,40 @@
 namespace braid::gpu {
 namespace {
 
+/// One communicator's pinned memory. Its calls are on one stream, so each may use all of it.
+class StagingArea {
+ public:
+  StagingArea(Device& device, int64_t piece_bytes) : device_(device), piece_bytes_(piece_bytes) { grow(piece_bytes); }
+
+  int64_t piece_bytes() const { return piece_bytes_; }
+
+  /// Room for a call that is about to be queued on `stream`.
+  std::byte* reserve(Stream& stream, int64_t bytes) {
+    stream_ = &stream;
+    if (bytes > capacity_) grow(std::max(bytes, 2 * capacity_));
+    return blocks_.back().get();
+  }
+
+  /// Waits for the calls that use it.
+  void drain() const {
+    if (stream_ != nullptr) stream_->synchronize();
+  }
+
+ private:
+  // Outgrown blocks are kept, since queued calls use them.
+  void grow(int64_t bytes) {
+    blocks_.push_back(device_.allocate_pinned(bytes));
+    capacity_ = bytes;
+  }
+
+  Device& device_;
+  int64_t piece_bytes_;
+  std::vector<Memory> blocks_;
+  int64_t capacity_ = 0;
+  Stream* stream_ = nullptr;
+};
+
+/// Runs calls on device tensors as calls of `host` on copies in `area`.
 class StagedCommunicator final : public Communicator {
  public:
   StagedCommunicator(Group group, std::unique_ptr<Communicator> host, StagingArea& area)
@@ -109,15 +145,6 @@ class StagedCommunicator final : public Communicator {
   StagingArea& area_;
 };
 
-}  // namespace
-
-std::unique_ptr<Communicator> make_staged_communicator(Group group, std::unique_ptr<Communicator> host,
-                                                       StagingArea& area) {
-  return std::make_unique<StagedCommunicator>(std::move(group), std::move(host), area);
-}
-
-namespace {
-
 class StagedTransport final : public Transport {
  public:
   StagedTransport(Device& device, const World& world, StagingOptions options)
@@ -134,7 +161,7 @@ class StagedTransport final : public Transport {
 
   std::unique_ptr<Communicator> connect(const Group& group) override {
     StagingArea& area = areas_.emplace_back(device_, options_.piece_bytes);
-    return make_staged_communicator(group, host_->connect(group), area);
+    return std::make_unique<StagedCommunicator>(group, host_->connect(group), area);
   }
 
   std::string description() const override {

@@ -19,6 +19,9 @@
 namespace braid {
 namespace {
 
+/// The port of a store that rank 0 hosts for several machines, if the default does not suit.
+constexpr const char* port_variable = "BRAID_PORT";
+
 // Below the ports that Linux gives to outgoing connections, and below PyTorch's 29400 and 29500.
 constexpr int first_port = 20000;
 constexpr int port_count = 9000;
@@ -102,50 +105,50 @@ std::string first_host_of_mpirun() {
 }
 
 // The ranks cannot yet talk, so each derives the address from the job's name. `port` is 0 if the launcher offers none.
-Post hosted_by_rank_zero(Post post, const std::string& job, std::string host, int port = 0) {
-  require<ConfigError>(0 <= post.rank && post.rank < post.size, "there is no rank {} in a job of {} ranks", post.rank,
-                       post.size);
+RankEnvironment hosted_by_rank_zero(RankEnvironment rank_env, const std::string& job, std::string host, int port = 0) {
+  require<ConfigError>(0 <= rank_env.rank && rank_env.rank < rank_env.size, "there is no rank {} in a job of {} ranks",
+                       rank_env.rank, rank_env.size);
   const size_t hash = std::hash<std::string>()(job);
-  if (post.local_size == post.size) {
-    post.store = {fmt::format("@braid-{}-{:016x}", getuid(), hash), 0, job};
-    return post;
+  if (rank_env.local_size == rank_env.size) {
+    rank_env.store = {fmt::format("@braid-{}-{:016x}", getuid(), hash), 0, job};
+    return rank_env;
   }
   if (is_set("MASTER_ADDR")) host = variable("MASTER_ADDR");
   require<ConfigError>(!host.empty(),
                        "the job has several nodes: set MASTER_ADDR to the host of rank 0 on all of them");
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
   if (is_set(port_variable)) port = port_in(port_variable);
-  post.store = {host, port != 0 ? port : first_port + static_cast<int>(hash % port_count), job};
-  return post;
+  rank_env.store = {host, port != 0 ? port : first_port + static_cast<int>(hash % port_count), job};
+  return rank_env;
 }
 
-Post torchrun_ranks() {
+RankEnvironment torchrun_ranks() {
   return {integer("RANK"), integer("WORLD_SIZE"), integer("LOCAL_RANK"), integer("LOCAL_WORLD_SIZE")};
 }
 
-Post under_braidrun() {
+RankEnvironment under_braidrun() {
   require_variables(fmt::format("{} makes this process a rank of braidrun's job", store_variable),
                     {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"});
-  Post post = torchrun_ranks();
-  post.store = StoreAddress::parse(variable(store_variable));
-  post.supervised = true;
-  return post;
+  RankEnvironment rank_env = torchrun_ranks();
+  rank_env.store = StoreAddress::parse(variable(store_variable));
+  rank_env.supervised = true;
+  return rank_env;
 }
 
 // The port tells two jobs apart whose id is "none". The count of restarts is no part of the name, since each node
 // keeps its own, and nor is the host, which each may spell differently.
-Post under_torchrun() {
+RankEnvironment under_torchrun() {
   std::vector names{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_PORT"};
   if (variable("LOCAL_WORLD_SIZE") != variable("WORLD_SIZE")) names.push_back("MASTER_ADDR");
   require_variables("some of torchrun's variables are set, which makes this process one rank of a job", names);
-  const Post post = torchrun_ranks();
+  const RankEnvironment rank_env = torchrun_ranks();
   const int port = port_in("MASTER_PORT");
   const bool port_is_taken = variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
-  return hosted_by_rank_zero(post, fmt::format("torchrun {} {}", variable("TORCHELASTIC_RUN_ID"), port), "",
+  return hosted_by_rank_zero(rank_env, fmt::format("torchrun {} {}", variable("TORCHELASTIC_RUN_ID"), port), "",
                              port_is_taken ? 0 : port);
 }
 
-Post under_open_mpi() {
+RankEnvironment under_open_mpi() {
   require_variables(
       "OMPI_COMM_WORLD_RANK makes this process a rank of Open MPI's job",
       {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE"});
@@ -165,18 +168,20 @@ pid_t hydra_proxy() try {
 
 // Hydra is the mpiexec of MPICH and Intel MPI. It tells neither the job's name nor rank 0's host except over PMI, and
 // that conversation can be had only once, so it is left to a program that also uses MPI.
-Post under_hydra() {
+RankEnvironment under_hydra() {
   require_variables("MPI_LOCALNRANKS makes this process a rank of MPICH's or Intel's mpiexec (without -pmi-port)",
                     {"PMI_RANK", "PMI_SIZE", "PMI_FD", "MPI_LOCALRANKID"});
-  const Post post{integer("PMI_RANK"), integer("PMI_SIZE"), integer("MPI_LOCALRANKID"), integer("MPI_LOCALNRANKS")};
-  if (post.local_size == post.size) return hosted_by_rank_zero(post, fmt::format("mpiexec {}", hydra_proxy()), "");
+  const RankEnvironment rank_env{integer("PMI_RANK"), integer("PMI_SIZE"), integer("MPI_LOCALRANKID"),
+                                 integer("MPI_LOCALNRANKS")};
+  if (rank_env.local_size == rank_env.size)
+    return hosted_by_rank_zero(rank_env, fmt::format("mpiexec {}", hydra_proxy()), "");
   require_variables("MPICH's or Intel's mpiexec has started several nodes, and does not say where rank 0 can listen",
                     {"MASTER_ADDR", "MASTER_PORT"});
   const int port = port_in("MASTER_PORT");
-  return hosted_by_rank_zero(post, fmt::format("mpiexec port {}", port), "", port);
+  return hosted_by_rank_zero(rank_env, fmt::format("mpiexec port {}", port), "", port);
 }
 
-Post under_srun() {
+RankEnvironment under_srun() {
   require_variables(
       "SLURM_STEP_NUM_TASKS makes this process a rank of srun's job",
       {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_STEP_TASKS_PER_NODE"});
@@ -231,41 +236,18 @@ void refuse_foreign_launcher() {
                        launcher->name, launcher->rank);
 }
 
-}  // namespace
-
-// A launcher passes on the variables of those around it, as when srun starts one torchrun on each node.
-std::optional<Post> find_post() {
-  const auto unless_alone = [](const char* size, Post (*read)()) {
-    return is_set(size) && !counts_several(size) ? std::nullopt : std::optional(read());
-  };
-  if (is_set(store_variable)) return under_braidrun();
-  if (is_set("RANK") && is_set("LOCAL_WORLD_SIZE")) return unless_alone("WORLD_SIZE", under_torchrun);
-  if (is_set("OMPI_COMM_WORLD_RANK")) return unless_alone("OMPI_COMM_WORLD_SIZE", under_open_mpi);
-  if (is_set("MPI_LOCALNRANKS")) return unless_alone("PMI_SIZE", under_hydra);
-  // A batch script has a task's number, but is in no step.
-  const bool in_step = is_set("SLURM_STEP_NUM_TASKS");
-  if (in_step && counts_several("SLURM_STEP_NUM_TASKS") && !below_slurms_shell()) return under_srun();
-  // The rest are errors, or each process would train alone. Slurm's MPI plug-ins set other launchers' variables.
-  if (has_part_of_torchrun()) return under_torchrun();
-  if (!in_step) refuse_foreign_launcher();
-  return std::nullopt;
-}
-
-// World::from_environment() is apart from the rest of World, since it alone needs the server.
-
-namespace {
-
 /// Rank 0's connection together with the server, which stays until the other ranks are done with it.
-class Host {
+class HostedStore {
  public:
-  explicit Host(const Post& post)
-      : server_(listen(post.store), post.size), store_(std::in_place, post.store, post.rank, post.size) {}
-  Host(const Host&) = delete;
-  Host& operator=(const Host&) = delete;
-  ~Host() {
+  explicit HostedStore(const RankEnvironment& rank_env)
+      : server_(listen(rank_env.store), rank_env.size),
+        store_(std::in_place, rank_env.store, rank_env.rank, rank_env.size) {}
+  HostedStore(const HostedStore&) = delete;
+  HostedStore& operator=(const HostedStore&) = delete;
+  ~HostedStore() {
     const Seconds timeout = store_->timeout();
     store_.reset();
-    server_.see_off(timeout);
+    server_.wait_for_ranks(timeout);
   }
 
   Store* store() { return &*store_; }
@@ -283,20 +265,20 @@ class Host {
   std::optional<Store> store_;
 };
 
-std::shared_ptr<Store> host(const Post& post) {
-  const auto host = std::make_shared<Host>(post);
+std::shared_ptr<Store> host_store(const RankEnvironment& rank_env) {
+  const auto host = std::make_shared<HostedStore>(rank_env);
   return {host, host->store()};
 }
 
 // Rank 0 may be yet to start, or still be in the job's previous program, whose store turns this rank away.
-std::shared_ptr<Store> visit(const Post& post) {
+std::shared_ptr<Store> join_store(const RankEnvironment& rank_env) {
   for (Stopwatch wait;; std::this_thread::sleep_for(heartbeat_period)) {
     try {
-      return std::make_shared<Store>(post.store, post.rank, post.size, default_timeout);
-    } catch (const Store::TurnedAway&) {
+      return std::make_shared<Store>(rank_env.store, rank_env.rank, rank_env.size, default_timeout);
+    } catch (const Store::Rejected&) {
       if (wait.elapsed() > default_timeout) throw;
     } catch (const CommError& error) {
-      fail<CommError>("rank {} on {} cannot join the store that rank 0 hosts: {}", post.rank, host_name(),
+      fail<CommError>("rank {} on {} cannot join the store that rank 0 hosts: {}", rank_env.rank, host_name(),
                       error.what());
     }
   }
@@ -304,13 +286,33 @@ std::shared_ptr<Store> visit(const Post& post) {
 
 }  // namespace
 
+// A launcher passes on the variables of those around it, as when srun starts one torchrun on each node.
+std::optional<RankEnvironment> read_rank_environment() {
+  const auto unless_alone = [](const char* size, RankEnvironment (*read)()) {
+    return is_set(size) && !counts_several(size) ? std::nullopt : std::optional(read());
+  };
+  if (is_set(store_variable)) return under_braidrun();
+  if (is_set("RANK") && is_set("LOCAL_WORLD_SIZE")) return unless_alone("WORLD_SIZE", under_torchrun);
+  if (is_set("OMPI_COMM_WORLD_RANK")) return unless_alone("OMPI_COMM_WORLD_SIZE", under_open_mpi);
+  if (is_set("MPI_LOCALNRANKS")) return unless_alone("PMI_SIZE", under_hydra);
+  // A batch script has a task's number, but is in no step.
+  const bool in_step = is_set("SLURM_STEP_NUM_TASKS");
+  if (in_step && counts_several("SLURM_STEP_NUM_TASKS") && !below_slurms_shell()) return under_srun();
+  // The rest are errors, or each process would train alone. Slurm's MPI plug-ins set other launchers' variables.
+  if (has_part_of_torchrun()) return under_torchrun();
+  if (!in_step) refuse_foreign_launcher();
+  return std::nullopt;
+}
+
+// This is apart from the rest of World, since it alone needs the server.
 std::optional<World> World::from_environment() {
-  const std::optional<Post> post = find_post();
-  if (!post) return std::nullopt;
-  std::shared_ptr<Store> store = post->supervised  ? std::make_shared<Store>(post->store, post->rank, post->size)
-                                 : post->rank == 0 ? host(*post)
-                                                   : visit(*post);
-  return World(std::move(store), post->local_rank, post->local_size);
+  const std::optional<RankEnvironment> rank_env = read_rank_environment();
+  if (!rank_env) return std::nullopt;
+  std::shared_ptr<Store> store = rank_env->supervised
+                                     ? std::make_shared<Store>(rank_env->store, rank_env->rank, rank_env->size)
+                                 : rank_env->rank == 0 ? host_store(*rank_env)
+                                                       : join_store(*rank_env);
+  return World(std::move(store), rank_env->local_rank, rank_env->local_size);
 }
 
 }  // namespace braid

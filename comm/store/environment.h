@@ -6,11 +6,8 @@
 
 namespace braid {
 
-/// The port of a store that rank 0 hosts for several machines, if the default does not suit.
-inline constexpr const char* port_variable = "BRAID_PORT";
-
 /// A process's place in a job, as its launcher's variables give it.
-struct Post {
+struct RankEnvironment {
   int rank = 0;
   int size = 1;
   int local_rank = 0;
@@ -22,6 +19,6 @@ struct Post {
 /// Asks the innermost launcher: braidrun, torchrun, an MPI's mpirun or srun. Nothing if there is none, or if another
 /// than braidrun has started only this process. Throws a ConfigError if variables are missing or malformed, or if a
 /// launcher that Braid cannot join has started several processes.
-std::optional<Post> find_post();
+std::optional<RankEnvironment> read_rank_environment();
 
 }  // namespace braid

@@ -17,10 +17,10 @@ namespace {
 using Type = StoreMessage::Type;
 
 constexpr int64_t protocol_version = 2;
-// What a visitor may send, how long it may take, and how many may wait. A peer that is pushed out comes again.
+// What a peer may send, how long it may take, and how many may wait. A peer that is pushed out comes again.
 constexpr uint64_t handshake_bytes = 256;
 constexpr Seconds handshake_timeout{10};
-constexpr size_t most_visitors = 256;
+constexpr size_t most_pending = 256;
 constexpr Seconds retry_period{0.1};
 
 Secret secret_for(const StoreAddress& address) {
@@ -37,7 +37,7 @@ std::string random_number() {
 const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
 
 /// What both sides know once the peer has responded.
-struct Exchange {
+struct Transcript {
   std::string_view secret, job, challenge, response;
 
   std::string proof(std::string_view side) const {
@@ -60,12 +60,12 @@ struct Exchange {
   std::string key(std::string_view sender) const { return proof(fmt::format("key of the {}", sender)); }
 };
 
-Connection enter_once(const StoreAddress& address, const Secret& secret, Seconds timeout) {
+Connection authenticate_once(const StoreAddress& address, const Secret& secret, Seconds timeout) {
   Stopwatch wait;
   Connection connection(connect_to(address, timeout));
   if (address.is_local()) {
     const uid_t user = peer_credentials(connection.socket()).uid;
-    require<Refusal>(user == geteuid(), "{} belongs to another user (uid {})", address.endpoint(), user);
+    require<AuthenticationError>(user == geteuid(), "{} belongs to another user (uid {})", address.endpoint(), user);
   }
   const auto next = [&](Type type) {
     std::optional<StoreMessage> message;
@@ -83,58 +83,59 @@ Connection enter_once(const StoreAddress& address, const Secret& secret, Seconds
 
   const std::string challenge = next(Type::challenge);
   const std::string response = random_number();
-  const Exchange exchange{secret.value, address.job, challenge, response};
+  const Transcript exchange{secret.value, address.job, challenge, response};
   connection.send({Type::response, {}, {response, exchange.proof("peer")}});
-  require<Refusal>(exchange.proves("server", next(Type::verdict)), "{} serves another job{}", address.endpoint(),
-                   address.is_local() ? "" : ", or has another secret. " + secret.advice);
+  require<AuthenticationError>(exchange.proves("server", next(Type::verdict)), "{} serves another job{}",
+                               address.endpoint(),
+                               address.is_local() ? "" : ", or has another secret. " + secret.advice);
   connection.encrypt(exchange.key("peer"), exchange.key("server"));
   return connection;
 }
 
 }  // namespace
 
-Gate::Gate(Listener listener) : listener_(std::move(listener)), secret_(secret_for(address()).value) {}
+Acceptor::Acceptor(Listener listener) : listener_(std::move(listener)), secret_(secret_for(address()).value) {}
 
-std::vector<pollfd> Gate::events() const {
+std::vector<pollfd> Acceptor::events() const {
   std::vector<pollfd> events{{accepting_ ? listener_.socket.get() : -1, POLLIN, 0}};
-  for (const Visitor& visitor : visitors_) events.push_back(visitor.connection.event());
+  for (const PendingPeer& peer : pending_) events.push_back(peer.connection.event());
   return events;
 }
 
-std::vector<Connection> Gate::admit() {
+std::vector<Connection> Acceptor::admit() {
   std::vector<Connection> admitted;
-  visitors_.remove_if([&](Visitor& visitor) {
-    if (!examine(visitor)) return !visitor.connection.open() || visitor.wait.elapsed() > handshake_timeout;
-    admitted.push_back(std::move(visitor.connection));
+  pending_.remove_if([&](PendingPeer& peer) {
+    if (!verify(peer)) return !peer.connection.open() || peer.wait.elapsed() > handshake_timeout;
+    admitted.push_back(std::move(peer.connection));
     return true;
   });
-  accept_visitors();
+  accept_connections();
   return admitted;
 }
 
 // Only some in a round, so that each has several rounds to respond in before a crowd pushes it out.
-void Gate::accept_visitors() {
-  for (size_t count = 0; count < most_visitors / 16; ++count) {
+void Acceptor::accept_connections() {
+  for (size_t count = 0; count < most_pending / 16; ++count) {
     const int socket = accept4(listener_.socket.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
     accepting_ = socket >= 0 || errno == EAGAIN;
     if (socket < 0) return;
     Connection connection(Descriptor(socket, "accept a connection"));
     if (address().is_local() && peer_credentials(connection.socket()).uid != geteuid()) continue;
-    if (visitors_.size() == most_visitors) visitors_.pop_front();
-    visitors_.push_back({std::move(connection), random_number()});
-    visitors_.back().connection.send({Type::challenge, {protocol_version}, {visitors_.back().challenge}});
+    if (pending_.size() == most_pending) pending_.pop_front();
+    pending_.push_back({std::move(connection), random_number()});
+    pending_.back().connection.send({Type::challenge, {protocol_version}, {pending_.back().challenge}});
   }
 }
 
-// True if the visitor has proved itself. One that has failed to is closed.
-bool Gate::examine(Visitor& visitor) const {
-  Connection& connection = visitor.connection;
+// True if the peer has proved itself. One that has failed to is closed.
+bool Acceptor::verify(PendingPeer& peer) const {
+  Connection& connection = peer.connection;
   connection.transfer();
   try {
     const std::optional<StoreMessage> message = connection.receive(handshake_bytes);
     if (!message) return false;
     require<CommError>(message->type == Type::response && message->texts.size() == 2, "this is no response");
-    const Exchange exchange{secret_, address().job, visitor.challenge, message->texts[0]};
+    const Transcript exchange{secret_, address().job, peer.challenge, message->texts[0]};
     const bool proved = exchange.proves("peer", message->texts[1]);
     connection.send({Type::verdict, {protocol_version}, {proved ? exchange.proof("server") : ""}});
     if (proved) {
@@ -147,15 +148,15 @@ bool Gate::examine(Visitor& visitor) const {
   return false;
 }
 
-Connection enter(const StoreAddress& address, Seconds timeout) {
+Connection connect_authenticated(const StoreAddress& address, Seconds timeout) {
   const Secret secret = secret_for(address);
   // An attempt is charged at most its own limit, so that the time for which this process is suspended hardly counts.
   for (Seconds left = timeout;; left -= retry_period) {
     const auto start = std::chrono::steady_clock::now();
     const Seconds limit = std::clamp(left, retry_period, handshake_timeout);
     try {
-      return enter_once(address, secret, limit);
-    } catch (const Refusal&) {
+      return authenticate_once(address, secret, limit);
+    } catch (const AuthenticationError&) {
       throw;
     } catch (const CommError&) {
       left -= std::min<Seconds>(std::chrono::steady_clock::now() - start, limit);

@@ -22,10 +22,10 @@
 namespace braid {
 
 /// The server's side. It never blocks, and a stranger costs it a few bytes for a few seconds.
-class Gate {
+class Acceptor {
  public:
   /// Throws a ConfigError if it needs the job's secret and there is none to be had.
-  explicit Gate(Listener listener);
+  explicit Acceptor(Listener listener);
 
   const StoreAddress& address() const { return listener_.address; }
 
@@ -35,30 +35,30 @@ class Gate {
   std::vector<Connection> admit();
 
  private:
-  struct Visitor {
+  struct PendingPeer {
     Connection connection;
     std::string challenge;
     Stopwatch wait;
   };
 
-  void accept_visitors();
-  bool examine(Visitor& visitor) const;
+  void accept_connections();
+  bool verify(PendingPeer& peer) const;
 
   Listener listener_;
   std::string secret_;
-  std::list<Visitor> visitors_;  // the oldest first
-  bool accepting_ = true;        // pauses for a round when descriptors run out, so as not to spin
+  std::list<PendingPeer> pending_;  // the oldest first
+  bool accepting_ = true;           // pauses for a round when descriptors run out, so as not to spin
 };
 
 /// The server is there, but its job, its secret or its user is another.
-class Refusal : public CommError {
+class AuthenticationError : public CommError {
  public:
   using CommError::CommError;
 };
 
-/// The peer's side. It tries again while nothing answers at the address, and throws a CommError after `timeout`. A
-/// Refusal is thrown at once, and so is a ConfigError about the secret. The server's first messages may have arrived
-/// already, so receive before polling.
-Connection enter(const StoreAddress& address, Seconds timeout);
+/// The peer's side. It tries again while nothing answers at the address, and throws a CommError after `timeout`. An
+/// AuthenticationError is thrown at once, and so is a ConfigError about the secret. The server's first messages may
+/// have arrived already, so receive before polling.
+Connection connect_authenticated(const StoreAddress& address, Seconds timeout);
 
 }  // namespace braid

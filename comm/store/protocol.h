@@ -14,7 +14,7 @@ inline constexpr Seconds heartbeat_period{0.1};
 /// Shorter silences happen on a busy machine, so they fail no job, however small its timeout.
 inline constexpr Seconds tolerated_silence{2};
 /// The longest that a fault is held back, for the other ranks to run into the calls that it will name.
-inline constexpr Seconds longest_inquiry{1};
+inline constexpr Seconds longest_fault_delay{1};
 inline constexpr uint64_t longest_message = 1 << 30;
 
 /// Why a job ends.
@@ -28,7 +28,7 @@ struct Failure {
 /// What a Store and the StoreServer say to each other.
 struct StoreMessage {
   enum class Type : std::uint8_t {
-    // At the Gate.   Numbers; texts.
+    // At the Acceptor.   Numbers; texts.
     challenge,  // version; random bytes
     response,   // ; random bytes, proof
     verdict,    // version; proof, empty for a refusal

@@ -40,10 +40,10 @@ std::optional<int> Rendezvous::deadlocked_with(int rank) const {
 
 namespace {
 
-using State = Sighting::State;
+using State = RankStatus::State;
 using Topic = StoreMessage::Type;
 
-// How long a peer that has passed the gate may take to say which rank it is.
+// How long a peer that has passed the acceptor may take to say which rank it is.
 constexpr Seconds hello_timeout{60};
 // How long after its connection a rank counts as gone. A launcher knows sooner, and knows how it ended.
 constexpr Seconds leave_delay{0.5};
@@ -61,7 +61,7 @@ std::string fault_of(const Failure& failure) {
 }  // namespace
 
 StoreServer::StoreServer(Listener listener, int size, bool supervised)
-    : gate_(std::move(listener)),
+    : acceptor_(std::move(listener)),
       supervised_(supervised),
       ranks_(size),
       rendezvous_(size),
@@ -77,16 +77,16 @@ bool StoreServer::claim(const Failure& failure) {
   if (failure_ || !failure.message.starts_with(fmt::format("rank {} ", failure.rank))) return record(failure);
   failure_ = failure;
   // A program that never uses the store has nothing to account for.
-  if (std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.sighting.state == State::absent; })) {
+  if (std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.status.state == State::absent; })) {
     publish(fault_of(failure));
     return true;
   }
-  State& state = ranks_.at(failure.rank).sighting.state;
+  State& state = ranks_.at(failure.rank).status.state;
   if (state == State::running) state = State::ended;
-  account_due_ = true;
+  rank_report_due_ = true;
   raise(fault_of(failure));
-  changed_.wait_for(lock, 5 * longest_inquiry, [&] { return fault_.has_value(); });
-  failure_->message += account_;
+  changed_.wait_for(lock, 5 * longest_fault_delay, [&] { return fault_.has_value(); });
+  failure_->message += rank_report_;
   return true;
 }
 
@@ -105,8 +105,8 @@ bool StoreServer::in_use() const {
   return std::ranges::any_of(ranks_, [](const Rank& rank) { return rank.connections > 0; });
 }
 
-void StoreServer::see_off(Seconds timeout) {
-  const auto gone = [](const Rank& rank) { return rank.sighting.lost(); };
+void StoreServer::wait_for_ranks(Seconds timeout) {
+  const auto gone = [](const Rank& rank) { return rank.status.lost(); };
   std::unique_lock lock(mutex_);
   std::optional<Stopwatch> since_fault;
   for (Stopwatch wait; !std::ranges::all_of(ranks_, gone); changed_.wait_for(lock, heartbeat_period)) {
@@ -121,7 +121,7 @@ void StoreServer::serve(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     std::vector<pollfd> events{doorbell_.event()};
     for (const Client& client : clients_) events.push_back(client.connection.event());
-    for (const pollfd& event : gate_.events()) events.push_back(event);
+    for (const pollfd& event : acceptor_.events()) events.push_back(event);
     lock.unlock();
     wait_for_events(events, heartbeat_period);
     lock.lock();
@@ -130,9 +130,9 @@ void StoreServer::serve(const std::stop_token& stop) {
     for (Client& client : clients_) {
       if ((event++)->revents != 0) read(client);
     }
-    for (Connection& connection : gate_.admit()) clients_.push_back({std::move(connection)});
+    for (Connection& connection : acceptor_.admit()) clients_.push_back({std::move(connection)});
     watch();
-    inquire();
+    settle_fault();
     changed_.notify_all();
   }
 }
@@ -154,8 +154,8 @@ void StoreServer::admit(Client& client, const StoreMessage& hello) {
   const int64_t rank = hello.numbers.at(0);
   require<CommError>(hello.type == Topic::hello && hello.numbers.at(1) == size() && 0 <= rank && rank < size(),
                      "not a rank of this job");
-  require<CommError>(supervised_ || ranks_[rank].sighting.state == State::absent, "this rank has been here");
-  ranks_[rank].sighting = {.state = State::running, .host = hello.texts.at(0)};
+  require<CommError>(supervised_ || ranks_[rank].status.state == State::absent, "this rank has been here");
+  ranks_[rank].status = {.state = State::running, .host = hello.texts.at(0)};
   client.rank = static_cast<int>(rank);
   client.silence = {};
   ++ranks_[rank].connections;
@@ -164,8 +164,8 @@ void StoreServer::admit(Client& client, const StoreMessage& hello) {
     if (ranks_[other].left) client.connection.send({Topic::left, {other}});
   }
   if (fault_) client.connection.send({Topic::fault, {}, {*fault_}});
-  choose_speaker();
-  if (!supervised_) client.connection.send({Topic::pulse, {speaker_}});
+  choose_reporter();
+  if (!supervised_) client.connection.send({Topic::pulse, {reporter_}});
   client.connection.send({Topic::welcome, {supervised_}, {host_name()}});
 }
 
@@ -174,10 +174,10 @@ void StoreServer::handle(Client& client, StoreMessage message) {
     case Topic::heartbeat:
       client.timeout = from_milliseconds(message.numbers.at(0));
       note(client.rank, {message.texts.at(0), message.texts.at(1)});
-      if (!supervised_) client.connection.send({Topic::pulse, {speaker_}});
+      if (!supervised_) client.connection.send({Topic::pulse, {reporter_}});
       break;
     case Topic::gather:
-      if (!fault_ && !inquiry_) gather(client, std::move(message));
+      if (!fault_ && !pending_fault_) gather(client, std::move(message));
       break;
     case Topic::raise:
       raise(message.texts.at(0));
@@ -206,8 +206,8 @@ void StoreServer::handle(Client& client, StoreMessage message) {
 }
 
 void StoreServer::note(int rank, Activity activity) {
-  Activity& known = ranks_[rank].sighting.activity;
-  if (inquiry_ && activity.waiting != known.waiting) inquiry_->calm = {};
+  Activity& known = ranks_[rank].status.activity;
+  if (pending_fault_ && activity.waiting != known.waiting) pending_fault_->calm = {};
   known = std::move(activity);
 }
 
@@ -251,7 +251,7 @@ void StoreServer::diagnose_timeout(int rank, Seconds timeout, std::string cause)
   for (Client& client : clients_) {
     if (client.rank >= 0 && client.silence.elapsed() > suspicious) freeze(client);
   }
-  account_due_ = true;
+  rank_report_due_ = true;
   const char* separator = " for ";
   for (const int other : rendezvous_.awaited_by(rank)) {
     cause += fmt::format("{}rank {}", std::exchange(separator, ", "), other);
@@ -267,9 +267,9 @@ void StoreServer::watch() {
     } else if (!client.connection.open()) {
       Rank& rank = ranks_[client.rank];
       if (--rank.connections > 0) continue;
-      rank.sighting.state = State::ended;
+      rank.status.state = State::ended;
       if (!(supervised_ && client.said_goodbye)) rank.disconnected.emplace();
-      choose_speaker();
+      choose_reporter();
     } else if (silence > std::max(client.timeout, tolerated_silence)) {
       freeze(client);
     }
@@ -282,7 +282,7 @@ void StoreServer::watch() {
 
 void StoreServer::freeze(Client& client) {
   if (ranks_[client.rank].left) return;
-  ranks_[client.rank].sighting.state = State::silent;
+  ranks_[client.rank].status.state = State::silent;
   if (frozen_) return;
   const std::string message = fmt::format("rank {} is frozen: it has sent no heartbeat for {:.1f} s", client.rank,
                                           client.silence.elapsed().count());
@@ -307,50 +307,50 @@ void StoreServer::check_awaited(int rank) {
 bool StoreServer::record(const Failure& failure) {
   if (failure_) return false;
   failure_ = failure;
-  choose_speaker();
+  choose_reporter();
   publish(fault_of(failure));
   return true;
 }
 
 void StoreServer::raise(const std::string& cause) {
-  if (!fault_ && !inquiry_) inquiry_ = {cause};
+  if (!fault_ && !pending_fault_) pending_fault_ = {cause};
 }
 
-void StoreServer::inquire() {
-  if (!inquiry_) return;
-  const bool patient = inquiry_->duration.elapsed() < longest_inquiry;
-  if (patient && inquiry_->calm.elapsed() < news_time) return;
-  const std::vector<Sighting> all = sightings();
-  const auto busy = [](const Sighting& rank) { return rank.state == State::running && !rank.waits(); };
-  if (account_due_ || std::ranges::any_of(all, &Sighting::lost)) {
+void StoreServer::settle_fault() {
+  if (!pending_fault_) return;
+  const bool patient = pending_fault_->duration.elapsed() < longest_fault_delay;
+  if (patient && pending_fault_->calm.elapsed() < news_time) return;
+  const std::vector<RankStatus> all = statuses();
+  const auto busy = [](const RankStatus& rank) { return rank.state == State::running && !rank.waits(); };
+  if (rank_report_due_ || std::ranges::any_of(all, &RankStatus::lost)) {
     if (patient && std::ranges::any_of(all, busy)) return;
-    account_ = give_account(all);
+    rank_report_ = describe_ranks(all);
   }
-  publish(inquiry_->cause + account_);
+  publish(pending_fault_->cause + rank_report_);
 }
 
-std::vector<Sighting> StoreServer::sightings() const {
-  std::vector<Sighting> all;
-  for (int rank = 0; rank < size(); ++rank) all.emplace_back(ranks_[rank].sighting).rank = rank;
+std::vector<RankStatus> StoreServer::statuses() const {
+  std::vector<RankStatus> all;
+  for (int rank = 0; rank < size(); ++rank) all.emplace_back(ranks_[rank].status).rank = rank;
   return all;
 }
 
 // If rank 0's whole machine fails, only a rank on another is left to say so.
-void StoreServer::choose_speaker() {
+void StoreServer::choose_reporter() {
   if (supervised_) return;
-  int speaker = 0;
+  int reporter = 0;
   for (int rank = size() - 1; rank > 0; --rank) {
-    const auto remote = [&](int other) { return other != 0 && ranks_[other].sighting.host != ranks_[0].sighting.host; };
-    if (ranks_[rank].sighting.state == State::running && (remote(rank) || !remote(speaker))) speaker = rank;
+    const auto remote = [&](int other) { return other != 0 && ranks_[other].status.host != ranks_[0].status.host; };
+    if (ranks_[rank].status.state == State::running && (remote(rank) || !remote(reporter))) reporter = rank;
   }
-  if (failure_) speaker = failure_->rank;
-  if (std::exchange(speaker_, speaker) != speaker) broadcast({Topic::pulse, {speaker}});
+  if (failure_) reporter = failure_->rank;
+  if (std::exchange(reporter_, reporter) != reporter) broadcast({Topic::pulse, {reporter}});
 }
 
 void StoreServer::publish(const std::string& fault) {
   if (fault_) return;
   fault_ = fault;
-  inquiry_.reset();
+  pending_fault_.reset();
   broadcast({Topic::fault, {}, {fault}});
 }
 

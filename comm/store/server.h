@@ -9,8 +9,8 @@
 #include <thread>
 #include <vector>
 
-#include "comm/store/account.h"
 #include "comm/store/handshake.h"
+#include "comm/store/rank_status.h"
 
 namespace braid {
 
@@ -40,25 +40,25 @@ class Rendezvous {
   std::vector<const Key*> places_;                    // by rank, into values_
 };
 
-/// Where a job's ranks meet, and its watchdog. It serves from a thread of its own.
+/// Where a job's ranks meet, like PyTorch's TCPStore, and its watchdog. It serves from a thread of its own.
 ///
 /// It keeps two things apart. The fault makes all waits fail, and a program may handle that. The failure is what the
 /// job ends with, and only the first to claim it prints a message.
 ///
-/// A fault is held back for a moment of inquiry, in which the ranks run into their waits and their heartbeats tell of
-/// those. If a rank has died or a deadline was missed, it then goes out with an account of all ranks.
+/// A fault is held back for a moment, in which the ranks run into their waits and their heartbeats tell of those. If a
+/// rank has died or a deadline was missed, it then goes out with a report on all ranks.
 class StoreServer {
  public:
   /// A `supervised` server is told when processes end, so a rank may close its Store and open another later.
   /// Otherwise rank 0 hosts it, and each rank joins once.
   StoreServer(Listener listener, int size, bool supervised = false);
 
-  const StoreAddress& address() const { return gate_.address(); }
+  const StoreAddress& address() const { return acceptor_.address(); }
 
   /// Says that a rank's process has ended well.
   void mark_left(int rank);
   /// True if this is the job's first failure. A message that begins with the failed rank, as in "rank 3 was killed",
-  /// is given the account, which takes up to `longest_inquiry`.
+  /// is given that report, which takes up to `longest_fault_delay`.
   bool claim(const Failure& failure);
   std::optional<Failure> failure() const;
   /// Set once a rank's heartbeats have stopped for too long. That rank will never end by itself.
@@ -66,7 +66,7 @@ class StoreServer {
   /// Whether any rank is connected.
   bool in_use() const;
   /// Returns when all ranks have come and gone, after `timeout`, or some seconds after a fault.
-  void see_off(Seconds timeout);
+  void wait_for_ranks(Seconds timeout);
 
  private:
   struct Client {
@@ -81,9 +81,9 @@ class StoreServer {
     int connections = 0;
     std::optional<Stopwatch> disconnected;
     bool left = false;
-    Sighting sighting;
+    RankStatus status;
   };
-  struct Inquiry {
+  struct PendingFault {
     std::string cause;
     Stopwatch duration;
     Stopwatch calm;  // since a rank last moved on
@@ -103,14 +103,14 @@ class StoreServer {
   void check_awaited(int rank);
   bool record(const Failure& failure);
   void raise(const std::string& cause);
-  void inquire();
+  void settle_fault();
   void publish(const std::string& fault);
-  std::vector<Sighting> sightings() const;
-  void choose_speaker();
+  std::vector<RankStatus> statuses() const;
+  void choose_reporter();
   void broadcast(const StoreMessage& message);
   int size() const { return static_cast<int>(ranks_.size()); }
 
-  Gate gate_;
+  Acceptor acceptor_;
   bool supervised_;
   Doorbell doorbell_;
 
@@ -119,10 +119,10 @@ class StoreServer {
   std::list<Client> clients_;
   std::vector<Rank> ranks_;
   Rendezvous rendezvous_;
-  std::optional<Inquiry> inquiry_;
-  bool account_due_ = false;  // even if no rank is lost: after a timeout, or on a launcher's word
-  std::string account_;
-  int speaker_ = 0;  // prints the job's message if this server is lost
+  std::optional<PendingFault> pending_fault_;
+  bool rank_report_due_ = false;  // even if no rank is lost: after a timeout, or on a launcher's word
+  std::string rank_report_;
+  int reporter_ = 0;  // prints the job's message if this server is lost
   std::optional<std::string> fault_;
   std::optional<Failure> failure_;
   std::optional<Failure> frozen_;

@@ -125,6 +125,24 @@ int connect_within(SocketAddress address, Seconds timeout, Descriptor& socket) {
   return error;
 }
 
+constexpr const char* loopback = "lo";
+
+/// The name of this machine's network interface that has this numeric address, or an empty text.
+std::string interface_with(std::string_view address) {
+  ifaddrs* interfaces = nullptr;
+  if (getifaddrs(&interfaces) != 0) return "";
+  std::string name;
+  for (const ifaddrs* entry = interfaces; entry != nullptr && name.empty(); entry = entry->ifa_next) {
+    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+    if (family != AF_INET && family != AF_INET6) continue;
+    SocketAddress own{.length = static_cast<socklen_t>(family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6))};
+    std::memcpy(&own.storage, entry->ifa_addr, own.length);
+    if (own.host() == address) name = entry->ifa_name;
+  }
+  freeifaddrs(interfaces);
+  return name;
+}
+
 }  // namespace
 
 std::string StoreAddress::endpoint() const {
@@ -201,28 +219,7 @@ std::string peer_address(const Descriptor& socket) {
   return getpeername(socket.get(), address.get(), &address.length) == 0 ? address.host() : "";
 }
 
-std::string interface_with(std::string_view address) {
-  ifaddrs* interfaces = nullptr;
-  if (getifaddrs(&interfaces) != 0) return "";
-  std::string name;
-  for (const ifaddrs* entry = interfaces; entry != nullptr && name.empty(); entry = entry->ifa_next) {
-    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
-    if (family != AF_INET && family != AF_INET6) continue;
-    SocketAddress own{.length = static_cast<socklen_t>(family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6))};
-    std::memcpy(&own.storage, entry->ifa_addr, own.length);
-    if (own.host() == address) name = entry->ifa_name;
-  }
-  freeifaddrs(interfaces);
-  return name;
-}
-
-namespace {
-
-constexpr const char* loopback = "lo";
-
 bool is_loopback(std::string_view address) { return address.starts_with("127.") || address == "::1"; }
-
-}  // namespace
 
 std::string job_interface(const World& world) {
   if (world.local_size() == world.size()) return loopback;

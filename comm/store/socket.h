@@ -55,9 +55,7 @@ ucred peer_credentials(const Descriptor& socket);
 /// The numeric address of this end of a socket, and of the other. A Unix socket counts as loopback.
 std::string local_address(const Descriptor& socket);
 std::string peer_address(const Descriptor& socket);
-
-/// The name of this machine's network interface that has this numeric address, or an empty text.
-std::string interface_with(std::string_view address);
+bool is_loopback(std::string_view address);
 
 /// Collective. The network interface on which this rank talks to the others: loopback in a job on one machine, and
 /// otherwise the one that reaches the store. Empty if that cannot be told.

@@ -4,8 +4,8 @@
 #include <array>
 
 #include <braid/core/host.h>
-#include "comm/store/account.h"
 #include "comm/store/handshake.h"
+#include "comm/store/rank_status.h"
 #include "core/check.h"
 
 namespace braid {
@@ -21,14 +21,14 @@ constexpr Seconds print_time{1};
 }  // namespace
 
 Store::Store(const StoreAddress& address, int rank, int size, Seconds patience)
-    : rank_(rank), size_(size), connection_(enter(address, patience)), speaker_(rank) {
+    : rank_(rank), size_(size), connection_(connect_authenticated(address, patience)), reporter_(rank) {
   require<ConfigError>(0 <= rank && rank < size, "there is no rank {} in a job of {} ranks", rank, size);
   connection_.send({Type::hello, {rank, size}, {host_name()}});
   thread_ = std::jthread([this](const std::stop_token& stop) { listen(stop); });
   Lock lock(mutex_);
-  require<TurnedAway>(wait(lock, default_timeout, [&] { return welcomed_; }),
-                      "the store at {} did not admit rank {} of {}: the job has another size, or has had that rank",
-                      address.endpoint(), rank, size);
+  require<Rejected>(wait(lock, default_timeout, [&] { return welcomed_; }),
+                    "the store at {} did not admit rank {} of {}: the job has another size, or has had that rank",
+                    address.endpoint(), rank, size);
 }
 
 Store::~Store() {
@@ -125,9 +125,9 @@ bool Store::report(const Failure& failure) {
   reported_first_.reset();
   send({Type::report, {failure.status, failure.printed_by_rank}, {failure.message}});
   wait(lock, answer_timeout, [&] { return reported_first_.has_value(); });
-  const bool first = reported_first_.value_or(speaker_ == rank_);
+  const bool first = reported_first_.value_or(reporter_ == rank_);
   // Another launcher than ours kills all ranks when one exits, and would not let the message be printed.
-  for (Stopwatch wait; !first && !supervised_ && !left_.contains(speaker_) && wait.elapsed() < print_time;) {
+  for (Stopwatch wait; !first && !supervised_ && !left_.contains(reporter_) && wait.elapsed() < print_time;) {
     changed_.wait_for(lock, heartbeat_period);
   }
   return first;
@@ -176,20 +176,21 @@ void Store::listen(const std::stop_token& stop) {
   }
 }
 
-// With the server goes what it knew of the other ranks, so the account has only this one and rank 0.
+// With the server goes what it knew of the other ranks, so the report has only this one and rank 0.
 void Store::lose_server(Lock& lock, bool frozen, const std::stop_token& stop) {
-  using State = Sighting::State;
+  using State = RankStatus::State;
   std::string fault = fmt::format("rank {} lost the job's store: its host has ended", rank_);
   if (!supervised_ && !fault_) {
     fault = frozen
                 ? fmt::format("rank 0 is frozen: the job's store, which it hosts, has sent no heartbeat for {:.1f} s",
                               server_silence_.elapsed().count())
                 : fmt::format("rank 0 has ended, so rank {} lost the job's store", rank_);
-    for (Stopwatch wait; activity().waiting.empty() && !stop.stop_requested() && wait.elapsed() < longest_inquiry;) {
+    for (Stopwatch wait;
+         activity().waiting.empty() && !stop.stop_requested() && wait.elapsed() < longest_fault_delay;) {
       changed_.wait_for(lock, heartbeat_period);
     }
-    fault += give_account(std::array{Sighting{0, frozen ? State::silent : State::ended, server_host_},
-                                     Sighting{rank_, State::running, host_name(), activity()}});
+    fault += describe_ranks(std::array{RankStatus{0, frozen ? State::silent : State::ended, server_host_},
+                                       RankStatus{rank_, State::running, host_name(), activity()}});
   }
   if (!fault_) fault_ = fault;
   server_lost_ = true;
@@ -204,7 +205,7 @@ void Store::handle(StoreMessage message) {
       server_host_ = message.texts.at(0);
       break;
     case Type::pulse:
-      speaker_ = static_cast<int>(message.numbers.at(0));
+      reporter_ = static_cast<int>(message.numbers.at(0));
       break;
     case Type::gathered:
       if (!fault_) gathered_ = std::move(message.texts);

@@ -20,7 +20,7 @@ namespace braid {
 class Store {
  public:
   /// The job's store is there, but has no place for this rank.
-  class TurnedAway : public CommError {
+  class Rejected : public CommError {
    public:
     using CommError::CommError;
   };
@@ -81,7 +81,7 @@ class Store {
   std::string server_host_;
   Stopwatch server_silence_;
   bool server_lost_ = false;
-  int speaker_;
+  int reporter_;
   Activity activity_;      // the transport's
   std::string gathering_;  // the purpose
   std::optional<std::vector<std::string>> gathered_;

@@ -9,15 +9,15 @@
 namespace braid::ucx {
 namespace {
 
-using Kind = Intent::Kind;
+using Kind = Signature::Kind;
 
-static_assert(std::has_unique_object_representations_v<Intent>, "padding would be sent uninitialised");
+static_assert(std::has_unique_object_representations_v<Signature>, "padding would be sent uninitialised");
 
 Kind counterpart(Kind kind) { return kind == Kind::send ? Kind::receive : kind == Kind::receive ? Kind::send : kind; }
 
 }  // namespace
 
-std::string Intent::describe() const {
+std::string Signature::describe() const {
   constexpr std::array names{"all_reduce", "reduce_scatter", "all_gather", "broadcast",
                              "barrier",    "send",           "receive",    "the transport's destructor"};
   const char* name = names.at(static_cast<size_t>(kind));
@@ -26,33 +26,33 @@ std::string Intent::describe() const {
   return fmt::format("{} of {} {}{}", name, count, name_of(dtype), source);
 }
 
-void Agreement::announce(const std::vector<std::vector<Intent>>& intents) {
+void CallMatcher::announce(const std::vector<std::vector<Signature>>& signatures) {
   for (int member = 0; member < link_.size(); ++member) {
-    if (intents[member].empty()) continue;
+    if (signatures[member].empty()) continue;
     Peer& peer = peers_[member];
-    peer.announced = intents[member];
+    peer.announced = signatures[member];
     peer.announced.back().last = 1;
-    for (const Intent& intent : peer.announced) {
-      peer.ours.push_back(intent);
-      link_.send(sends_, member, Lane::announcements, std::as_bytes(std::span(&intent, 1)));
+    for (const Signature& signature : peer.announced) {
+      peer.ours.push_back(signature);
+      link_.send(sends_, member, Lane::announcements, std::as_bytes(std::span(&signature, 1)));
     }
   }
 }
 
-bool Agreement::test() {
+bool CallMatcher::test() {
   bool matched = true;
   for (int member = 0; member < link_.size(); ++member) matched &= settle(member);
   return sends_.test(link_.worker()) && matched;
 }
 
-// Matches this call against the peer's calls, one after another. Either side may have intents left for the other's
+// Matches this call against the peer's calls, one after another. Either side may have signatures left for the other's
 // next call. If both have, each would wait for the other for ever.
-bool Agreement::settle(int member) {
+bool CallMatcher::settle(int member) {
   Peer& peer = peers_[member];
   while (!peer.ours.empty()) {
     if (!listen(member)) return false;
     for (auto ours = peer.ours.begin(); ours != peer.ours.end();) {
-      const auto theirs = std::ranges::find(peer.theirs, counterpart(ours->kind), &Intent::kind);
+      const auto theirs = std::ranges::find(peer.theirs, counterpart(ours->kind), &Signature::kind);
       if (theirs == peer.theirs.end()) {
         ++ours;
         continue;
@@ -69,7 +69,7 @@ bool Agreement::settle(int member) {
 }
 
 // True once `theirs` holds all that is unmatched of one call.
-bool Agreement::listen(int member) {
+bool CallMatcher::listen(int member) {
   Peer& peer = peers_[member];
   while (peer.listening || peer.theirs.empty() || peer.arriving.last == 0) {
     if (!std::exchange(peer.listening, true)) {
@@ -82,7 +82,7 @@ bool Agreement::listen(int member) {
   return true;
 }
 
-std::vector<int> Agreement::awaited() const {
+std::vector<int> CallMatcher::awaited() const {
   std::vector<int> ranks = sends_.awaited();
   for (int member = 0; member < link_.size(); ++member) {
     if (!peers_[member].ours.empty()) ranks.push_back(link_.group().members[member]);
@@ -90,7 +90,7 @@ std::vector<int> Agreement::awaited() const {
   return ranks;
 }
 
-void Agreement::mismatch(int member, const Intent& ours, const Intent& theirs) const {
+void CallMatcher::mismatch(int member, const Signature& ours, const Signature& theirs) const {
   const Group& group = link_.group();
   fail<CommError>("ranks made different calls in group '{}': rank {} is in {}, but rank {} is in {}", group.name,
                   group.members[link_.rank()], ours.describe(), group.members[member], theirs.describe());
@@ -101,20 +101,20 @@ void CallQueue::push(Call call) {
   calls_.push_back(std::move(call));
 }
 
-bool CallQueue::agreed() {
-  agreed_ = agreed_ || agreement_.test();
-  return agreed_;
+bool CallQueue::matched() {
+  matched_ = matched_ || matcher_.test();
+  return matched_;
 }
 
 bool CallQueue::advance(std::deque<Call>& finished) {
   if (calls_.empty()) return false;
   if (!routine_) {
-    // The first messages leave with the announcement. Until the call is agreed, nothing that arrives is looked at.
-    agreement_.announce(calls_.front().intents);
-    agreed_ = false;
+    // The first messages leave with the announcement. Until the call is matched, nothing that arrives is looked at.
+    matcher_.announce(calls_.front().signatures);
+    matched_ = false;
     routine_.emplace(calls_.front().algorithm(link_));
     routine_->resume();
-  } else if (!agreed()) {
+  } else if (!matched()) {
     return false;
   } else if (Batch* const batch = routine_->awaited()) {
     if (!batch->test(link_.worker())) return false;
@@ -137,7 +137,7 @@ void CallQueue::fail(const std::exception_ptr& failure) {
 
 std::vector<int> CallQueue::awaited() const {
   if (!routine_) return {};
-  std::vector<int> ranks = agreed_ && routine_->awaited() ? routine_->awaited()->awaited() : agreement_.awaited();
+  std::vector<int> ranks = matched_ && routine_->awaited() ? routine_->awaited()->awaited() : matcher_.awaited();
   std::ranges::sort(ranks);
   ranks.erase(std::unique(ranks.begin(), ranks.end()), ranks.end());
   return ranks;
@@ -145,9 +145,9 @@ std::vector<int> CallQueue::awaited() const {
 
 std::string Call::describe() const {
   std::vector<std::string> parts;
-  for (const std::vector<Intent>& with_member : intents) {
-    for (const Intent& intent : with_member) {
-      if (std::ranges::count(parts, intent.describe()) == 0) parts.push_back(intent.describe());
+  for (const std::vector<Signature>& with_member : signatures) {
+    for (const Signature& signature : with_member) {
+      if (std::ranges::count(parts, signature.describe()) == 0) parts.push_back(signature.describe());
     }
   }
   std::string text = parts.empty() ? "the transport's destructor" : parts[0];

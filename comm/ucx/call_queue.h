@@ -11,12 +11,12 @@
 namespace braid::ucx {
 
 /// What a member does with one peer: a collective, or one transfer of an exchange. It travels as it is.
-struct Intent {
+struct Signature {
   enum class Kind : std::uint8_t { all_reduce, reduce_scatter, all_gather, broadcast, barrier, send, receive, close };
 
   Kind kind = Kind::barrier;
   DType dtype = DType::f32;
-  std::uint16_t last = 0;  ///< Whether this ends the call's intents for that peer.
+  std::uint16_t last = 0;  ///< Whether this ends the call's signatures for that peer.
   int32_t root = 0;
   int64_t count = 0;
 
@@ -26,14 +26,14 @@ struct Intent {
 
 /// Checks that members make matching calls, which would otherwise hang or give wrong data.
 ///
-/// Each call announces its intents ahead of its data, so that costs no round. A call goes on only once all of them are
-/// matched, and so a send waits for its receive at any size, as it does under NCCL.
-class Agreement {
+/// Each call announces its signatures ahead of its data, so that costs no round. A call goes on only once all of them
+/// are matched, and so a send waits for its receive at any size, as it does under NCCL.
+class CallMatcher {
  public:
-  explicit Agreement(Link& link) : link_(link), peers_(link.size()) {}
+  explicit CallMatcher(Link& link) : link_(link), peers_(link.size()) {}
 
-  /// Begins a call, with its intents by member.
-  void announce(const std::vector<std::vector<Intent>>& intents);
+  /// Begins a call, with its signatures by member.
+  void announce(const std::vector<std::vector<Signature>>& signatures);
   /// True once the call is matched. Throws a CommError that shows both calls if it never can be.
   bool test();
   /// The world ranks that test() waits for.
@@ -41,17 +41,17 @@ class Agreement {
 
  private:
   struct Peer {
-    std::vector<Intent> announced;  // read by the sends
-    std::deque<Intent> ours;        // not yet matched
-    std::deque<Intent> theirs;      // not yet matched, all of one call
-    Intent arriving;
+    std::vector<Signature> announced;  // read by the sends
+    std::deque<Signature> ours;        // not yet matched
+    std::deque<Signature> theirs;      // not yet matched, all of one call
+    Signature arriving;
     Batch arrival;
     bool listening = false;
   };
 
   bool settle(int member);
   bool listen(int member);
-  [[noreturn]] void mismatch(int member, const Intent& ours, const Intent& theirs) const;
+  [[noreturn]] void mismatch(int member, const Signature& ours, const Signature& theirs) const;
 
   Link& link_;
   std::vector<Peer> peers_;
@@ -59,7 +59,7 @@ class Agreement {
 };
 
 struct Call {
-  std::vector<std::vector<Intent>> intents;  ///< By member.
+  std::vector<std::vector<Signature>> signatures;  ///< By member.
   std::function<Routine(Link&)> algorithm;
   Completion completion;
   std::string purpose;
@@ -71,7 +71,7 @@ struct Call {
 /// Runs one communicator's calls, one after another. Only the progress thread uses it.
 class CallQueue {
  public:
-  explicit CallQueue(Link link) : link_(std::move(link)), agreement_(link_) {}
+  explicit CallQueue(Link link) : link_(std::move(link)), matcher_(link_) {}
 
   const Link& link() const { return link_; }
   bool empty() const { return calls_.empty(); }
@@ -89,13 +89,13 @@ class CallQueue {
   std::string describe() const { return calls_.front().describe(); }
 
  private:
-  bool agreed();
+  bool matched();
 
   Link link_;
-  Agreement agreement_;
+  CallMatcher matcher_;
   std::deque<Call> calls_;
   std::optional<Routine> routine_;  // the first call's, once that has started
-  bool agreed_ = false;
+  bool matched_ = false;
   Stopwatch wait_;
 };
 

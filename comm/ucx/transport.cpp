@@ -8,17 +8,27 @@
 #include "comm/arguments.h"
 #include "comm/store/store.h"
 #include "comm/ucx/collectives.h"
+#include "comm/ucx/progress.h"
 #include "core/check.h"
 
 namespace braid::ucx {
 namespace {
 
-using Kind = Intent::Kind;
+using Kind = Signature::Kind;
 
-Intent intent_of(Kind kind, Tensor tensor, int root = 0) {
+Signature signature_of(Kind kind, Tensor tensor, int root = 0) {
   return {.kind = kind, .dtype = tensor.dtype, .root = root, .count = tensor.count()};
 }
 
+/// A call in which all members of `link` have the same signature.
+Call collective(const Link& link, Signature signature, std::function<Routine(Link&)> algorithm) {
+  Call call{.algorithm = std::move(algorithm)};
+  call.signatures.resize(link.size());
+  for (const int peer : link.peers()) call.signatures[peer] = {signature};
+  return call;
+}
+
+/// Checks its arguments, and hands its calls to the progress thread when their streams reach them.
 class UcxCommunicator final : public Communicator {
  public:
   UcxCommunicator(std::shared_ptr<Progress> progress, CallQueue& queue)
@@ -31,26 +41,26 @@ class UcxCommunicator final : public Communicator {
 
   void all_reduce(Stream& stream, Tensor data) override {
     require_contiguous("all_reduce", data);
-    in_place(stream, intent_of(Kind::all_reduce, data), [=](Link& link) { return ucx::all_reduce(link, data); });
+    in_place(stream, signature_of(Kind::all_reduce, data), [=](Link& link) { return ucx::all_reduce(link, data); });
   }
 
   void reduce_scatter(Stream& stream, Tensor data) override {
     require_equal_parts(data, size());
-    in_place(stream, intent_of(Kind::reduce_scatter, data),
+    in_place(stream, signature_of(Kind::reduce_scatter, data),
              [=](Link& link) { return ucx::reduce_scatter(link, data); });
   }
 
   void all_gather(Stream& stream, Tensor whole, Tensor part) override {
     require_parts_of(whole, part, size());
-    const Intent intent = intent_of(Kind::all_gather, whole);
+    const Signature signature = signature_of(Kind::all_gather, whole);
     const auto algorithm = [=](Link& link) { return ucx::all_gather(link, whole, part); };
-    if (size() > 1 || part.data != whole.data) enqueue(stream, collective(queue_.link(), intent, algorithm));
+    if (size() > 1 || part.data != whole.data) enqueue(stream, collective(queue_.link(), signature, algorithm));
   }
 
   void broadcast(Stream& stream, Tensor data, int root) override {
     require_contiguous("broadcast", data);
     require_member(queue_.link().group(), root);
-    in_place(stream, intent_of(Kind::broadcast, data, root),
+    in_place(stream, signature_of(Kind::broadcast, data, root),
              [=](Link& link) { return ucx::broadcast(link, data, root); });
   }
 
@@ -60,9 +70,9 @@ class UcxCommunicator final : public Communicator {
     require_transfers(queue_.link().group(), transfers);
     if (transfers.empty()) return;
     Call call;
-    call.intents.resize(size());
+    call.signatures.resize(size());
     for (const auto& [kind, peer, tensor] : transfers) {
-      call.intents[peer].push_back(intent_of(kind == Transfer::Kind::send ? Kind::send : Kind::receive, tensor));
+      call.signatures[peer].push_back(signature_of(kind == Transfer::Kind::send ? Kind::send : Kind::receive, tensor));
     }
     call.algorithm = [kept = std::vector(transfers.begin(), transfers.end())](Link& link) {
       return ucx::exchange(link, kept);
@@ -72,8 +82,8 @@ class UcxCommunicator final : public Communicator {
 
  private:
   // Such a collective changes nothing in a group of one.
-  void in_place(Stream& stream, Intent intent, std::function<Routine(Link&)> algorithm) {
-    if (size() > 1) enqueue(stream, collective(queue_.link(), intent, std::move(algorithm)));
+  void in_place(Stream& stream, Signature signature, std::function<Routine(Link&)> algorithm) {
+    if (size() > 1) enqueue(stream, collective(queue_.link(), signature, std::move(algorithm)));
   }
 
   // The stream may get here after the transport has gone, so it shares `progress`, which then refuses the call.
@@ -89,21 +99,6 @@ class UcxCommunicator final : public Communicator {
   CallQueue& queue_;
   std::string purpose_;
 };
-
-}  // namespace
-
-Call collective(const Link& link, Intent intent, std::function<Routine(Link&)> algorithm) {
-  Call call{.algorithm = std::move(algorithm)};
-  call.intents.resize(link.size());
-  for (const int peer : link.peers()) call.intents[peer] = {intent};
-  return call;
-}
-
-std::unique_ptr<Communicator> make_communicator(std::shared_ptr<Progress> progress, CallQueue& queue) {
-  return std::make_unique<UcxCommunicator>(std::move(progress), queue);
-}
-
-namespace {
 
 Routine disconnect(Link& link, int ranks) {
   Batch batch;
@@ -140,8 +135,8 @@ class UcxTransport final : public Transport {
     const auto rank = static_cast<int>(std::ranges::find(group.members, world_.rank()) - group.members.begin());
     CallQueue& queue = queues_.emplace_back(Link(worker_, group, rank, std::move(contexts), bytes_sent_));
     // This opens the connections, while all members are known to be there.
-    submit(queue, collective(queue.link(), {Intent::Kind::barrier}, barrier)).get();
-    return make_communicator(progress_, queue);
+    submit(queue, collective(queue.link(), {Signature::Kind::barrier}, barrier)).get();
+    return std::make_unique<UcxCommunicator>(progress_, queue);
   }
 
   std::string description() const override {
@@ -170,14 +165,14 @@ class UcxTransport final : public Transport {
   bool close() try {
     std::vector<std::future<void>> closing;
     for (CallQueue& queue : queues_) {
-      closing.push_back(submit(queue, collective(queue.link(), {Intent::Kind::close}, barrier)));
+      closing.push_back(submit(queue, collective(queue.link(), {Signature::Kind::close}, barrier)));
     }
     world_.all_gather("the transport's destructor", "");
     for (std::future<void>& call : closing) call.get();
     // No worker goes before every rank has had its last message and closed its connections.
     if (!queues_.empty()) {
       Call call{.algorithm = [ranks = world_.size()](Link& link) { return disconnect(link, ranks); }};
-      call.intents.resize(queues_.front().link().size());
+      call.signatures.resize(queues_.front().link().size());
       submit(queues_.front(), std::move(call)).get();
     }
     world_.all_gather("the transport's destructor", "");

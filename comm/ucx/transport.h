@@ -1,18 +1,15 @@
 #pragma once
 
+// The transport for CPUs. A communicator puts its calls into a CallQueue, and one Progress thread runs all queues. A
+// call is first matched with the other members' calls, and then runs as a coroutine of collectives.h, which sends
+// tagged messages over a Link of the process's one UCX Worker.
+
 #include <memory>
 
 #include <braid/comm/communicator.h>
 #include <braid/comm/world.h>
-#include "comm/ucx/progress.h"
 
 namespace braid::ucx {
-
-/// A call in which all members of `link` have the same intent.
-Call collective(const Link& link, Intent intent, std::function<Routine(Link&)> algorithm);
-
-/// Checks its arguments, and hands its calls to the progress thread when their streams reach them.
-std::unique_ptr<Communicator> make_communicator(std::shared_ptr<Progress> progress, CallQueue& queue);
 
 /// A transport for tensors in host memory. It uses streams only through call_host().
 ///

@@ -3,9 +3,9 @@
 #include "config/fields.h"
 #include "core/check.h"
 #include "data/cache.h"
+#include "data/corpus.h"
 #include "data/formats/megatron.h"
 #include "data/source_files.h"
-#include "data/tokenize.h"
 #include "io/folders.h"
 
 namespace braid {

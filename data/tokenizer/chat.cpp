@@ -12,6 +12,8 @@
 namespace braid {
 namespace {
 
+using std::string_view;
+
 /// What ChatTemplate does for a kind alone, as a template for Transformers.
 std::string plain_template(ChatKind kind) {
   if (kind == ChatKind::chatml) {
@@ -83,10 +85,7 @@ std::optional<ChatFormat> recognise(std::string_view jinja) {
   return format;
 }
 
-}  // namespace
-
-bool knows_chat_template(const Tokenizer& tokenizer) { return recognise(tokenizer.chat_template()).has_value(); }
-
+/// See ChatTemplate's constructor.
 ChatFormat chat_format_of(const Tokenizer& tokenizer, std::optional<ChatKind> kind) {
   std::optional<ChatFormat> own = recognise(tokenizer.chat_template());
   if (own && kind.value_or(own->kind) == own->kind) {
@@ -101,10 +100,6 @@ ChatFormat chat_format_of(const Tokenizer& tokenizer, std::optional<ChatKind> ki
                            : "its chat template is none that Braid knows (those of SmolLM2, Qwen2 to 3 and Llama 3)");
   return {.kind = *kind, .jinja = plain_template(*kind)};
 }
-
-namespace {
-
-using std::string_view;
 
 /// A conversation is `start`, and for each message: open, role, close, gap, content, end, after.
 struct Markers {
@@ -172,6 +167,8 @@ std::vector<Message> rewrite(std::span<const Message> messages, const ChatFormat
 }
 
 }  // namespace
+
+bool knows_chat_template(const Tokenizer& tokenizer) { return recognise(tokenizer.chat_template()).has_value(); }
 
 ChatTemplate::ChatTemplate(const Tokenizer& tokenizer, std::optional<ChatKind> kind)
     : ChatTemplate(tokenizer, chat_format_of(tokenizer, kind)) {}

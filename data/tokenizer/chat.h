@@ -10,8 +10,6 @@
 
 namespace braid {
 
-class Tokenizer;
-
 enum class ChatKind { chatml, llama3 };
 
 /// What a model's Jinja template does to plain conversations.
@@ -25,9 +23,6 @@ struct ChatFormat {
 
 /// Whether ChatTemplate can follow the tokenizer's own template.
 bool knows_chat_template(const Tokenizer& tokenizer);
-
-/// See ChatTemplate's constructor.
-ChatFormat chat_format_of(const Tokenizer& tokenizer, std::optional<ChatKind> kind);
 
 struct Message {
   std::string role, content;

@@ -15,6 +15,11 @@ bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
 bool is_space(Character character) { return character.bytes > 0 && category_of(character.code) == Category::space; }
 int combining_class(int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
+void append_character(char32_t code, std::string& text) {
+  std::array<uint8_t, 4> bytes;
+  text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
+}
+
 void append_normal_form(std::string_view text, int options, std::string& result) {
   std::vector<int32_t> codes;
   while (!text.empty()) {
@@ -35,6 +40,17 @@ void append_normal_form(std::string_view text, int options, std::string& result)
   for (const int32_t code : codes) append_character(code, result);
 }
 
+// The visible characters of Latin-1 stand for themselves, and the other bytes count up from 256.
+constexpr std::array<char32_t, 256> alphabet = [] {
+  std::array<char32_t, 256> characters{};
+  char32_t next = 256;
+  for (char32_t byte = 0; byte < 256; ++byte) {
+    const bool visible = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+    characters[byte] = visible ? byte : next++;
+  }
+  return characters;
+}();
+
 }  // namespace
 
 Character first_character(std::string_view text) {
@@ -51,11 +67,6 @@ Character last_character(std::string_view text) {
     if (character.bytes == bytes) return character;
   }
   return {};
-}
-
-void append_character(char32_t code, std::string& text) {
-  std::array<uint8_t, 4> bytes;
-  text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
 }
 
 Category category_of(char32_t code) {
@@ -122,21 +133,6 @@ std::string normal_form(std::string_view text, bool composed, bool compatible) {
   }
   return result;
 }
-
-namespace {
-
-// The visible characters of Latin-1 stand for themselves, and the other bytes count up from 256.
-constexpr std::array<char32_t, 256> alphabet = [] {
-  std::array<char32_t, 256> characters{};
-  char32_t next = 256;
-  for (char32_t byte = 0; byte < 256; ++byte) {
-    const bool visible = (byte > 0x20 && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
-    characters[byte] = visible ? byte : next++;
-  }
-  return characters;
-}();
-
-}  // namespace
 
 std::string spell_bytes(std::string_view bytes) {
   std::string token;

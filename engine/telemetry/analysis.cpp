@@ -23,6 +23,18 @@ std::string pass_of(const std::string& work) {
   return computes ? work.substr(0, work.find('[')) : "";
 }
 
+constexpr std::string_view trace_head = R"({"displayTimeUnit":"ms","traceEvents":[)";
+constexpr std::string_view trace_tail = "\n]}\n";
+
+std::string json_text(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string naming_event(std::string_view what, int rank, int thread, std::string_view name) {
+  return fmt::format(",\n{{\"ph\":\"M\",\"name\":\"{}\",\"pid\":{},\"tid\":{},\"args\":{{\"name\":{}}}}}", what, rank,
+                     thread, json_text(name));
+}
+
 }  // namespace
 
 bool may_cross_stages(std::string_view stream) { return stream == world_stream || joins_stages(stream); }
@@ -35,8 +47,8 @@ StepAnalysis::StepAnalysis(std::vector<RankTimeline> timelines, std::span<const 
   start_ = std::ranges::min_element(timelines_, {}, &RankTimeline::start)->start;
   for (const RankTimeline& timeline : timelines_) {
     for (const Span& span : timeline.spans) {
-      if (span.kind != Span::Kind::call || span.meeting.empty()) continue;
-      double& latest = complete_.try_emplace(span.meeting, start_).first->second;
+      if (span.kind != Span::Kind::call || span.call_id.empty()) continue;
+      double& latest = complete_.try_emplace(span.call_id, start_).first->second;
       latest = std::max(latest, timeline.start + span.begin);
     }
   }
@@ -65,7 +77,7 @@ TimeUse StepAnalysis::use_of(std::string_view stream) const {
 }
 
 double StepAnalysis::bubble_end(int rank, const Span& wait) const {
-  const auto complete = complete_.find(wait.meeting);
+  const auto complete = complete_.find(wait.call_id);
   if (complete == complete_.end() || use_of(wait.stream) != TimeUse::pipeline) return wait.begin;
   return std::max(wait.begin, std::min(complete->second - timelines_[rank].start, wait.end));
 }
@@ -111,22 +123,6 @@ TimelineRow StepAnalysis::row(int rank) const {
   }
   return row;
 }
-
-namespace {
-
-constexpr std::string_view trace_head = R"({"displayTimeUnit":"ms","traceEvents":[)";
-constexpr std::string_view trace_tail = "\n]}\n";
-
-std::string json_text(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
-std::string naming_event(std::string_view what, int rank, int thread, std::string_view name) {
-  return fmt::format(",\n{{\"ph\":\"M\",\"name\":\"{}\",\"pid\":{},\"tid\":{},\"args\":{{\"name\":{}}}}}", what, rank,
-                     thread, json_text(name));
-}
-
-}  // namespace
 
 TraceFile::TraceFile(const std::filesystem::path& path, std::span<const RankFacts> ranks, double origin)
     : file_(File::extend(path)), origin_(origin) {

@@ -18,7 +18,7 @@ bool may_cross_stages(std::string_view stream);
 /// of its totals, which ends on all ranks within the network's latency.
 class StepAnalysis {
  public:
-  /// Has a timeline for each of `ranks`. Spans without a meeting may be left out, at the cost of row().
+  /// Has a timeline for each of `ranks`. Spans without a `call_id` may be left out, at the cost of row().
   StepAnalysis(std::vector<RankTimeline> timelines, std::span<const RankFacts> ranks);
 
   /// Each `start` is on rank 0's clock.
@@ -40,7 +40,7 @@ class StepAnalysis {
   std::vector<RankTimeline> timelines_;
   TimeUse outermost_ = TimeUse::tensor;  // of the axes with several ranks
   double start_ = 0;
-  std::unordered_map<std::string, double> complete_;  // when the last rank of each meeting came to it
+  std::unordered_map<std::string, double> complete_;  // when the last rank of each call came to it
 };
 
 /// Steps of all ranks in the Trace Event format, which Perfetto reads. A rank is a process, and a stream a thread. The

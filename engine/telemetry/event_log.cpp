@@ -71,14 +71,14 @@ std::string event_record(int64_t step, char key, std::string_view content) {
   return framed(wall_time_key + little_endian(now.count()) + step_key + varint(step) + delimited(key, content));
 }
 
-struct RecordOutline {
+struct RecordSummary {
   size_t bytes;
   int64_t step;
   bool has_scalars;
 };
 
 /// Of the record that `rest` starts with, unless that is torn or garbled.
-std::optional<RecordOutline> outline_record(std::string_view rest) {
+std::optional<RecordSummary> outline_record(std::string_view rest) {
   if (rest.size() < record_head_bytes) return std::nullopt;
   uint64_t length = 0;
   std::memcpy(&length, rest.data(), sizeof length);
@@ -89,7 +89,7 @@ std::optional<RecordOutline> outline_record(std::string_view rest) {
   uint64_t step = 0;
   for (size_t at = step_offset, shift = 0; at + 1 < event.size() && shift < 63; ++at, shift += 7) {
     step |= static_cast<uint64_t>(event[at] & 0x7f) << shift;
-    if (!(event[at] & 0x80)) return RecordOutline{record.size(), int64_t(step), event[at + 1] == summary_key};
+    if (!(event[at] & 0x80)) return RecordSummary{record.size(), int64_t(step), event[at + 1] == summary_key};
   }
   return std::nullopt;
 }

@@ -8,7 +8,7 @@
 
 namespace braid {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Span, kind, name, stream, meeting, bytes, begin, end)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Span, kind, name, stream, call_id, bytes, begin, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankTimeline, clock, start, seconds, waited, spans)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankFacts, host, device, data, tensor, pipeline, cost, parameters, bytes)
 
@@ -94,7 +94,7 @@ void Profiler::publish(bool last) {
 void Profiler::publish(TimedStep timed, bool newest) {
   const std::vector<int> shown = shown_ranks(world_.size());
   if (!is_traced(timed.step) && !(newest && std::ranges::binary_search(shown, world_.rank()))) {
-    std::erase_if(timed.timeline.spans, [](const Span& span) { return span.meeting.empty(); });
+    std::erase_if(timed.timeline.spans, [](const Span& span) { return span.call_id.empty(); });
   }
   const std::vector<std::string> timelines = collect(pack(timed.timeline));
   if (world_.rank() > 0) return;

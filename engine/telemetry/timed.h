@@ -15,14 +15,14 @@ class TimedStream final : public Stream {
   TimedStream(Stream& inner, std::string name, std::optional<StepRecorder>& recorder)
       : inner_(inner), name_(std::move(name)), recorder_(recorder) {}
 
-  /// Has `queue` put one call on the device's own stream. If the call may cross pipeline stages, `party` returns a name
-  /// for the ranks that take part, and otherwise an empty one.
-  template <class Party, class Queue>
-  void time(const char* name, int64_t bytes, const Party& party, const Queue& queue) {
+  /// Has `queue` put one call on the device's own stream. If the call may cross pipeline stages, `group_key` returns a
+  /// name for the ranks that take part, and otherwise an empty one.
+  template <class GroupKey, class Queue>
+  void time(const char* name, int64_t bytes, const GroupKey& group_key, const Queue& queue) {
     if (!recorder_ || name_.empty()) return queue(inner_);
-    const std::string ranks = party();
+    const std::string ranks = group_key();
     recorder_->open(inner_,
-                    {Span::Kind::call, name, name_, ranks.empty() ? "" : recorder_->next_meeting(ranks), bytes});
+                    {Span::Kind::call, name, name_, ranks.empty() ? "" : recorder_->next_call_id(ranks), bytes});
     queue(inner_);
     recorder_->close(inner_);
   }

@@ -35,8 +35,8 @@ void StepRecorder::close(Stream& stream) {
   open_.pop_back();
 }
 
-std::string StepRecorder::next_meeting(const std::string& party) {
-  return fmt::format("{} {}", party, meetings_[party]++);
+std::string StepRecorder::next_call_id(const std::string& group_key) {
+  return fmt::format("{} {}", group_key, call_counts_[group_key]++);
 }
 
 void StepRecorder::note_source(const Event& event, const std::string& stream) {

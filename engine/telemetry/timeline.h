@@ -1,5 +1,8 @@
 #pragma once
 
+// What the profiler records on one rank. The wrappers of timed.h put stamps on the device's streams, a StepRecorder
+// turns them into spans, and analysis.h sets the spans of all ranks against each other.
+
 #include <cstdint>
 #include <map>
 #include <string>
@@ -20,7 +23,7 @@ struct Span {
   std::string name;
   std::string stream;
   /// Of a call that may cross pipeline stages, or a wait for one: a name that it has on all ranks that take part.
-  std::string meeting;
+  std::string call_id;
   std::int64_t bytes = 0;
   double begin = 0;  ///< Seconds into the step.
   double end = 0;
@@ -45,8 +48,8 @@ class StepRecorder {
   void open(Stream& stream, Span span);
   void close(Stream& stream);
 
-  /// The meeting for this rank's next call among the ranks that `party` stands for.
-  std::string next_meeting(const std::string& party);
+  /// The `call_id` of this rank's next call among the ranks that `group_key` stands for.
+  std::string next_call_id(const std::string& group_key);
   /// Notes that the event marks the last call on a stream of this name.
   void note_source(const Event& event, const std::string& stream);
   /// Has the compute stream wait, and puts that down to the event's source.
@@ -70,7 +73,7 @@ class StepRecorder {
   Event end_;
   std::vector<Entry> entries_;
   std::vector<size_t> open_;
-  std::map<std::string, int> meetings_;       // so far, by party
+  std::map<std::string, int> call_counts_;    // so far, by `group_key`
   std::map<std::string, size_t> last_calls_;  // by stream
   std::map<Event, size_t> sources_;           // the call that an event marks
 };

@@ -60,7 +60,7 @@ class Failures : public testing::TestWithParam<BackEnd> {
     rig.stream().synchronize();
   }
 
-  static void expect_account(const std::string& message, int signal, Moment moment) {
+  static void expect_rank_report(const std::string& message, int signal, Moment moment) {
     const std::string victim = "\n  rank 2 on " + host_name() + (signal == SIGSTOP ? ": silent" : ": ended");
     EXPECT_TRUE(contains(message, {victim}));
     if (moment != Moment::start || !GetParam().starts_slowly) {  // a driver may take longer than the store waits
@@ -81,7 +81,7 @@ class Failures : public testing::TestWithParam<BackEnd> {
         lose_rank(world, signal, moment);
         ADD_FAILURE() << "nothing was thrown";
       } catch (const CommError& error) {
-        expect_account(error.what(), signal, moment);
+        expect_rank_report(error.what(), signal, moment);
       }
     });
   }
@@ -92,7 +92,7 @@ class Failures : public testing::TestWithParam<BackEnd> {
     EXPECT_EQ(run_local_ranks(ranks, body, [&](std::string_view line) { log.emplace_back(line); }), 1);
     ASSERT_EQ(log.size(), 1);
     EXPECT_TRUE(log[0].starts_with(signal == SIGSTOP ? "rank 2 is frozen" : "rank 2 was killed by SIGKILL")) << log[0];
-    expect_account(log[0], signal, moment);
+    expect_rank_report(log[0], signal, moment);
   }
 
   // Rank 2 has no part in it, and hears of it all the same.

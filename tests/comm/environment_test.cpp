@@ -24,9 +24,9 @@ void set_environment(const std::string& assignments) {
   }
 }
 
-std::optional<Post> post_in(const std::string& assignments) {
+std::optional<RankEnvironment> environment_in(const std::string& assignments) {
   set_environment(assignments);
-  return find_post();
+  return read_rank_environment();
 }
 
 class Environment : public testing::Test {
@@ -61,36 +61,36 @@ TEST_F(Environment, ABatchScriptOrASingleProcessIsNoRank) {
        {std::string(), sbatch_, srun_ + "SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0",
         srun_ + "RANK=0 WORLD_SIZE=1 LOCAL_WORLD_SIZE=1", hydra_ + "PMI_SIZE=1", sbatch_ + "WORLD_SIZE=8",
         sbatch_ + "RANK=16", sbatch_ + "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=1"}) {
-    EXPECT_FALSE(post_in(variables)) << variables;
+    EXPECT_FALSE(environment_in(variables)) << variables;
   }
 }
 
 TEST_F(Environment, TheInnermostLauncherCounts) {
-  EXPECT_EQ(post_in(srun_ + "RANK=0 WORLD_SIZE=2")->size, 9);
-  EXPECT_EQ(post_in(srun_ + mpirun_ + "MASTER_ADDR=head")->size, 6);
-  EXPECT_EQ(post_in(srun_ + "PMI_RANK=0 PMI_SIZE=9")->size, 9);
-  EXPECT_EQ(post_in(srun_ + hydra_ + "MASTER_ADDR=head MASTER_PORT=7")->size, 5);
-  EXPECT_EQ(post_in(srun_ + mpirun_ + torchrun_)->size, 4);
-  EXPECT_TRUE(post_in(srun_ + torchrun_ + "BRAID_STORE=[::1]:5/job")->supervised);
+  EXPECT_EQ(environment_in(srun_ + "RANK=0 WORLD_SIZE=2")->size, 9);
+  EXPECT_EQ(environment_in(srun_ + mpirun_ + "MASTER_ADDR=head")->size, 6);
+  EXPECT_EQ(environment_in(srun_ + "PMI_RANK=0 PMI_SIZE=9")->size, 9);
+  EXPECT_EQ(environment_in(srun_ + hydra_ + "MASTER_ADDR=head MASTER_PORT=7")->size, 5);
+  EXPECT_EQ(environment_in(srun_ + mpirun_ + torchrun_)->size, 4);
+  EXPECT_TRUE(environment_in(srun_ + torchrun_ + "BRAID_STORE=[::1]:5/job")->supervised);
 }
 
 TEST_F(Environment, SlurmsListsAreRead) {
-  EXPECT_EQ(post_in(srun_)->store.host, "r1n07");
-  EXPECT_EQ(post_in(srun_ + "SLURM_STEP_NODELIST=a,b[1-2]")->store.host, "a");
-  EXPECT_EQ(post_in(srun_ + "MASTER_ADDR=[fd00::1] BRAID_PORT=7")->store.endpoint(), "[fd00::1]:7");
+  EXPECT_EQ(environment_in(srun_)->store.host, "r1n07");
+  EXPECT_EQ(environment_in(srun_ + "SLURM_STEP_NODELIST=a,b[1-2]")->store.host, "a");
+  EXPECT_EQ(environment_in(srun_ + "MASTER_ADDR=[fd00::1] BRAID_PORT=7")->store.endpoint(), "[fd00::1]:7");
   for (int node = 0; const int tasks : {3, 2, 2, 1, 1}) {
-    EXPECT_EQ(post_in(srun_ + fmt::format("SLURM_NODEID={}", node++))->local_size, tasks);
+    EXPECT_EQ(environment_in(srun_ + fmt::format("SLURM_NODEID={}", node++))->local_size, tasks);
   }
-  EXPECT_NE(post_in(srun_)->store.job, post_in(srun_ + "SLURM_STEP_ID=1")->store.job);
+  EXPECT_NE(environment_in(srun_)->store.job, environment_in(srun_ + "SLURM_STEP_ID=1")->store.job);
 }
 
 TEST_F(Environment, ThePortOfTorchrunsAgentIsLeftAlone) {
-  EXPECT_EQ(post_in(torchrun_)->store.endpoint(), "head:29500");
+  EXPECT_EQ(environment_in(torchrun_)->store.endpoint(), "head:29500");
   const std::string agent = torchrun_ + "TORCHELASTIC_USE_AGENT_STORE=True ";
-  const StoreAddress address = post_in(agent)->store;
+  const StoreAddress address = environment_in(agent)->store;
   EXPECT_LT(address.port, 29400);
-  EXPECT_NE(post_in(agent + "MASTER_PORT=29501")->store.port, address.port);
-  EXPECT_EQ(post_in(agent + "TORCHELASTIC_RESTART_COUNT=1")->store.text(), address.text());
+  EXPECT_NE(environment_in(agent + "MASTER_PORT=29501")->store.port, address.port);
+  EXPECT_EQ(environment_in(agent + "TORCHELASTIC_RESTART_COUNT=1")->store.text(), address.text());
 }
 
 TEST_F(Environment, BadVariablesAreNamed) {
@@ -112,7 +112,7 @@ TEST_F(Environment, BadVariablesAreNamed) {
       {srun_ + "SLURM_STEP_TASKS_PER_NODE=2(x", "SLURM_STEP_TASKS_PER_NODE"}};
   for (const auto& [variables, part] : cases) {
     set_environment(variables);
-    EXPECT_TRUE(throws<ConfigError>(find_post, {part}));
+    EXPECT_TRUE(throws<ConfigError>(read_rank_environment, {part}));
   }
 }
 
@@ -125,8 +125,8 @@ TEST_F(Environment, ALauncherWhoseCopiesCannotMeetIsRefusedByName) {
                                                  {"PMIX_RANK=0", "PMIX_RANK"}};
   for (const auto& [variables, name] : cases) {
     set_environment(variables);
-    EXPECT_TRUE(throws<ConfigError>(find_post, {name, "braidrun"}));
-    EXPECT_EQ(post_in(variables + torchrun_)->size, 4);
+    EXPECT_TRUE(throws<ConfigError>(read_rank_environment, {name, "braidrun"}));
+    EXPECT_EQ(environment_in(variables + torchrun_)->size, 4);
   }
 }
 
@@ -136,10 +136,10 @@ TEST_F(Environment, OfSrunsInteractiveStepOnlyWhatTheShellStartsIsNoRank) {
   Child task([&] {
     const std::string interactive = srun_ + "SLURM_PTY_PORT=1 SLURM_TASK_PID=";
     setsid();
-    EXPECT_TRUE(post_in(interactive + std::to_string(getppid())));
+    EXPECT_TRUE(environment_in(interactive + std::to_string(getppid())));
     const Descriptor controlling(open(ptsname(terminal.get()), O_RDWR), "take the terminal");
-    EXPECT_FALSE(post_in(interactive + std::to_string(getppid())));
-    EXPECT_TRUE(post_in(interactive + std::to_string(getpid())));
+    EXPECT_FALSE(environment_in(interactive + std::to_string(getppid())));
+    EXPECT_TRUE(environment_in(interactive + std::to_string(getpid())));
     return HasFailure() ? 1 : 0;
   });
   EXPECT_EQ(task.wait(), 0);
@@ -226,21 +226,21 @@ TEST_P(HostedVictim, IsNamedInOneMessage) {
 
 INSTANTIATE_TEST_SUITE_P(, HostedVictim, testing::Combine(testing::Values(0, 1), testing::Values(SIGKILL, SIGSTOP)));
 
-TEST(Account, PutsSuspectsFirstAndStaysShort) {
-  using State = Sighting::State;
-  std::vector<Sighting> ranks;
+TEST(RankStatus, PutsSuspectsFirstAndStaysShort) {
+  using State = RankStatus::State;
+  std::vector<RankStatus> ranks;
   ranks.reserve(1000);
   for (int rank = 0; rank < 1000; ++rank) ranks.push_back({rank, State::running, "a", {"a sum", "a send"}});
   ranks[1].activity.waiting = "";
   ranks[5] = {5, State::silent, "b", {"a receive", "a send"}};
   ranks[6] = {6};
-  EXPECT_EQ(give_account(ranks),
+  EXPECT_EQ(describe_ranks(ranks),
             "\n  rank 5 on b: silent, last seen in a receive, after a send"
             "\n  rank 6: never joined the job"
             "\n  rank 1 on a: waiting for nobody, after a send"
             "\n  ranks 0, 2-4, 7-999: waiting in a sum");
   for (int rank = 7; rank < 1000; ++rank) ranks[rank].activity.waiting = std::to_string(rank);
-  EXPECT_TRUE(give_account(ranks).ends_with("rank 11: waiting in 11\n  and 988 more"));
+  EXPECT_TRUE(describe_ranks(ranks).ends_with("rank 11: waiting in 11\n  and 988 more"));
 }
 
 }  // namespace

@@ -11,21 +11,21 @@
 namespace braid::test {
 namespace {
 
-/// Serves a gate from a thread, and counts whom it admits.
+/// Serves an acceptor from a thread, and counts whom it admits.
 class Porter {
  public:
-  explicit Porter(Listener listener) : gate_(std::move(listener)) {}
-  const StoreAddress& address() const { return gate_.address(); }
+  explicit Porter(Listener listener) : acceptor_(std::move(listener)) {}
+  const StoreAddress& address() const { return acceptor_.address(); }
   int admitted() const { return admitted_; }
 
  private:
-  Gate gate_;
+  Acceptor acceptor_;
   std::atomic<int> admitted_ = 0;
   std::jthread thread_{[this](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
-      std::vector<pollfd> events = gate_.events();
+      std::vector<pollfd> events = acceptor_.events();
       wait_for_events(events, Seconds(0.01));
-      admitted_ += static_cast<int>(gate_.admit().size());
+      admitted_ += static_cast<int>(acceptor_.admit().size());
     }
   }};
 };
@@ -38,40 +38,40 @@ StoreMessage next_message(Connection& connection) {
 
 constexpr Seconds patience{20};
 
-class Gates : public testing::Test {
+class Handshake : public testing::Test {
  protected:
   static Listener on_loopback() { return Listener::at({"127.0.0.1", 0, random_id()}); }
 
   TemporaryHome home_;
 };
 
-TEST_F(Gates, APortIsNeverWithoutASecret) {
+TEST_F(Handshake, APortIsNeverWithoutASecret) {
   const Porter porter(on_loopback());
-  enter(porter.address(), patience);
+  connect_authenticated(porter.address(), patience);
   const TemporaryHome another;
-  EXPECT_TRUE(throws<Refusal>([&] { enter(porter.address(), patience); },
-                              {"another secret", (another / secret_file).string(), "scp -p"}));
+  EXPECT_TRUE(throws<AuthenticationError>([&] { connect_authenticated(porter.address(), patience); },
+                                          {"another secret", (another / secret_file).string(), "scp -p"}));
   unsetenv("HOME");
-  EXPECT_TRUE(throws<ConfigError>([&] { enter(porter.address(), patience); }, {"needs a secret"}));
-  EXPECT_TRUE(throws<ConfigError>([&] { Gate{on_loopback()}; }, {"needs a secret"}));
+  EXPECT_TRUE(throws<ConfigError>([&] { connect_authenticated(porter.address(), patience); }, {"needs a secret"}));
+  EXPECT_TRUE(throws<ConfigError>([&] { Acceptor{on_loopback()}; }, {"needs a secret"}));
 }
 
-TEST_F(Gates, AUnixSocketNeedsNoSecretButTheId) {
+TEST_F(Handshake, AUnixSocketNeedsNoSecretButTheId) {
   unsetenv("HOME");
   const Porter porter(Listener::local());
   StoreAddress address = StoreAddress::parse(porter.address().text());
-  enter(address, patience);
+  connect_authenticated(address, patience);
   address.job += "x";
-  EXPECT_TRUE(throws<Refusal>([&] { enter(address, patience); }, {"another job"}));
+  EXPECT_TRUE(throws<AuthenticationError>([&] { connect_authenticated(address, patience); }, {"another job"}));
   EXPECT_EQ(porter.admitted(), 1);
 }
 
-TEST_F(Gates, LaterMessagesCanBeNeitherReadNorRepeated) {
-  Gate gate(on_loopback());
+TEST_F(Handshake, LaterMessagesCanBeNeitherReadNorRepeated) {
+  Acceptor acceptor(on_loopback());
   std::optional<Connection> peer;
-  std::jthread visit([&] { peer = enter(gate.address(), patience); });
+  std::jthread visit([&] { peer = connect_authenticated(acceptor.address(), patience); });
   std::vector<Connection> admitted;
-  ASSERT_TRUE(eventually([&] { return !(admitted = gate.admit()).empty(); }));
+  ASSERT_TRUE(eventually([&] { return !(admitted = acceptor.admit()).empty(); }));
   visit.join();
 
   peer->send({StoreMessage::Type::gather, {}, {"the plans"}});
@@ -84,29 +84,31 @@ TEST_F(Gates, LaterMessagesCanBeNeitherReadNorRepeated) {
   EXPECT_TRUE(throws<CommError>([&] { next_message(admitted[0]); }, {"forged"}));
 }
 
-TEST_F(Gates, AdmitsOnlyThoseWithTheIdAndTheSecret) {
+TEST_F(Handshake, AdmitsOnlyThoseWithTheIdAndTheSecret) {
   setenv(secret_variable, "open sesame, if you please", 1);
   const Porter porter(on_loopback());
-  enter(porter.address(), patience);
+  connect_authenticated(porter.address(), patience);
   StoreAddress other = porter.address();
   other.job += "x";
-  EXPECT_TRUE(throws<Refusal>([&] { enter(other, patience); }, {"another job"}));
+  EXPECT_TRUE(throws<AuthenticationError>([&] { connect_authenticated(other, patience); }, {"another job"}));
   setenv(secret_variable, "open barley, if you please", 1);
-  EXPECT_TRUE(throws<Refusal>([&] { enter(porter.address(), patience); }, {secret_variable}));
+  EXPECT_TRUE(
+      throws<AuthenticationError>([&] { connect_authenticated(porter.address(), patience); }, {secret_variable}));
   unsetenv(secret_variable);
-  EXPECT_TRUE(throws<Refusal>([&] { enter(porter.address(), patience); }, {secret_variable}));
+  EXPECT_TRUE(
+      throws<AuthenticationError>([&] { connect_authenticated(porter.address(), patience); }, {secret_variable}));
   EXPECT_EQ(porter.admitted(), 1);
 }
 
-TEST_F(Gates, AResponseShowsNoSecretAndWorksOnNoOtherConnection) {
+TEST_F(Handshake, AResponseShowsNoSecretAndWorksOnNoOtherConnection) {
   setenv(secret_variable, "open sesame, if you please", 1);
   const Porter porter(on_loopback());
   Connection first(connect_to(porter.address(), patience));
   Connection second(connect_to(porter.address(), patience));
 
-  // The test stands between a peer and the gate, and then answers in the gate's place.
+  // The test stands between a peer and the acceptor, and then answers in the acceptor's place.
   const Listener relay = Listener::at({"127.0.0.1", 0, porter.address().job});
-  const std::jthread peer([&] { EXPECT_THROW(enter(relay.address, patience), Refusal); });
+  const std::jthread peer([&] { EXPECT_THROW(connect_authenticated(relay.address, patience), AuthenticationError); });
   int socket = -1;
   ASSERT_TRUE(eventually([&] { return (socket = accept4(relay.socket.get(), nullptr, nullptr, SOCK_NONBLOCK)) >= 0; }));
   Connection to_peer(Descriptor(socket, "accept"));
@@ -126,7 +128,7 @@ TEST_F(Gates, AResponseShowsNoSecretAndWorksOnNoOtherConnection) {
   EXPECT_NE(next_message(first).texts.at(0), "");
 }
 
-TEST_F(Gates, DropsALongMessageAndIsNotBlockedBySilentVisitors) {
+TEST_F(Handshake, DropsALongMessageAndIsNotBlockedBySilentPeers) {
   const Porter porter(on_loopback());
   Connection talker(connect_to(porter.address(), patience));
   talker.send({StoreMessage::Type::response, {}, {std::string(1000, 'x'), ""}});
@@ -136,20 +138,21 @@ TEST_F(Gates, DropsALongMessageAndIsNotBlockedBySilentVisitors) {
 
   std::vector<Descriptor> silent(300);
   for (Descriptor& socket : silent) socket = connect_to(porter.address(), patience);
-  enter(porter.address(), patience);
+  connect_authenticated(porter.address(), patience);
   EXPECT_TRUE(eventually([&] { return porter.admitted() == 1; }));
 }
 
-TEST_F(Gates, APeerWaitsForALateServerButNotForEver) {
+TEST_F(Handshake, APeerWaitsForALateServerButNotForEver) {
   const StoreAddress address = on_loopback().address;
-  EXPECT_TRUE(throws<CommError>([&] { enter(address, Seconds(0.3)); }, {address.endpoint(), "refused"}));
-  std::jthread peer([&] { EXPECT_NO_THROW(enter(address, patience)); });
+  EXPECT_TRUE(
+      throws<CommError>([&] { connect_authenticated(address, Seconds(0.3)); }, {address.endpoint(), "refused"}));
+  std::jthread peer([&] { EXPECT_NO_THROW(connect_authenticated(address, patience)); });
   std::this_thread::sleep_for(Seconds(0.2));
   const Porter porter(Listener::at(address));
   peer.join();
 }
 
-TEST_F(Gates, AListenerTakesNamesAndBothFamilies) {
+TEST_F(Handshake, AListenerTakesNamesAndBothFamilies) {
   for (const char* host : {"127.0.0.2", "localhost", "::1"}) {
     std::optional<Listener> listener = Listener::try_at({host, 0, "a/job:1"});
     if (!listener) GTEST_SKIP() << "this machine has no " << host;
@@ -158,7 +161,7 @@ TEST_F(Gates, AListenerTakesNamesAndBothFamilies) {
     EXPECT_EQ(address.host, host);
     const std::string peer = peer_address(connect_to(address, patience));
     EXPECT_TRUE(peer == host || address.host == "localhost") << peer;
-    enter(address, patience);
+    connect_authenticated(address, patience);
     EXPECT_FALSE(Listener::try_at(address));
     EXPECT_TRUE(throws<CommError>([&] { Listener::at(address); }, {address.endpoint(), "in use"}));
   }

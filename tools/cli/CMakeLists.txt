@@ -1,5 +1,5 @@
 braid_layer(cli
-  SOURCES data.cpp doctor.cpp export.cpp fit.cpp inference.cpp plan.cpp plan_output.cpp ranks.cpp settings.cpp
+  SOURCES data.cpp doctor.cpp export.cpp fit.cpp inference.cpp plan.cpp ranks.cpp settings.cpp
     terminal.cpp train.cpp
   USES launch plan scaling
   LIBRARIES nlohmann_json::nlohmann_json)
@@ -11,4 +11,4 @@ foreach(program braid braidrun)
   target_link_libraries(${program} PRIVATE braid_cli CLI11::CLI11)
 endforeach()
 target_sources(braid PRIVATE help.cpp)
-target_sources(braidrun PRIVATE launch_flags.cpp launch_options.cpp)
+target_sources(braidrun PRIVATE launch_flags.cpp)

@@ -2,7 +2,6 @@
 
 #include "tools/cli/commands.h"
 #include "tools/cli/help.h"
-#include "tools/cli/plan.h"
 #include "tools/cli/program.h"
 #include "tools/cli/settings.h"
 

@@ -1,5 +1,9 @@
 #pragma once
 
+// The subcommands of `braid`, whose arguments braid.cpp declares. Each returns the exit status.
+
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -7,7 +11,15 @@
 
 namespace braid::cli {
 
-/// `braid train`: runs as one rank of a launcher's job, or starts the ranks itself. Returns the exit status.
+/// What a rank does. Returns its exit status.
+using RankBody = std::function<int(const Config&, const World&)>;
+
+/// Runs `body` as a rank of the launcher's job, if one started this process. Otherwise it runs it here, or has as many
+/// copies of this program as the layout needs run `arguments`. It resolves parallel.auto first.
+int run_on_ranks(const std::function<Config(bool launched)>& load, const RankBody& body,
+                 const std::vector<std::string>& arguments);
+
+/// `braid train`: runs as one rank of a launcher's job, or starts the ranks itself.
 int train(const std::vector<std::string>& words);
 
 /// `braid export`. An empty `dtype` leaves the choice to export_model().
@@ -27,11 +39,26 @@ struct ShowOptions {
   bool json = false;
 };
 
-/// `braid data`. Returns the exit status.
+/// `braid data`.
 int show_data(const Config& config, const ShowOptions& options);
 
-/// `braid tokenize`, whose arguments are in the keys that write_megatron() reads. Returns the exit status.
+/// `braid tokenize`, whose arguments are in the keys that write_megatron() reads.
 int tokenize(const Config& config, const std::string& prefix);
+
+struct PlanFlags {
+  std::string cluster;
+  std::optional<int> ranks;
+  bool search = false;
+  int top = 5;
+  bool scaling = false;
+  bool json = false;
+};
+
+/// `braid plan`.
+int plan(const Config& config, const PlanFlags& flags);
+
+/// Tells standard error how far a search has come: at its start, and then every few seconds.
+OnSearchProgress search_reporter();
 
 /// Numbers are as typed, such as 7e9 or 7B, or empty.
 struct FitFlags {
@@ -42,11 +69,11 @@ struct FitFlags {
   bool json = false;
 };
 
-/// `braid fit`. Returns the exit status.
+/// `braid fit`.
 int fit(const FitFlags& flags);
 
 /// `braid doctor`: runs as one rank of a launcher's job, or starts the ranks itself. Unless `cluster_file` is
-/// empty, it then describes the machines there. Returns the exit status.
+/// empty, it then describes the machines there.
 int doctor(bool quick, const std::string& cluster_file);
 
 }  // namespace braid::cli

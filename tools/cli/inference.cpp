@@ -7,7 +7,6 @@
 
 #include "io/text_file.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
 #include "tools/cli/terminal.h"
 

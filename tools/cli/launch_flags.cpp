@@ -21,6 +21,58 @@ bool read_number(const std::string& text, Number& number) {
   return error == std::errc{} && end == text.data() + text.size();
 }
 
+struct Flag {
+  const char* name;
+  const char* value;  // null for a switch
+  const char* help;
+  const char* short_form = nullptr;
+};
+
+constexpr std::array flags{
+    Flag{"nproc-per-node", "N|auto|cpu|gpu", "Ranks on this node [1]", "--nproc"},
+    Flag{"nnodes", "N|MIN:MAX", "Nodes. With a range, they may join and leave [1]", "--nnode"},
+    Flag{"standalone", nullptr, "One node, whatever the rendezvous flags say"},
+    Flag{"rdzv-backend", "static|c10d", "Node 0 leads, or the node that has the endpoint [static]"},
+    Flag{"rdzv-endpoint", "HOST[:PORT]", "Where the nodes meet [port 29400]"},
+    Flag{"rdzv-id", "ID", "The job's name, the same on all nodes"},
+    Flag{"rdzv-conf", "KEY=VALUE,...",
+         "join_timeout, last_call_timeout, keep_alive_interval, keep_alive_max_attempt, is_host"},
+    Flag{"node-rank", "N", "This node's place in a static rendezvous [0]"},
+    Flag{"master-addr", "HOST", "Node 0 of a static rendezvous [127.0.0.1]"},
+    Flag{"master-port", "PORT", "Its port [29500], or on one node MASTER_PORT [a free one]"},
+    Flag{"local-addr", "HOST", "The leader's address for the ranks [where the launchers reached it]"},
+    Flag{"max-restarts", "N", "How often all ranks are started again after a failure [0]"},
+    Flag{"signals-to-handle", "LIST", "Signals that stop the job [SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1]"},
+    Flag{"shutdown-timeout", "SECONDS", "How long the ranks then have to exit [30, but Braid's may finish their save]"},
+    Flag{"monitor-interval", "SECONDS", "Has no effect: a rank's end is noticed at once"},
+    Flag{"start-method", "METHOD", "Has no effect on a program, as under torchrun"},
+    Flag{"role", "NAME", "ROLE_NAME [default]"},
+    Flag{"module", nullptr, "PROGRAM is a Python module", "-m"},
+    Flag{"no-python", nullptr, "Run PROGRAM itself, even if it looks like a Python script"},
+    Flag{"run-path", nullptr, "PROGRAM is a Python script, whatever it looks like"},
+    Flag{"log-dir", "FOLDER", "Where the logs go [a temporary folder]"},
+    Flag{"redirects", "STREAMS", "To files: 1 output, 2 errors, 3 both, or by local rank, as in 0:1,1:3", "-r"},
+    Flag{"tee", "STREAMS", "To files and to the console", "-t"},
+    Flag{"local-ranks-filter", "LIST", "Only these local ranks reach the console"},
+    Flag{"numa-binding", "MODE", "node, socket, exclusive (cores of its own for each rank) or core-complex"},
+    Flag{"virtual-local-rank", nullptr, "Refused"},
+    Flag{"logs-specs", "NAME", "Refused"},
+    Flag{"event-log-handler", "NAME", "Refused"},
+    Flag{"duplicate-stdout-filters", "LIST", "Refused"},
+    Flag{"duplicate-stderr-filters", "LIST", "Refused"},
+};
+
+std::string with_underscores(std::string name) {
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
+
+std::string variable_of(const std::string& name) {
+  std::string variable = "PET_" + with_underscores(name);
+  for (char& letter : variable) letter = static_cast<char>(std::toupper(letter));
+  return variable;
+}
+
 }  // namespace
 
 void Value::refuse(std::string_view expected) const {
@@ -78,62 +130,6 @@ StreamChoice Value::streams() const {
   }
   return choice;
 }
-
-namespace {
-
-struct Flag {
-  const char* name;
-  const char* value;  // null for a switch
-  const char* help;
-  const char* short_form = nullptr;
-};
-
-constexpr std::array flags{
-    Flag{"nproc-per-node", "N|auto|cpu|gpu", "Ranks on this node [1]", "--nproc"},
-    Flag{"nnodes", "N|MIN:MAX", "Nodes. With a range, they may join and leave [1]", "--nnode"},
-    Flag{"standalone", nullptr, "One node, whatever the rendezvous flags say"},
-    Flag{"rdzv-backend", "static|c10d", "Node 0 leads, or the node that has the endpoint [static]"},
-    Flag{"rdzv-endpoint", "HOST[:PORT]", "Where the nodes meet [port 29400]"},
-    Flag{"rdzv-id", "ID", "The job's name, the same on all nodes"},
-    Flag{"rdzv-conf", "KEY=VALUE,...",
-         "join_timeout, last_call_timeout, keep_alive_interval, keep_alive_max_attempt, is_host"},
-    Flag{"node-rank", "N", "This node's place in a static rendezvous [0]"},
-    Flag{"master-addr", "HOST", "Node 0 of a static rendezvous [127.0.0.1]"},
-    Flag{"master-port", "PORT", "Its port [29500], or on one node MASTER_PORT [a free one]"},
-    Flag{"local-addr", "HOST", "The leader's address for the ranks [where the launchers reached it]"},
-    Flag{"max-restarts", "N", "How often all ranks are started again after a failure [0]"},
-    Flag{"signals-to-handle", "LIST", "Signals that stop the job [SIGTERM,SIGINT,SIGHUP,SIGQUIT,SIGUSR1]"},
-    Flag{"shutdown-timeout", "SECONDS", "How long the ranks then have to exit [30, but Braid's may finish their save]"},
-    Flag{"monitor-interval", "SECONDS", "Has no effect: a rank's end is noticed at once"},
-    Flag{"start-method", "METHOD", "Has no effect on a program, as under torchrun"},
-    Flag{"role", "NAME", "ROLE_NAME [default]"},
-    Flag{"module", nullptr, "PROGRAM is a Python module", "-m"},
-    Flag{"no-python", nullptr, "Run PROGRAM itself, even if it looks like a Python script"},
-    Flag{"run-path", nullptr, "PROGRAM is a Python script, whatever it looks like"},
-    Flag{"log-dir", "FOLDER", "Where the logs go [a temporary folder]"},
-    Flag{"redirects", "STREAMS", "To files: 1 output, 2 errors, 3 both, or by local rank, as in 0:1,1:3", "-r"},
-    Flag{"tee", "STREAMS", "To files and to the console", "-t"},
-    Flag{"local-ranks-filter", "LIST", "Only these local ranks reach the console"},
-    Flag{"numa-binding", "MODE", "node, socket, exclusive (cores of its own for each rank) or core-complex"},
-    Flag{"virtual-local-rank", nullptr, "Refused"},
-    Flag{"logs-specs", "NAME", "Refused"},
-    Flag{"event-log-handler", "NAME", "Refused"},
-    Flag{"duplicate-stdout-filters", "LIST", "Refused"},
-    Flag{"duplicate-stderr-filters", "LIST", "Refused"},
-};
-
-std::string with_underscores(std::string name) {
-  std::ranges::replace(name, '-', '_');
-  return name;
-}
-
-std::string variable_of(const std::string& name) {
-  std::string variable = "PET_" + with_underscores(name);
-  for (char& letter : variable) letter = static_cast<char>(std::toupper(letter));
-  return variable;
-}
-
-}  // namespace
 
 LaunchFlags::LaunchFlags(CLI::App& app) {
   for (const auto& [name, value, help, short_form] : flags) {

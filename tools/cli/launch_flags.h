@@ -10,6 +10,11 @@
 
 #include <braid/braid.h>
 
+namespace CLI {
+class App;
+class Option;
+}  // namespace CLI
+
 namespace braid::cli {
 
 /// What a user gave one of braidrun's flags. Reading it wrongly throws a ConfigError that names the flag.
@@ -29,15 +34,6 @@ struct Value {
   /// "3", or "0:1,1:2".
   StreamChoice streams() const;
 };
-
-}  // namespace braid::cli
-
-namespace CLI {
-class App;
-class Option;
-}  // namespace CLI
-
-namespace braid::cli {
 
 /// torchrun's flags, as text. Each has a spelling with underscores too, and takes its default from PET_<NAME>.
 class LaunchFlags {

@@ -1,8 +1,7 @@
-#include "tools/cli/ranks.h"
 
 #include <fmt/ranges.h>
 
-#include "tools/cli/plan.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/terminal.h"
 
 namespace braid::cli {

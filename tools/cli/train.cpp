@@ -5,7 +5,6 @@
 
 #include "config/spelling.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/ranks.h"
 #include "tools/cli/settings.h"
 #include "tools/cli/terminal.h"
 

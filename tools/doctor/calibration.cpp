@@ -82,6 +82,25 @@ LinkFigures time_group(Device& device, Transport& transport, const World& world,
           rounded(1e6 / barriers / 2 / std::bit_width(static_cast<uint64_t>(places.size() - 1)))};
 }
 
+struct Footprint {
+  int64_t bytes = 0;
+
+  bool worse_than(const Footprint& other) const { return bytes > other.bytes; }
+};
+
+/// Collective. The largest of the ranks' figures, in whole MiB.
+double most_mib(const World& world, int64_t bytes) {
+  return std::ceil(static_cast<double>(std::max<int64_t>(0, worst_of_ranks(world, Footprint{bytes}).figure.bytes)) /
+                   0x1p20);
+}
+
+/// Collective. The bytes that connecting all ranks takes. A transport keeps them until it is destroyed.
+int64_t connecting_bytes(Device& device, Transport& transport, const Group& group) {
+  const int64_t before = gpu::free_bytes(device);
+  const std::unique_ptr<Communicator> communicator = transport.connect(group);
+  return before - gpu::free_bytes(device);
+}
+
 }  // namespace
 
 void time_devices(Cluster& cluster, Device& device, bool take_part, const World& world) {
@@ -144,29 +163,6 @@ void time_links(Cluster& cluster, Device& device, Transport& transport, const Wo
     cluster.network = {link.gb_per_s, link.latency_us};
   }
 }
-
-namespace {
-
-struct Footprint {
-  int64_t bytes = 0;
-
-  bool worse_than(const Footprint& other) const { return bytes > other.bytes; }
-};
-
-/// Collective. The largest of the ranks' figures, in whole MiB.
-double most_mib(const World& world, int64_t bytes) {
-  return std::ceil(static_cast<double>(std::max<int64_t>(0, worst_of_ranks(world, Footprint{bytes}).figure.bytes)) /
-                   0x1p20);
-}
-
-/// Collective. The bytes that connecting all ranks takes. A transport keeps them until it is destroyed.
-int64_t connecting_bytes(Device& device, Transport& transport, const Group& group) {
-  const int64_t before = gpu::free_bytes(device);
-  const std::unique_ptr<Communicator> communicator = transport.connect(group);
-  return before - gpu::free_bytes(device);
-}
-
-}  // namespace
 
 void measure_allowances(Cluster::Allowance& allowance, int index, const World& world) {
   const std::unique_ptr<Device> device = gpu::make_device({.index = index});

@@ -1,9 +1,17 @@
 #include <braid/doctor/doctor.h>
 
 #include <algorithm>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <fmt/core.h>
 
 #include <braid/comm/gpu/gpu.h>
+#include <braid/comm/world.h>
+#include <braid/core/dtype.h>
 #include <braid/core/host.h>
+#include <braid/core/log.h>
 #include "comm/ucx/transport.h"
 #include "core/check.h"
 #include "engine/backend/collectives.h"
@@ -11,12 +19,65 @@
 #include "kernels/cpu/device.h"
 #include "tools/doctor/calibration.h"
 #include "tools/doctor/machine.h"
-#include "tools/doctor/report.h"
 
 namespace braid {
 namespace {
 
 using namespace doctor;
+
+std::string format_row(std::string_view name, std::string_view type, std::string_view error, std::string_view limit,
+                       std::string_view outcome, std::string_view speed) {
+  std::string row = fmt::format("{:<22}  {:<4}  {:>7}  {:>7}  {:<6} {}", name, type, error, limit, outcome, speed);
+  return row.erase(row.find_last_not_of(' ') + 1);
+}
+
+std::string format_share(double share) { return share == 0 ? "0" : fmt::format("{:.1e}", share); }
+
+/// Tables of the worst figures among all ranks. Every rank keeps one, and rank 0's is logged.
+class Report {
+ public:
+  Report(const World& world, Log log) : world_(world), log_(world.rank() == 0 ? std::move(log) : nullptr) {}
+
+  void print(std::string_view line) const;
+  void start_table(std::string_view title, bool speeds);
+  /// Collective. Calls `time` only if the table has speeds, and once all ranks have finished `check`.
+  void add_row(std::string_view name, DType dtype, const std::function<Deviation()>& check,
+               const std::function<Speed()>& time);
+  /// Collective. For a call that has no result to compare.
+  void add_row(std::string_view name, const Speed& speed) const;
+
+  const std::vector<std::string>& failures() const { return failures_; }
+
+ private:
+  const World& world_;
+  Log log_;
+  bool speeds_ = false;
+  std::vector<std::string> failures_;
+};
+
+void Report::print(std::string_view line) const {
+  if (log_) log_(line);
+}
+
+void Report::start_table(std::string_view title, bool speeds) {
+  speeds_ = speeds;
+  print("");
+  print(title);
+  print(format_row("name", "type", "error", "limit", "result", speeds ? "    speed" : ""));
+}
+
+void Report::add_row(std::string_view name, DType dtype, const std::function<Deviation()>& check,
+                     const std::function<Speed()>& time) {
+  const auto [deviation, rank] = worst_of_ranks(world_, check());
+  if (!deviation.acceptable()) failures_.push_back(fmt::format("{} in {} on rank {}", name, name_of(dtype), rank));
+  print(format_row(name, name_of(dtype), format_share(deviation.error), format_share(deviation.limit),
+                   deviation.acceptable() ? "ok" : "WRONG",
+                   speeds_ ? describe(worst_of_ranks(world_, time()).figure) : ""));
+}
+
+void Report::add_row(std::string_view name, const Speed& speed) const {
+  print(format_row(name, "-", "-", "-", "ok", speeds_ ? describe(worst_of_ranks(world_, speed).figure) : ""));
+}
 
 constexpr DType dtypes[] = {DType::f32, DType::bf16};
 
@@ -38,9 +99,9 @@ Machine survey() {
 int cpu_threads() { return std::max(2, usable_cores()); }
 
 /// One rank's part.
-class Examination {
+class RankCheck {
  public:
-  Examination(const World& world, const DoctorOptions& options)
+  RankCheck(const World& world, const DoctorOptions& options)
       : world_(world),
         options_(options),
         report_(world, options.log),
@@ -50,8 +111,8 @@ class Examination {
 
   std::vector<std::string> run() {
     describe_devices();
-    examine_operators();
-    examine_collectives();
+    check_operators();
+    check_collectives();
     return report_.failures();
   }
 
@@ -80,7 +141,7 @@ class Examination {
     for (int rank = 0; rank < world_.size(); ++rank) report_.print(fmt::format("rank {}: {}", rank, devices[rank]));
   }
 
-  void examine_operators() {
+  void check_operators() {
     const std::vector<Problem> problems = thorough_problems();
     const Problem large = timing_problem(*device_);
     for (const DType dtype : dtypes) {
@@ -103,7 +164,7 @@ class Examination {
     }
   }
 
-  void examine_collectives() {
+  void check_collectives() {
     report_.print("");
     if (world_.size() == 1) return report_.print("transport: not checked, since there is one rank");
     const std::unique_ptr<Transport> transport = open_transport();
@@ -135,7 +196,7 @@ class Examination {
 int doctor_ranks() { return std::max(2, survey().gpus); }
 
 std::vector<std::string> run_doctor(const World& world, const DoctorOptions& options) {
-  return Examination(world, options).run();
+  return RankCheck(world, options).run();
 }
 
 Cluster measure_cluster(const World& world) {

@@ -18,6 +18,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
+Cpus intersection(const Cpus& left, const Cpus& right) {
+  Cpus both;
+  std::ranges::set_intersection(left, right, std::inserter(both, both.end()));
+  return both;
+}
+
 std::set<fs::path> entries(const fs::path& folder) {
   std::error_code ignored;
   return {fs::directory_iterator(folder, ignored), fs::directory_iterator()};
@@ -82,39 +88,6 @@ std::vector<Gpu> visible_gpus(const std::vector<Gpu>& usable) {
   return visible;
 }
 
-}  // namespace
-
-Topology Topology::of_this_machine() {
-  cpu_set_t mask;
-  check_system(sched_getaffinity(0, sizeof mask, &mask), "read this process's CPUs");
-  Cpus allowed;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &mask)) allowed.insert(cpu);
-  }
-  return read("/", allowed);
-}
-
-Topology Topology::read(const fs::path& root, const Cpus& allowed) {
-  const fs::path system = root / "sys/devices/system";
-  Topology topology{.numa_nodes = read_groups(system / "node", "cpulist", allowed),
-                    .sockets = read_groups(system / "cpu", "topology/core_siblings_list", allowed),
-                    .caches = read_groups(system / "cpu", "cache/index3/shared_cpu_list", allowed),
-                    .cores = read_groups(system / "cpu", "topology/thread_siblings_list", allowed)};
-  for (const Gpu& gpu : visible_gpus(usable_gpus(root))) {
-    const Cpus near = intersection(read_cpus(root / "sys/bus/pci/devices" / gpu.bus / "local_cpulist"), allowed);
-    topology.near_gpus.push_back(near.empty() ? allowed : near);
-  }
-  return topology;
-}
-
-Cpus intersection(const Cpus& left, const Cpus& right) {
-  Cpus both;
-  std::ranges::set_intersection(left, right, std::inserter(both, both.end()));
-  return both;
-}
-
-namespace {
-
 // The CPUs beside a rank's GPU. Without GPUs, neighbouring ranks share a NUMA node, as they talk the most.
 Cpus home_of(int rank, int ranks, const Topology& topology) {
   if (!topology.near_gpus.empty()) return topology.near_gpus[rank % topology.near_gpus.size()];
@@ -156,6 +129,29 @@ Cpus choose(Binding binding, const Topology& topology, const Cpus& home, int64_t
 }
 
 }  // namespace
+
+Topology Topology::of_this_machine() {
+  cpu_set_t mask;
+  check_system(sched_getaffinity(0, sizeof mask, &mask), "read this process's CPUs");
+  Cpus allowed;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &mask)) allowed.insert(cpu);
+  }
+  return read("/", allowed);
+}
+
+Topology Topology::read(const fs::path& root, const Cpus& allowed) {
+  const fs::path system = root / "sys/devices/system";
+  Topology topology{.numa_nodes = read_groups(system / "node", "cpulist", allowed),
+                    .sockets = read_groups(system / "cpu", "topology/core_siblings_list", allowed),
+                    .caches = read_groups(system / "cpu", "cache/index3/shared_cpu_list", allowed),
+                    .cores = read_groups(system / "cpu", "topology/thread_siblings_list", allowed)};
+  for (const Gpu& gpu : visible_gpus(usable_gpus(root))) {
+    const Cpus near = intersection(read_cpus(root / "sys/bus/pci/devices" / gpu.bus / "local_cpulist"), allowed);
+    topology.near_gpus.push_back(near.empty() ? allowed : near);
+  }
+  return topology;
+}
 
 std::vector<Cpus> plan_binding(Binding binding, int ranks, const Topology& topology) {
   std::vector<Cpus> homes(ranks);

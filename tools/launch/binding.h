@@ -24,8 +24,6 @@ struct Topology {
   static Topology read(const std::filesystem::path& root, const Cpus& allowed);
 };
 
-Cpus intersection(const Cpus& left, const Cpus& right);
-
 /// The CPUs of each local rank. Throws a ConfigError if there are too few cores for the binding.
 std::vector<Cpus> plan_binding(Binding binding, int ranks, const Topology& topology);
 

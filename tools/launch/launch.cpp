@@ -6,8 +6,7 @@
 
 #include "comm/store/store.h"
 #include "core/check.h"
-#include "tools/launch/follower.h"
-#include "tools/launch/leader.h"
+#include "tools/launch/node.h"
 
 namespace braid {
 namespace {
@@ -35,7 +34,7 @@ Listener listen_as_leader(const Node& node, StoreAddress address) {
   return listener;
 }
 
-Failure take_part(Node& node) {
+Failure lead_or_follow(Node& node) {
   const ClusterOptions& cluster = node.options().cluster;
   if (cluster.max_nodes == 1) return lead(node, std::nullopt);
   const StoreAddress address{cluster.host, cluster.port, node.options().run_id};
@@ -62,7 +61,7 @@ int run_job(LaunchOptions options, const std::string& program, const Node::Body&
   check(options);
   if (options.run_id.empty()) options.run_id = options.cluster.max_nodes == 1 ? random_id() : "none";
   Node node(options, program, body);
-  const Failure outcome = take_part(node);
+  const Failure outcome = lead_or_follow(node);
   node.report(outcome);
   while (node.next_signal()) continue;  // the job has ended already
   return outcome.status;

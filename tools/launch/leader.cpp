@@ -1,31 +1,66 @@
-#include "tools/launch/leader.h"
-
 #include <algorithm>
+#include <set>
 
 #include <fmt/core.h>
 
 #include <braid/comm/launch.h>
+#include "comm/store/server.h"
+#include "tools/launch/membership.h"
+#include "tools/launch/node.h"
 
 namespace braid {
 namespace {
 
-using EndingKind = Keeper::Ending::Kind;
+using ExitKind = Subreaper::Exit::Kind;
 
 // How long a rank has to print its failure and exit.
 constexpr Seconds report_grace{10};
 // As under torchrun.
 constexpr Seconds default_shutdown_timeout{30};
+// Nodes that are started together come within this time.
+constexpr Seconds unremarkable_wait{5};
 
-}  // namespace
+/// Watches the ranks of one round, on all nodes. It decides when the round ends, and with what.
+class Supervisor {
+ public:
+  struct Outcome {
+    Failure result;          ///< Without a message if no rank failed.
+    bool disturbed = false;  ///< By a signal or a change of nodes, so the result does not speak for the program.
+  };
 
-Supervisor::Supervisor(Node& node, Roster& roster, StoreServer& store, int ranks)
-    : node_(node), roster_(roster), store_(store) {
+  Supervisor(Node& node, Membership& membership, StoreServer& store, int ranks);
+
+  /// Returns when the round's processes are gone.
+  Outcome run();
+
+ private:
+  void listen();
+  void ask_to_stop(Signal signal);
+  void record(Subreaper::Exit ended);
+  void record(const Membership::Loss& loss);
+  Failure failure_of(Subreaper::Exit ended) const;
+  bool finished();
+  void kill_ranks();
+
+  Node& node_;
+  Membership& membership_;
+  StoreServer& store_;
+  std::set<int> running_;
+  bool stopped_ = false;      // some rank has exited with stopped_status
+  std::vector<int> signals_;  // passed on
+  std::optional<Failure> loss_;
+  Stopwatch since_signal_;
+  std::optional<Stopwatch> since_failure_;
+};
+
+Supervisor::Supervisor(Node& node, Membership& membership, StoreServer& store, int ranks)
+    : node_(node), membership_(membership), store_(store) {
   for (int rank = 0; rank < ranks; ++rank) running_.insert(rank);
 }
 
 Supervisor::Outcome Supervisor::run() {
   do {
-    node_.sleep(roster_.events());
+    node_.sleep(membership_.events());
     listen();
   } while (!finished());
   const std::optional<Failure> failure = store_.failure();
@@ -38,15 +73,15 @@ Supervisor::Outcome Supervisor::run() {
 void Supervisor::listen() {
   // Signals come first: Ctrl-C also kills the ranks, which is then no failure of theirs.
   while (const std::optional<Signal> signal = node_.next_signal()) ask_to_stop(*signal);
-  const Roster::News news = roster_.serve();
-  for (const int signal : news.signals) ask_to_stop({signal});
-  for (const Keeper::Ending ending : news.endings) record(ending);
-  for (const Roster::Loss& loss : news.losses) record(loss);
-  while (const std::optional<Keeper::Ending> ending = node_.next_ending()) record(*ending);
+  const Membership::Updates updates = membership_.serve();
+  for (const int signal : updates.signals) ask_to_stop({signal});
+  for (const Subreaper::Exit ended : updates.exits) record(ended);
+  for (const Membership::Loss& loss : updates.losses) record(loss);
+  while (const std::optional<Subreaper::Exit> ended = node_.next_exit()) record(*ended);
   if (const std::optional<Failure> frozen = store_.frozen()) store_.claim(*frozen);
 
-  const bool ending = !signals_.empty() || stopped_ || running_.empty() || store_.failure();
-  if (roster_.can_grow() && !ending) {
+  const bool stopping = !signals_.empty() || stopped_ || running_.empty() || store_.failure();
+  if (membership_.can_grow() && !stopping) {
     node_.log("a node has joined, so the ranks are asked to stop");
     ask_to_stop({SIGTERM});
   }
@@ -58,45 +93,45 @@ void Supervisor::ask_to_stop(Signal signal) {
   if (signals_.empty()) since_signal_ = {};
   signals_.push_back(signal.number);
   node_.signal_ranks(signal);
-  roster_.tell_members({Note::Type::signal, {signal.number}});
+  membership_.broadcast({ControlMessage::Type::signal, {signal.number}});
 }
 
-void Supervisor::record(Keeper::Ending ending) {
-  const auto [rank, kind, code] = ending;
+void Supervisor::record(Subreaper::Exit ended) {
+  const auto [rank, kind, code] = ended;
   if (running_.erase(rank) == 0) return;
-  const int signal = kind == EndingKind::killed ? code : code - 128;  // which is how a shell tells of one
-  if (kind == EndingKind::exited && (code == 0 || code == stopped_status)) {
+  const int signal = kind == ExitKind::killed ? code : code - 128;  // which is how a shell tells of one
+  if (kind == ExitKind::exited && (code == 0 || code == stopped_status)) {
     stopped_ |= code == stopped_status;
     store_.mark_left(rank);
-  } else if (kind != EndingKind::not_started && std::ranges::count(signals_, signal) > 0) {
+  } else if (kind != ExitKind::not_started && std::ranges::count(signals_, signal) > 0) {
     store_.claim(ended_by(signal));
   } else {
-    store_.claim(failure_of(ending));
+    store_.claim(failure_of(ended));
   }
 }
 
-void Supervisor::record(const Roster::Loss& loss) {
+void Supervisor::record(const Membership::Loss& loss) {
   const size_t unfinished =
       std::erase_if(running_, [&](int rank) { return loss.first_rank <= rank && rank < loss.first_rank + loss.ranks; });
   if (!loss_) loss_ = job_failure(loss.message);
   if (unfinished > 0) store_.claim(*loss_);
 }
 
-Failure Supervisor::failure_of(Keeper::Ending ending) const {
-  const auto [rank, kind, code] = ending;
+Failure Supervisor::failure_of(Subreaper::Exit ended) const {
+  const auto [rank, kind, code] = ended;
   Failure failure{.rank = rank, .printed_by_rank = false};
   switch (kind) {
-    case EndingKind::exited:
+    case ExitKind::exited:
       failure.status = code;
-      failure.message = fmt::format("{} exited with status {}", roster_.name_of_rank(rank), code);
+      failure.message = fmt::format("{} exited with status {}", membership_.name_of_rank(rank), code);
       break;
-    case EndingKind::killed:
-      failure.message = fmt::format("{} was killed by {}{}", roster_.name_of_rank(rank), name_of_signal(code),
+    case ExitKind::killed:
+      failure.message = fmt::format("{} was killed by {}{}", membership_.name_of_rank(rank), name_of_signal(code),
                                     code == SIGKILL ? " (the kernel does that when memory runs out)" : "");
       break;
-    case EndingKind::not_started:
+    case ExitKind::not_started:
       failure = job_failure(fmt::format("cannot start {}", node_.program()), 2);
-      if (node_.options().cluster.max_nodes > 1) failure.message += " as " + roster_.name_of_rank(rank);
+      if (node_.options().cluster.max_nodes > 1) failure.message += " as " + membership_.name_of_rank(rank);
       failure.message += ": " + std::generic_category().message(code);
       if (code == ENOENT && node_.program().find('/') == std::string::npos) {
         failure.message += " (it is not in PATH: give its path)";
@@ -123,7 +158,7 @@ bool Supervisor::finished() {
   } else if (since_signal_.elapsed() > timeout) {
     store_.claim(
         ended_by(signals_.front(), fmt::format(": {} had not stopped after {:g} s (--shutdown-timeout), and was killed",
-                                               roster_.name_of_rank(*running_.begin()), timeout.count())));
+                                               membership_.name_of_rank(*running_.begin()), timeout.count())));
   } else {
     return store_.frozen().has_value();
   }
@@ -133,25 +168,20 @@ bool Supervisor::finished() {
 // No new round may begin beside this one, so each member must answer or be lost. A job that ends need not wait.
 void Supervisor::kill_ranks() {
   const auto serve = [&] {
-    for (const Roster::Loss& loss : roster_.serve().losses) record(loss);
+    for (const Membership::Loss& loss : membership_.serve().losses) record(loss);
     while (node_.next_signal()) continue;
   };
-  roster_.tell_members({Note::Type::kill});
+  membership_.broadcast({ControlMessage::Type::kill});
   node_.kill_ranks(serve);
-  for (serve(); !roster_.idle() && !node_.stop_signal(); serve()) node_.sleep(roster_.events());
+  for (serve(); !membership_.idle() && !node_.stop_signal(); serve()) node_.sleep(membership_.events());
 }
-
-namespace {
-
-// Nodes that are started together come within this time.
-constexpr Seconds unremarkable_wait{5};
 
 class Leader {
  public:
   Leader(Node& node, std::optional<Listener> listener)
       : node_(node),
         cluster_(node.options().cluster),
-        roster_(node.options(), std::move(listener)),
+        membership_(node.options(), std::move(listener)),
         round_{.max_restarts = node.options().max_restarts} {}
 
   Failure run() {
@@ -160,7 +190,7 @@ class Leader {
       outcome = gather_nodes();
       if (!outcome) outcome = conclude(run_round());
     }
-    roster_.finish(*outcome);
+    membership_.finish(*outcome);
     return *outcome;
   }
 
@@ -169,10 +199,10 @@ class Leader {
   std::optional<Failure> gather_nodes() {
     Stopwatch wait;
     std::optional<Stopwatch> last_call;
-    for (bool told = false;; node_.sleep(roster_.events())) {
-      roster_.serve();
+    for (bool told = false;; node_.sleep(membership_.events())) {
+      membership_.serve();
       if (node_.next_signal()) return ended_by(*node_.stop_signal());
-      const int nodes = roster_.nodes();
+      const int nodes = membership_.nodes();
       if (nodes >= cluster_.min_nodes) {
         if (!last_call) last_call.emplace();
         if (nodes == cluster_.max_nodes || round_.number > 0 || last_call->elapsed() >= cluster_.last_call) return {};
@@ -189,19 +219,19 @@ class Leader {
   Supervisor::Outcome run_round() {
     // The id is new, so that a rank of an earlier round cannot join.
     Listener listener =
-        cluster_.max_nodes == 1 ? Listener::local() : Listener::at({roster_.own_address(), 0, random_id()});
+        cluster_.max_nodes == 1 ? Listener::local() : Listener::at({membership_.own_address(), 0, random_id()});
     round_.store = listener.address;
     round_.master_port = node_.options().master_port;
     if (round_.master_port == 0) round_.master_port = Listener::at({round_.master_address(), 0}).address.port;
-    roster_.choose_members(round_);
+    membership_.choose_members(round_);
     if (cluster_.min_nodes < cluster_.max_nodes) {
       say(job_failure(fmt::format("starting the ranks: {} on {} of at most {} nodes", round_.size, round_.nodes,
                                   cluster_.max_nodes)));
     }
-    roster_.start(round_);
+    membership_.start(round_);
     node_.start(round_);
     StoreServer store(std::move(listener), round_.size, /*supervised=*/true);  // after the fork, as it starts a thread
-    return Supervisor(node_, roster_, store, round_.size).run();
+    return Supervisor(node_, membership_, store, round_.size).run();
   }
 
   // Returns the job's outcome, or nothing if another round follows.
@@ -209,8 +239,8 @@ class Leader {
     const Failure& result = outcome.result;
     const bool failed = !result.message.empty();
     if (node_.stop_signal() || (!failed && !outcome.disturbed)) return result;
-    const bool left = roster_.release_leavers(result);
-    if (outcome.disturbed && roster_.nodes() >= cluster_.min_nodes) {
+    const bool left = membership_.release_leavers(result);
+    if (outcome.disturbed && membership_.nodes() >= cluster_.min_nodes) {
       if (result.message != ended_by(result.status - 128).message) say(result);  // ranks may die of being asked to stop
       if (left) say(job_failure("a node has left, as it was asked to stop"));
       return {};
@@ -223,12 +253,12 @@ class Leader {
 
   void say(const Failure& event) {
     node_.report(event);
-    roster_.tell_members(Note::of(Note::Type::say, event));
+    membership_.broadcast(ControlMessage::of(ControlMessage::Type::report, event));
   }
 
   Node& node_;
   const ClusterOptions& cluster_;
-  Roster roster_;
+  Membership membership_;
   Round round_;
 };
 

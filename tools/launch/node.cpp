@@ -43,7 +43,7 @@ Node::Node(const LaunchOptions& options, std::string program, Body body)
 void Node::start(const Round& round) {
   first_rank_ = round.first_rank;
   output_.prepare(round);
-  keeper_.emplace(options_.ranks, [&](int local_rank) {
+  subreaper_.emplace(options_.ranks, [&](int local_rank) {
     signals_.release();
     set_variables(options_, round, local_rank);
     output_.redirect(local_rank);
@@ -56,21 +56,21 @@ void Node::start(const Round& round) {
   tee_ = output_.start_tee();
 }
 
-std::optional<Keeper::Ending> Node::next_ending() const {
-  std::optional<Keeper::Ending> ending = keeper_ ? keeper_->next_ending() : std::nullopt;
-  if (ending) ending->rank += first_rank_;
-  return ending;
+std::optional<Subreaper::Exit> Node::next_exit() const {
+  std::optional<Subreaper::Exit> ended = subreaper_ ? subreaper_->next_exit() : std::nullopt;
+  if (ended) ended->rank += first_rank_;
+  return ended;
 }
 
 void Node::signal_ranks(Signal signal) const {
-  // Another node's hang-up stops the whole job, but these ranks have inherited nohup and would not hear it.
+  // Another node's hang-up stops the whole job, but these ranks have inherited nohup and would not handle it.
   if (signal.number == SIGHUP && under_nohup()) signal.number = SIGTERM;
-  if (keeper_) keeper_->signal_ranks(signal);
+  if (subreaper_) subreaper_->signal_ranks(signal);
 }
 
 void Node::kill_ranks(const std::function<void()>& meanwhile) {
-  if (keeper_) keeper_->kill_all(meanwhile);
-  keeper_.reset();
+  if (subreaper_) subreaper_->kill_all(meanwhile);
+  subreaper_.reset();
   tee_.reset();
 }
 
@@ -88,7 +88,7 @@ bool Node::impatient() const { return std::ranges::count(heard_, SIGINT) > 1; }
 
 void Node::sleep(std::vector<pollfd> others) const {
   others.push_back(signals_.event());
-  if (keeper_) others.push_back(keeper_->event());
+  if (subreaper_) others.push_back(subreaper_->event());
   wait_for_events(others, heartbeat_period);
 }
 

@@ -1,16 +1,20 @@
 #pragma once
 
+// The launcher, which does the work of torchrun's elastic agent. Each machine runs one, as a Node. One of them is the
+// leader: it decides who takes part in each round and when a round ends, and hosts the ranks' store. The others are
+// followers, which start and stop their ranks as it tells them over a ControlChannel.
+
 #include "comm/store/protocol.h"
 #include "tools/launch/binding.h"
-#include "tools/launch/keeper.h"
 #include "tools/launch/rank_output.h"
+#include "tools/launch/subreaper.h"
 
 namespace braid {
 
 /// This machine's part in a job: its ranks in each round, and the signals that its launcher gets.
 class Node {
  public:
-  /// Runs in a rank's process, as a Keeper::Body does. It gets the global rank.
+  /// Runs in a rank's process, as a Subreaper::Body does. It gets the global rank.
   using Body = std::function<int(const Round& round, int rank)>;
 
   /// `options` must outlive the object. `program` is the name for messages.
@@ -21,7 +25,7 @@ class Node {
 
   void start(const Round& round);
   /// With the global rank.
-  std::optional<Keeper::Ending> next_ending() const;
+  std::optional<Subreaper::Exit> next_exit() const;
   void signal_ranks(Signal signal) const;
   /// Returns once the round's processes are gone and their output is shown. It calls `meanwhile` while they die.
   void kill_ranks(const std::function<void()>& meanwhile = {});
@@ -50,8 +54,16 @@ class Node {
   int first_rank_ = INT32_MAX;  // no rank is this node's before its first round
 
   std::optional<Tee> tee_;  // outlives the ranks
-  std::optional<Keeper> keeper_;
+  std::optional<Subreaper> subreaper_;
 };
+
+/// Runs a job in rounds, on this node and on the followers that come to `listener`, and returns its outcome.
+Failure lead(Node& node, std::optional<Listener> listener);
+
+/// Runs this node's ranks as the leader at `address` says, and returns the job's outcome.
+///
+/// A follower decides nothing, and kills its ranks when it loses the leader. So a node that is cut off cannot train on.
+Failure follow(Node& node, const StoreAddress& address);
 
 /// An outcome that is no rank's doing.
 Failure job_failure(std::string message, int status = 1);

@@ -13,6 +13,8 @@
 namespace braid {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr size_t longest_line = 1 << 20;
 
 // The file has the line too, so errors are ignored.
@@ -51,14 +53,6 @@ void follow_sources(const std::stop_token& stop, std::vector<Tee::Source> source
   }
 }
 
-}  // namespace
-
-Tee::Tee(std::vector<Source> sources) : thread_(follow_sources, std::move(sources)) {}
-
-namespace {
-
-namespace fs = std::filesystem;
-
 constexpr std::array<int, 2> streams{StreamChoice::output, StreamChoice::errors};
 static_assert(streams[0] == STDOUT_FILENO && streams[1] == STDERR_FILENO);
 
@@ -76,6 +70,8 @@ fs::path make_job_folder(const fs::path& parent, std::string run_id) {
 }
 
 }  // namespace
+
+Tee::Tee(std::vector<Source> sources) : thread_(follow_sources, std::move(sources)) {}
 
 RankOutput::RankOutput(const LaunchOptions& options) : options_(options) {
   const OutputOptions& output = options.output;

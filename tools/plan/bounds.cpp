@@ -18,49 +18,49 @@ std::optional<Value> Bounds::remember(std::map<Key, std::optional<Value>>& known
   return entry->second;
 }
 
-double Bounds::micro_batches(const Outline& outline) const {
-  return static_cast<double>(ceil_div(planner_.config().train.global_batch, outline.micro_batch * outline.data));
+double Bounds::micro_batches(const Strategy& strategy) const {
+  return static_cast<double>(ceil_div(planner_.config().train.global_batch, strategy.micro_batch * strategy.data));
 }
 
-std::optional<double> Bounds::least_seconds(const Outline& outline) {
-  const int stages = outline.pipeline;
-  const std::optional<Shares> share = shares(outline);
-  const std::optional<Probe> whole = share ? probe(outline) : std::nullopt;
+std::optional<double> Bounds::least_seconds(const Strategy& strategy) {
+  const int stages = strategy.pipeline;
+  const std::optional<Shares> share = shares(strategy);
+  const std::optional<Probe> whole = share ? probe(strategy) : std::nullopt;
   if (!share || !whole) return std::nullopt;
 
   // A stage waits for the others' first forward passes, and unless work is deferred, for their last backward passes
   // too. The slowest stage can spend some of that time on its own work.
-  const Pipeline pipeline = pipeline_of({.pipeline = stages, .schedule = outline.schedule, .chunks = outline.chunks});
-  const bool defers = outline.schedule == ScheduleKind::zero_bubble || outline.schedule == ScheduleKind::zbv;
+  const Pipeline pipeline = pipeline_of({.pipeline = stages, .schedule = strategy.schedule, .chunks = strategy.chunks});
+  const bool defers = strategy.schedule == ScheduleKind::zero_bubble || strategy.schedule == ScheduleKind::zbv;
   const double filling = (defers ? 0.3 : 0.9) * (stages - 1) / pipeline.chunks();
-  const double count = micro_batches(outline);
+  const double count = micro_batches(strategy);
   return whole->seconds * std::max(count * share->slowest_stage + filling / 2, count / stages + filling);
 }
 
 // The first stage has a micro-batch in flight for each stage.
-double Bounds::least_bytes(const Outline& outline, const Sharding& sharding) {
-  const std::optional<Probe> whole = probe(outline);
-  const std::optional<Shares> share = shares(outline);
+double Bounds::least_bytes(const Strategy& strategy, const Sharding& sharding) {
+  const std::optional<Probe> whole = probe(strategy);
+  const std::optional<Shares> share = shares(strategy);
   if (!share || !whole) return 0;
   const auto state = [&](Category category, int sharded_from, bool offloadable) {
     if (offloadable && sharding.offload != Offload::none) return 0.0;
-    const int holders = sharding.zero >= sharded_from ? sharding.shard_size.value_or(outline.data) : 1;
+    const int holders = sharding.zero >= sharded_from ? sharding.shard_size.value_or(strategy.data) : 1;
     return static_cast<double>(whole->memory.at_peak[static_cast<size_t>(category)]) / holders;
   };
-  const double in_flight = std::min<double>(outline.pipeline, micro_batches(outline));
+  const double in_flight = std::min<double>(strategy.pipeline, micro_batches(strategy));
   return share->first_stage *
          (state(Category::parameters, 3, false) + state(Category::gradients, 2, sharding.zero >= 2) +
           state(Category::optimizer, 1, true) + in_flight * whole->saved_bytes);
 }
 
 // No further sample in a micro-batch adds less than the second did.
-std::optional<Bounds::Probe> Bounds::probe(Outline outline) {
+std::optional<Bounds::Probe> Bounds::probe(Strategy strategy) {
   const auto with = [&](int64_t samples) {
-    outline.micro_batch = samples;
-    return remember(probes_, {outline.ranks(), outline.tensor, outline.sequence, samples, outline.recompute},
-                    [&] { return rehearse(outline); });
+    strategy.micro_batch = samples;
+    return remember(probes_, {strategy.ranks(), strategy.tensor, strategy.sequence, samples, strategy.recompute},
+                    [&] { return rehearse(strategy); });
   };
-  const int64_t samples = outline.micro_batch;
+  const int64_t samples = strategy.micro_batch;
   if (samples <= 2 || space_.fixes("train.micro_batch")) return with(samples);
   const std::optional<Probe> one = with(1);
   const std::optional<Probe> two = with(2);
@@ -71,19 +71,19 @@ std::optional<Bounds::Probe> Bounds::probe(Outline outline) {
 }
 
 // What a second micro-batch adds to a step. Under GPipe that is also all that it saves.
-Bounds::Probe Bounds::rehearse(const Outline& outline) const {
-  Config config = space_.lay_out({.tensor = outline.tensor,
-                                  .sequence = outline.sequence,
+Bounds::Probe Bounds::rehearse(const Strategy& strategy) const {
+  Config config = space_.lay_out({.tensor = strategy.tensor,
+                                  .sequence = strategy.sequence,
                                   .schedule = ScheduleKind::gpipe,
-                                  .micro_batch = outline.micro_batch,
-                                  .recompute = outline.recompute},
+                                  .micro_batch = strategy.micro_batch,
+                                  .recompute = strategy.recompute},
                                  {});
   config.parallel.layers_per_stage.clear();
-  const Seating seating(planner_.cluster(), outline.ranks(), config.train.threads);
-  config.train.threads = seating.threads;
+  const RankPlacement placement(planner_.cluster(), strategy.ranks(), config.train.threads);
+  config.train.threads = placement.threads;
   Job job = planner_.job(config);
   const auto step_of = [&](int count) {
-    job.config.train.global_batch = count * outline.micro_batch;
+    job.config.train.global_batch = count * strategy.micro_batch;
     return plan_step(job, planner_.cluster(), {RankPlan{}}, {});
   };
   const PlannedStep one = step_of(1);
@@ -93,13 +93,14 @@ Bounds::Probe Bounds::rehearse(const Outline& outline) const {
           memory};
 }
 
-std::optional<Bounds::Shares> Bounds::shares(const Outline& outline) {
-  return remember(shares_, {outline.pipeline, outline.schedule, outline.chunks}, [&] { return partition(outline); });
+std::optional<Bounds::Shares> Bounds::shares(const Strategy& strategy) {
+  return remember(shares_, {strategy.pipeline, strategy.schedule, strategy.chunks},
+                  [&] { return partition(strategy); });
 }
 
-Bounds::Shares Bounds::partition(const Outline& outline) const {
+Bounds::Shares Bounds::partition(const Strategy& strategy) const {
   const Job job = planner_.job(
-      space_.lay_out({.pipeline = outline.pipeline, .schedule = outline.schedule, .chunks = outline.chunks}, {}));
+      space_.lay_out({.pipeline = strategy.pipeline, .schedule = strategy.schedule, .chunks = strategy.chunks}, {}));
   const Pipeline pipeline = pipeline_of(job.config.parallel);
   const Partition cut = job.partition(job.model(0), 0);
   std::vector<double> costs(pipeline.stages);

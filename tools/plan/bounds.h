@@ -16,14 +16,14 @@ class Bounds {
   Bounds(const Planner& planner, const LayoutSpace& space) : planner_(planner), space_(space) {}
 
   /// Of a step, however its state is sharded. Empty if the model cannot be split like that.
-  std::optional<double> least_seconds(const Outline& outline);
+  std::optional<double> least_seconds(const Strategy& strategy);
   /// The first reason for that.
   const std::string& refusal() const { return refusal_; }
   /// The earliest of the stages with the most layers. If any stage needs more memory than the first, it is most likely
-  /// this one. For an outline that has a time.
-  int fullest_stage(const Outline& outline) { return shares(outline)->fullest_stage; }
-  /// Of the first rank's arena, for an outline that has a time.
-  double least_bytes(const Outline& outline, const Sharding& sharding);
+  /// this one. For a strategy that has a time.
+  int fullest_stage(const Strategy& strategy) { return shares(strategy)->fullest_stage; }
+  /// Of the first rank's arena, for a strategy that has a time.
+  double least_bytes(const Strategy& strategy, const Sharding& sharding);
 
  private:
   /// One rank of a tensor group that has the whole model.
@@ -40,11 +40,11 @@ class Bounds {
     int fullest_stage;  // an index, not a share
   };
 
-  std::optional<Shares> shares(const Outline& outline);
-  std::optional<Probe> probe(Outline outline);
-  Probe rehearse(const Outline& outline) const;
-  Shares partition(const Outline& outline) const;
-  double micro_batches(const Outline& outline) const;
+  std::optional<Shares> shares(const Strategy& strategy);
+  std::optional<Probe> probe(Strategy strategy);
+  Probe rehearse(const Strategy& strategy) const;
+  Shares partition(const Strategy& strategy) const;
+  double micro_batches(const Strategy& strategy) const;
   template <class Key, class Value, class Find>
   std::optional<Value> remember(std::map<Key, std::optional<Value>>& known, const Key& key, const Find& find);
 

@@ -16,15 +16,15 @@ double tree_depth(int64_t members) { return std::bit_width(static_cast<uint64_t>
 
 CostModel::CostModel(const Job& job, const Cluster& cluster)
     : cluster_(cluster),
-      seating_(cluster, job.ranks(), job.config.train.threads),
+      placement_(cluster, job.ranks(), job.config.train.threads),
       stage_ranks_(job.ranks() / job.config.parallel.pipeline),
-      product_rate_(seating_.speed * cluster.peak_flops(job.precision()) * cluster.efficiency.products),
-      attention_rate_(seating_.speed * cluster.peak_flops(job.precision()) * cluster.efficiency.attention),
-      memory_rate_(seating_.speed * giga * cluster.device.memory_gb_per_s * cluster.efficiency.memory),
-      offload_rate_(giga * cluster.node.host_gb_per_s / seating_.sharers) {
+      product_rate_(placement_.speed * cluster.peak_flops(job.precision()) * cluster.efficiency.products),
+      attention_rate_(placement_.speed * cluster.peak_flops(job.precision()) * cluster.efficiency.attention),
+      memory_rate_(placement_.speed * giga * cluster.device.memory_gb_per_s * cluster.efficiency.memory),
+      offload_rate_(giga * cluster.node.host_gb_per_s / placement_.sharers) {
   if (job.config.parallel.offload != Offload::disk) return;
   // Fetches and stores run at once, and share the disk with the node's other ranks.
-  offload_rate_ = std::min(offload_rate_, giga * cluster.node.disk_gb_per_s / (2 * seating_.node_ranks));
+  offload_rate_ = std::min(offload_rate_, giga * cluster.node.disk_gb_per_s / (2 * placement_.node_ranks));
 }
 
 // An operator is bound by its arithmetic or by its memory traffic, and near the border by both.
@@ -53,14 +53,14 @@ CostModel::Route CostModel::route(std::span<const int> members) const {
   const int first_of_stages = members.front() / stage_ranks_ * stage_ranks_;
   const int last_of_stages = (members.back() / stage_ranks_ + 1) * stage_ranks_ - 1;
   const bool together =
-      seating_.node_of(first_of_stages) == seating_.node_of(last_of_stages) ||
-      (stride < stage_ranks_ && seating_.node_ranks % (stride * size) == 0 && stage_ranks_ % (stride * size) == 0);
+      placement_.node_of(first_of_stages) == placement_.node_of(last_of_stages) ||
+      (stride < stage_ranks_ && placement_.node_ranks % (stride * size) == 0 && stage_ranks_ % (stride * size) == 0);
 
   const double rate = giga * cluster_.efficiency.links;
-  const double link = rate * cluster_.node.link_gb_per_s / seating_.sharers;
+  const double link = rate * cluster_.node.link_gb_per_s / placement_.sharers;
   if (together) return {micro * cluster_.node.link_latency_us * tree_depth(size), link};
-  const int64_t neighbours = std::clamp<int64_t>(seating_.node_ranks / stride, 1, size / 2);
-  const double ports = rate * cluster_.network.gb_per_s * static_cast<double>(neighbours) / seating_.sharers;
+  const int64_t neighbours = std::clamp<int64_t>(placement_.node_ranks / stride, 1, size / 2);
+  const double ports = rate * cluster_.network.gb_per_s * static_cast<double>(neighbours) / placement_.sharers;
   return {micro * (cluster_.node.link_latency_us * tree_depth(neighbours) +
                    cluster_.network.latency_us * tree_depth(ceil_div(size, neighbours))),
           neighbours > 1 ? std::min(link, ports) : ports};

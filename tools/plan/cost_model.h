@@ -35,7 +35,7 @@ class CostModel {
 
  private:
   const Cluster& cluster_;
-  Seating seating_;
+  RankPlacement placement_;
   int stage_ranks_;
   double product_rate_;
   double attention_rate_;

@@ -75,9 +75,9 @@ std::string layout_yaml(const Config& config) {
   return settings::emit_keys(layout_table(copy));
 }
 
-std::vector<Outline> LayoutSpace::outlines(int ranks) const {
+std::vector<Strategy> LayoutSpace::strategies(int ranks) const {
   const ParallelConfig& given = config_.parallel;
-  std::vector<Outline> all;
+  std::vector<Strategy> all;
   for (const int pipeline : choices("parallel.pipeline", given.pipeline, divisors_of(ranks))) {
     for (const int tensor : choices("parallel.tensor", given.tensor, divisors_of(ranks / pipeline))) {
       const int data = ranks / pipeline / tensor;
@@ -89,49 +89,50 @@ std::vector<Outline> LayoutSpace::outlines(int ranks) const {
 }
 
 // GPipe is never faster than 1F1B, and keeps more.
-void LayoutSpace::add_schedules(Outline outline, std::vector<Outline>& outlines) const {
+void LayoutSpace::add_schedules(Strategy strategy, std::vector<Strategy>& strategies) const {
   using enum ScheduleKind;
   const ParallelConfig& given = config_.parallel;
-  const bool pipelined = outline.pipeline > 1 || fixes("parallel.chunks");
+  const bool pipelined = strategy.pipeline > 1 || fixes("parallel.chunks");
   for (const ScheduleKind schedule :
        choices("parallel.schedule", given.schedule,
                pipelined ? std::vector{one_f_one_b, interleaved, zero_bubble, zbv} : std::vector{one_f_one_b})) {
     using Counts = std::vector<std::optional<int>>;
-    outline.schedule = schedule;
+    strategy.schedule = schedule;
     for (const std::optional<int> chunks :
          choices("parallel.chunks", given.chunks, schedule == interleaved ? Counts{2, 3, 4} : Counts{std::nullopt})) {
-      outline.chunks = chunks;
-      add_passes(outline, outlines);
+      strategy.chunks = chunks;
+      add_passes(strategy, strategies);
     }
   }
 }
 
-void LayoutSpace::add_passes(Outline outline, std::vector<Outline>& outlines) const {
+void LayoutSpace::add_passes(Strategy strategy, std::vector<Strategy>& strategies) const {
   using enum Recompute;
   const TrainConfig& train = config_.train;
-  for (const int64_t micro_batch :
-       choices("train.micro_batch", train.micro_batch, micro_batches_for(ceil_div(train.global_batch, outline.data)))) {
+  for (const int64_t micro_batch : choices("train.micro_batch", train.micro_batch,
+                                           micro_batches_for(ceil_div(train.global_batch, strategy.data)))) {
     for (const bool sequence : choices("parallel.sequence", config_.parallel.sequence,
-                                       outline.tensor > 1 ? std::vector{false, true} : std::vector{false})) {
+                                       strategy.tensor > 1 ? std::vector{false, true} : std::vector{false})) {
       for (const Recompute recompute : choices("train.recompute", train.recompute, {none, selective, full})) {
-        outline.micro_batch = micro_batch;
-        outline.sequence = sequence;
-        outline.recompute = recompute;
-        outlines.push_back(outline);
+        strategy.micro_batch = micro_batch;
+        strategy.sequence = sequence;
+        strategy.recompute = recompute;
+        strategies.push_back(strategy);
       }
     }
   }
 }
 
-std::vector<std::vector<Sharding>> LayoutSpace::tiers(const Outline& outline, int node_ranks) const {
+std::vector<std::vector<Sharding>> LayoutSpace::tiers(const Strategy& strategy, int node_ranks) const {
   using enum Offload;
   const ParallelConfig& given = config_.parallel;
   std::vector<std::optional<int>> groups{std::nullopt};
-  if (const int local = node_ranks / outline.tensor; local > 1 && local < outline.data && outline.data % local == 0) {
+  if (const int local = node_ranks / strategy.tensor;
+      local > 1 && local < strategy.data && strategy.data % local == 0) {
     groups.emplace_back(local);
   }
   // One replica has nothing to shard, but can offload its gradients only from stage 2 on.
-  const bool alone = outline.data == 1;
+  const bool alone = strategy.data == 1;
   const std::vector<int> offloading = alone ? std::vector{2, 0} : std::vector{3, 2, 1};
   std::vector<std::pair<Offload, std::vector<int>>> ladder{{none, alone ? std::vector{0} : std::vector{1, 0}}};
   if (!alone) ladder.push_back({none, {3, 2}});
@@ -154,22 +155,22 @@ std::vector<std::vector<Sharding>> LayoutSpace::tiers(const Outline& outline, in
   return all;
 }
 
-Config LayoutSpace::lay_out(const Outline& outline, const Sharding& sharding) const {
+Config LayoutSpace::lay_out(const Strategy& strategy, const Sharding& sharding) const {
   Config config = config_;
   ParallelConfig& parallel = config.parallel;
   parallel.automatic = false;
-  parallel.data = outline.data;
-  parallel.tensor = outline.tensor;
-  parallel.pipeline = outline.pipeline;
+  parallel.data = strategy.data;
+  parallel.tensor = strategy.tensor;
+  parallel.pipeline = strategy.pipeline;
   parallel.zero = sharding.zero;
   parallel.shard_size = sharding.shard_size;
-  parallel.sequence = outline.sequence;
-  parallel.schedule = outline.schedule;
-  parallel.chunks = outline.chunks;
+  parallel.sequence = strategy.sequence;
+  parallel.schedule = strategy.schedule;
+  parallel.chunks = strategy.chunks;
   if (!fixes("parallel.layers_per_stage")) parallel.layers_per_stage.clear();
   parallel.offload = sharding.offload;
-  config.train.micro_batch = outline.micro_batch;
-  config.train.recompute = outline.recompute;
+  config.train.micro_batch = strategy.micro_batch;
+  config.train.recompute = strategy.recompute;
   return config;
 }
 

@@ -6,8 +6,8 @@
 
 namespace braid {
 
-/// What decides a layout's arithmetic and its activations.
-struct Outline {
+/// A parallel strategy: the part of a layout that decides its arithmetic and its activations.
+struct Strategy {
   int data = 1;
   int tensor = 1;
   int pipeline = 1;
@@ -18,10 +18,10 @@ struct Outline {
   Recompute recompute = Recompute::none;
 
   int ranks() const { return data * tensor * pipeline; }
-  bool operator==(const Outline&) const = default;
+  bool operator==(const Strategy&) const = default;
 };
 
-/// Where it keeps the training state.
+/// The other part, which says where the training state is kept.
 struct Sharding {
   int zero = 0;
   std::optional<int> shard_size;
@@ -44,10 +44,10 @@ class LayoutSpace {
 
   bool fixes(std::string_view key) const { return fixed_.contains(key); }
   /// The simpler ones first.
-  std::vector<Outline> outlines(int ranks) const;
+  std::vector<Strategy> strategies(int ranks) const;
   /// Each tier takes less of a device than the one before it, and more time. Within one, the first takes the least.
-  std::vector<std::vector<Sharding>> tiers(const Outline& outline, int node_ranks) const;
-  Config lay_out(const Outline& outline, const Sharding& sharding) const;
+  std::vector<std::vector<Sharding>> tiers(const Strategy& strategy, int node_ranks) const;
+  Config lay_out(const Strategy& strategy, const Sharding& sharding) const;
 
  private:
   /// `open`, unless the key is fixed.
@@ -55,8 +55,8 @@ class LayoutSpace {
   std::vector<T> choices(std::string_view key, const T& given, std::vector<T> open) const {
     return fixes(key) ? std::vector{given} : std::move(open);
   }
-  void add_schedules(Outline outline, std::vector<Outline>& outlines) const;
-  void add_passes(Outline outline, std::vector<Outline>& outlines) const;
+  void add_schedules(Strategy strategy, std::vector<Strategy>& strategies) const;
+  void add_passes(Strategy strategy, std::vector<Strategy>& strategies) const;
 
   const Config& config_;
   std::set<std::string_view> fixed_;

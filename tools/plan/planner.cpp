@@ -55,7 +55,7 @@ Job Planner::job(const Config& laid_out) const {
 
 int64_t Planner::capacity(int ranks) const {
   if (cluster_.device.kind == DeviceKind::cpu) return from_gib(cluster_.node.memory_gib);
-  return from_gib(cluster_.device.memory_gib) / Seating(cluster_, ranks, std::nullopt).sharers;
+  return from_gib(cluster_.device.memory_gib) / RankPlacement(cluster_, ranks, std::nullopt).sharers;
 }
 
 int64_t Planner::budget(int ranks) const {
@@ -63,8 +63,8 @@ int64_t Planner::budget(int ranks) const {
   return std::llround((1 - margin) * static_cast<double>(capacity(ranks)));
 }
 
-Plan Planner::estimate(Job& job, const std::vector<RankPlan>& ranks, Effort effort) const {
-  return summarise(job, plan_step(job, cluster_, ranks, effort));
+Plan Planner::estimate(Job& job, const std::vector<RankPlan>& ranks, RehearsalLimits limits) const {
+  return summarise(job, plan_step(job, cluster_, ranks, limits));
 }
 
 Plan Planner::plan(const Config& laid_out) const {
@@ -86,17 +86,17 @@ Plan Planner::plan(const Config& laid_out) const {
 
 Plan Planner::summarise(const Job& job, PlannedStep step) const {
   const Config& config = job.config;
-  const Seating seating(cluster_, job.ranks(), config.train.threads);
+  const RankPlacement placement(cluster_, job.ranks(), config.train.threads);
   Plan plan{.config = config,
             .world_size = job.ranks(),
-            .devices = seating.devices,
-            .nodes = seating.nodes,
+            .devices = placement.devices,
+            .nodes = placement.nodes,
             .step_s = step.seconds,
             .tokens_per_s = static_cast<double>(config.train.global_batch * config.data.seq_len) / step.seconds,
             .ranks = std::move(step.ranks)};
   for (const GlobalTensor& tensor : job.tensors) plan.parameters += tensor.count();
   plan.mfu = static_cast<double>(training_flops_per_token(job.model(0))) * plan.tokens_per_s /
-             (seating.devices * cluster_.peak_flops(job.precision()));
+             (placement.devices * cluster_.peak_flops(job.precision()));
 
   for (RankPlan& rank : plan.ranks) {
     const auto offloaded = [&](Offload to) { return config.parallel.offload == to ? rank.memory.offloaded_bytes : 0; };
@@ -114,29 +114,30 @@ Plan Planner::summarise(const Job& job, PlannedStep step) const {
     plan.notes.push_back(fmt::format("train.device is {}, which decides the memory, but the times are for a {} cluster",
                                      kind_name(config.train.device), kind_name(cluster_.device.kind)));
   }
-  if (cluster_.device.kind == DeviceKind::cuda && seating.devices > 1) {
+  if (cluster_.device.kind == DeviceKind::cuda && placement.devices > 1) {
     plan.notes.emplace_back("its rates on several GPUs are unmeasured: Braid's training has been timed on only one");
   }
-  if (seating.sharers > 1) {
-    plan.notes.push_back(fmt::format("the cluster has too few devices, so up to {} ranks share one", seating.sharers));
+  if (placement.sharers > 1) {
+    plan.notes.push_back(
+        fmt::format("the cluster has too few devices, so up to {} ranks share one", placement.sharers));
   }
   return plan;
 }
 
 std::string Planner::find_shortage(const Job& job, const std::vector<RankPlan>& ranks) const {
-  const Seating seating(cluster_, job.ranks(), job.config.train.threads);
+  const RankPlacement placement(cluster_, job.ranks(), job.config.train.threads);
   const RankPlan& fullest = *std::ranges::max_element(ranks, {}, &RankPlan::device_bytes);
   if (cluster_.device.kind == DeviceKind::cuda && fullest.device_bytes > capacity(job.ranks())) {
     return fmt::format("rank {} needs {} on its GPU, and has {}", fullest.rank, format_bytes(fullest.device_bytes),
                        format_bytes(capacity(job.ranks())));
   }
 
-  std::vector<int64_t> needed(seating.nodes);
+  std::vector<int64_t> needed(placement.nodes);
   const int tensor = job.config.parallel.tensor;
   for (const RankPlan& rank : ranks) {
     for (int replica = 0; replica < job.replicas(); ++replica) {
       const int first = (rank.stage * job.replicas() + replica) * tensor;
-      for (const int index : rank.tensor_ranks) needed[seating.node_of(first + index)] += rank.host_bytes;
+      for (const int index : rank.tensor_ranks) needed[placement.node_of(first + index)] += rank.host_bytes;
     }
   }
   const auto most = std::ranges::max_element(needed);

@@ -1,5 +1,9 @@
 #pragma once
 
+// The planner predicts a layout's time and memory without running it. step.h rehearses one rank of each kind on the
+// meta device, cost_model.h prices each record of those traces, and simulator.h plays them against each other. A search
+// tries the layouts of layouts.h by branch and bound.
+
 #include "tools/plan/step.h"
 
 namespace braid {
@@ -24,7 +28,7 @@ class Planner {
   int64_t capacity(int ranks) const;
   int64_t budget(int ranks) const;
   /// Rehearses `ranks`, and adds up what follows from their step. Ranks that are left out take no memory.
-  Plan estimate(Job& job, const std::vector<RankPlan>& ranks, Effort effort) const;
+  Plan estimate(Job& job, const std::vector<RankPlan>& ranks, RehearsalLimits limits) const;
   /// The same for all distinct ranks, with memory from a rehearsal of all that a run does.
   Plan plan(const Config& laid_out) const;
   /// Adds Plan::run to each, which may open the data.

@@ -19,7 +19,7 @@ struct Candidate {
 
   Offload offload;  ///< First, since a layout that offloads further comes after all others, however fast it is.
   double seconds;   ///< Which its step does not beat.
-  size_t outline;
+  size_t strategy;
   size_t tier = 0;
   size_t sharding = 0;
   Known known = Known::bound;
@@ -30,7 +30,7 @@ struct Candidate {
 
 /// How much longer a step of a layout took on all stages than its bound said. Bounds know little of a pipeline's
 /// bubble.
-struct Lesson {
+struct MeasuredBubble {
   Candidate rehearsed;
   double bubble;
 };
@@ -46,9 +46,9 @@ class Search {
   Search(const Planner& planner, const LayoutSpace& space, const std::vector<int>& rank_counts,
          OnSearchProgress on_progress)
       : planner_(planner), space_(space), bounds_(planner, space), on_progress_(std::move(on_progress)) {
-    for (const int ranks : rank_counts) std::ranges::copy(space.outlines(ranks), std::back_inserter(outlines_));
-    for (size_t i = 0; i < outlines_.size(); ++i) {
-      if (bounds_.least_seconds(outlines_[i])) open_tier(i, 0);
+    for (const int ranks : rank_counts) std::ranges::copy(space.strategies(ranks), std::back_inserter(strategies_));
+    for (size_t i = 0; i < strategies_.size(); ++i) {
+      if (bounds_.least_seconds(strategies_[i])) open_tier(i, 0);
     }
     possible_ = !queue_.empty();
   }
@@ -69,15 +69,15 @@ class Search {
  private:
   using enum Candidate::Known;
 
-  std::vector<std::vector<Sharding>> tiers_of(const Outline& outline) const {
-    return space_.tiers(outline,
-                        Seating(planner_.cluster(), outline.ranks(), planner_.config().train.threads).node_ranks);
+  std::vector<std::vector<Sharding>> tiers_of(const Strategy& strategy) const {
+    return space_.tiers(
+        strategy, RankPlacement(planner_.cluster(), strategy.ranks(), planner_.config().train.threads).node_ranks);
   }
 
-  void open_tier(size_t outline, size_t tier) {
-    const auto tiers = tiers_of(outlines_[outline]);
+  void open_tier(size_t strategy, size_t tier) {
+    const auto tiers = tiers_of(strategies_[strategy]);
     if (tier >= tiers.size()) return;
-    queue_.push({tiers[tier].front().offload, *bounds_.least_seconds(outlines_[outline]), outline, tier});
+    queue_.push({tiers[tier].front().offload, *bounds_.least_seconds(strategies_[strategy]), strategy, tier});
   }
 
   bool leaves_margin(const Plan& plan) const {
@@ -86,7 +86,7 @@ class Search {
   }
 
   std::optional<Plan> examine(Candidate candidate) {
-    const Outline& outline = outlines_[candidate.outline];
+    const Strategy& strategy = strategies_[candidate.strategy];
     if (is_wasteful(candidate)) return std::nullopt;
     if (const double bubble = least_bubble(candidate); bubble > candidate.bubble) {
       candidate.seconds += bubble - candidate.bubble;
@@ -95,23 +95,23 @@ class Search {
       return std::nullopt;
     }
     const double own_bound = candidate.seconds - candidate.bubble;
-    const auto tiers = tiers_of(outline);
+    const auto tiers = tiers_of(strategy);
     const bool leads_tier = candidate.sharding == 0;
 
     const Sharding& sharding = tiers[candidate.tier][candidate.sharding];
     std::optional<Plan> plan;
-    if (bounds_.least_bytes(outline, sharding) <= static_cast<double>(planner_.budget(outline.ranks()))) {
-      plan = rehearse(outline, sharding, candidate.known);
+    if (bounds_.least_bytes(strategy, sharding) <= static_cast<double>(planner_.budget(strategy.ranks()))) {
+      plan = rehearse(strategy, sharding, candidate.known);
       ++rehearsals_;
       if (on_progress_) on_progress_({.rehearsals = rehearsals_, .found = std::ssize(found_)});
     }
-    if (plan && candidate.known == first_stage && outline.pipeline >= deep_pipeline) {
-      lessons_.push_back({candidate, plan->step_s - own_bound});
+    if (plan && candidate.known == first_stage && strategy.pipeline >= deep_pipeline) {
+      bubbles_.push_back({candidate, plan->step_s - own_bound});
     }
     if (!plan || !leaves_margin(*plan)) {
       // The disk takes no more off a device than the host does.
       const bool hopeless = !plan && sharding.offload != Offload::none;
-      if (leads_tier && !hopeless) open_tier(candidate.outline, candidate.tier + 1);
+      if (leads_tier && !hopeless) open_tier(candidate.strategy, candidate.tier + 1);
       return std::nullopt;
     }
     if (candidate.known == all_stages) {
@@ -120,12 +120,12 @@ class Search {
     }
     if (leads_tier && candidate.known == bound) {
       for (size_t other = 1; other < tiers[candidate.tier].size(); ++other) {
-        queue_.push({candidate.offload, own_bound, candidate.outline, candidate.tier, other});
+        queue_.push({candidate.offload, own_bound, candidate.strategy, candidate.tier, other});
       }
     }
     // A first stage that is alone waits for no other, but shows what its sharding adds.
     const RankPlan& first = plan->ranks.front();
-    const bool alone = std::ssize(plan->ranks) < outline.pipeline;
+    const bool alone = std::ssize(plan->ranks) < strategy.pipeline;
     candidate.seconds = std::max(plan->step_s, alone ? own_bound + first.waiting_s[0] + first.offload_s : 0);
     candidate.bubble = 0;
     candidate.known = alone ? first_stage : all_stages;
@@ -137,10 +137,10 @@ class Search {
   /// what a simpler layout has shown is counted.
   double least_bubble(const Candidate& candidate) const {
     if (candidate.known == all_stages) return 0;
-    const Outline& own = outlines_[candidate.outline];
+    const Strategy& own = strategies_[candidate.strategy];
     double most = 0;
-    for (const auto& [rehearsed, bubble] : lessons_) {
-      const Outline& other = outlines_[rehearsed.outline];
+    for (const auto& [rehearsed, bubble] : bubbles_) {
+      const Strategy& other = strategies_[rehearsed.strategy];
       const bool alike = other.ranks() == own.ranks() && other.tensor == own.tensor && other.schedule == own.schedule &&
                          other.chunks == own.chunks && other.sequence == own.sequence;
       const bool shards_less =
@@ -153,16 +153,16 @@ class Search {
   }
 
   /// A step further than what is `known`. Only the first tensor rank stands for its group until the last.
-  std::optional<Plan> rehearse(const Outline& outline, const Sharding& sharding, Candidate::Known known) {
-    const Config config = space_.lay_out(outline, sharding);
+  std::optional<Plan> rehearse(const Strategy& strategy, const Sharding& sharding, Candidate::Known known) {
+    const Config config = space_.lay_out(strategy, sharding);
     if (known == all_stages) return planner_.plan(config);
     try {
       Job job = planner_.job(config);
       tried_ = true;
-      if (known == first_stage) return estimate(job, {0, outline.pipeline});
+      if (known == first_stage) return estimate(job, {0, strategy.pipeline});
       // Rehearsing all stages takes time in the square of their number, so a layout that is too large should fail here.
       Plan plan = estimate(job, {0, 1});
-      const int fullest = bounds_.fullest_stage(outline);
+      const int fullest = bounds_.fullest_stage(strategy);
       if (fullest == 0 || !leaves_margin(plan)) return plan;
       Plan fuller = estimate(job, {fullest, fullest + 1});
       return leaves_margin(fuller) ? plan : fuller;
@@ -188,9 +188,9 @@ class Search {
   /// Whether it only recomputes more than a layout that was found, or shards in another way.
   bool is_wasteful(const Candidate& candidate) const {
     return std::ranges::any_of(found_, [&](const Candidate& found) {
-      Outline recomputing = outlines_[found.outline];
-      const Recompute less = std::exchange(recomputing.recompute, outlines_[candidate.outline].recompute);
-      return recomputing == outlines_[candidate.outline] && less <= recomputing.recompute &&
+      Strategy recomputing = strategies_[found.strategy];
+      const Recompute less = std::exchange(recomputing.recompute, strategies_[candidate.strategy].recompute);
+      return recomputing == strategies_[candidate.strategy] && less <= recomputing.recompute &&
              found.tier <= candidate.tier;
     });
   }
@@ -200,11 +200,11 @@ class Search {
   Bounds bounds_;
   OnSearchProgress on_progress_;
   int64_t rehearsals_ = 0;
-  std::vector<Outline> outlines_;
+  std::vector<Strategy> strategies_;
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue_;
   std::vector<Candidate> found_;
-  std::vector<Lesson> lessons_;
-  bool possible_ = false;  // for some outline
+  std::vector<MeasuredBubble> bubbles_;
+  bool possible_ = false;  // for some strategy
   bool tried_ = false;
   std::string refusal_;
 };

@@ -13,17 +13,63 @@
 namespace braid {
 namespace {
 
+using meta::Record;
+using meta::Trace;
 using Kind = meta::Record::Kind;
 
 constexpr size_t compute_stream = 0;
 
-}  // namespace
+/// The clocks of one rank's streams. It reads the trace in the host's order, and stops at each call on a communicator,
+/// since only other ranks can tell when that ends.
+class Timeline {
+ public:
+  /// All references must outlive it.
+  Timeline(int rank, const meta::Trace& trace, const Costs& costs, const Costs& interference);
 
-Timeline::Timeline(int rank, const meta::Trace& trace, const Costs& costs, const Costs& tolls)
+  /// Runs up to the next call and launches it. Returns false at the end of the trace.
+  bool launch_next();
+  /// Ends one of call()'s records. Returns whether that was the last.
+  bool finish(double time);
+
+  /// A collective, or all transfers of an exchange. Empty if none is in progress.
+  std::span<const meta::Record> call() const { return call_; }
+  double launched() const { return launched_; }
+  double cost(const meta::Record& record) const;
+
+  /// When its last stream ends.
+  double end() const;
+  RankTiming timing(double step_time) const;
+
+ private:
+  struct Moment {
+    double time = 0;
+    std::string_view cause;  ///< The group or stream whose work ended then.
+  };
+
+  void run(const meta::Record& record);
+  void add_interference(const meta::Record& record, std::string_view cause);
+  void hold(size_t stream, Moment until);
+
+  int rank_;
+  const meta::Trace& trace_;
+  const Costs& costs_;
+  const Costs& interference_;
+  std::span<const meta::Record> rest_;
+  std::span<const meta::Record> call_;
+  size_t unfinished_ = 0;  // of call_
+  double launched_ = 0;
+  Moment host_;
+  std::vector<Moment> streams_;
+  std::vector<Moment> events_;  // One from before the trace began stays at zero.
+  double computing_ = 0;
+  std::map<std::string_view, double> waiting_;
+};
+
+Timeline::Timeline(int rank, const meta::Trace& trace, const Costs& costs, const Costs& interference)
     : rank_(rank),
       trace_(trace),
       costs_(costs),
-      tolls_(tolls),
+      interference_(interference),
       rest_(trace.records),
       streams_(trace.streams.size()),
       events_(trace.events) {}
@@ -37,7 +83,7 @@ bool Timeline::launch_next() {
   unfinished_ = call_.size();
   hold(call_.front().stream, host_);
   launched_ = std::max(launched_, streams_[call_.front().stream].time);
-  for (const meta::Record& record : call_) pay_toll(record, trace_.groups[record.group].name);
+  for (const meta::Record& record : call_) add_interference(record, trace_.groups[record.group].name);
   return true;
 }
 
@@ -57,7 +103,7 @@ void Timeline::run(const meta::Record& record) {
       const double time = cost(record);
       now = {now.time + time, trace_.streams[record.stream]};
       if (record.stream == compute_stream) computing_ += time;
-      pay_toll(record, now.cause);
+      add_interference(record, now.cause);
       return;
     }
     case Kind::event:
@@ -75,9 +121,9 @@ void Timeline::run(const meta::Record& record) {
   }
 }
 
-void Timeline::pay_toll(const meta::Record& record, std::string_view cause) {
-  if (!tolls_ || record.stream == compute_stream) return;
-  hold(compute_stream, {streams_[compute_stream].time + tolls_(rank_, record), cause});
+void Timeline::add_interference(const meta::Record& record, std::string_view cause) {
+  if (!interference_ || record.stream == compute_stream) return;
+  hold(compute_stream, {streams_[compute_stream].time + interference_(rank_, record), cause});
 }
 
 void Timeline::hold(size_t stream, Moment until) {
@@ -106,11 +152,6 @@ RankTiming Timeline::timing(double step_time) const {
   return timing;
 }
 
-namespace {
-
-using meta::Record;
-using meta::Trace;
-
 bool sends(const Record& record) { return record.name == "send"; }
 bool is_collective(const Record& record) { return !sends(record) && record.name != "receive"; }
 
@@ -122,27 +163,27 @@ std::string describe(const Record& record) {
 }
 
 /// One rank's side of a collective or transfer.
-struct Party {
+struct Participant {
   int rank;
   const Record* record;
 };
 
-/// The parties that wait on one communicator.
-struct Meetings {
-  std::vector<Party> collective;
+/// The participants that wait on one communicator.
+struct PendingCalls {
+  std::vector<Participant> collective;
   /// By sender and receiver, oldest first. Each list has only sends or only receives.
-  std::map<std::pair<int, int>, std::list<Party>> transfers;
+  std::map<std::pair<int, int>, std::list<Participant>> transfers;
 };
 
 // Each rank stays at a call until that has met its partners. This gets through exactly if the ranks' orders fit into
 // one, and costs no overlap, since times come from the streams' clocks and not from the order of reading.
 class Simulator {
  public:
-  Simulator(std::span<const Trace> traces, const Costs& costs, const Costs& tolls)
+  Simulator(std::span<const Trace> traces, const Costs& costs, const Costs& interference)
       : traces_(traces), groups_of_(traces.size()) {
     for (int rank = 0; rank < std::ssize(traces); ++rank) {
-      timelines_.emplace_back(rank, traces[rank], costs, tolls);
-      for (const Trace::Group& group : traces[rank].groups) groups_of_[rank].push_back(&meetings_[group]);
+      timelines_.emplace_back(rank, traces[rank], costs, interference);
+      for (const Trace::Group& group : traces[rank].groups) groups_of_[rank].push_back(&pending_[group]);
       ready_.push_back(rank);
     }
   }
@@ -153,11 +194,11 @@ class Simulator {
       ready_.pop_back();
       if (!timelines_[rank].launch_next()) continue;
       for (const Record& record : timelines_[rank].call()) {
-        Meetings& meetings = *groups_of_[rank].at(record.group);
+        PendingCalls& pending = *groups_of_[rank].at(record.group);
         if (is_collective(record)) {
-          join_collective(meetings.collective, {rank, &record});
+          join_collective(pending.collective, {rank, &record});
         } else {
-          join_transfer(meetings, {rank, &record});
+          join_transfer(pending, {rank, &record});
         }
       }
     }
@@ -170,37 +211,37 @@ class Simulator {
   }
 
  private:
-  void join_collective(std::vector<Party>& parties, Party party) {
-    parties.push_back(party);
-    require_match(parties.front(), party);
-    if (parties.size() < group_of(party).members.size()) return;
-    finish(parties);
-    parties.clear();
+  void join_collective(std::vector<Participant>& participants, Participant participant) {
+    participants.push_back(participant);
+    require_match(participants.front(), participant);
+    if (participants.size() < group_of(participant).members.size()) return;
+    finish(participants);
+    participants.clear();
   }
 
-  void join_transfer(Meetings& meetings, Party party) {
-    const Record& record = *party.record;
-    std::list<Party>& waiting =
-        meetings.transfers[sends(record) ? std::pair(party.rank, record.peer) : std::pair(record.peer, party.rank)];
-    if (waiting.empty() || waiting.front().record->name == record.name) return waiting.push_back(party);
-    require_match(waiting.front(), party);
-    finish(std::array{waiting.front(), party});
+  void join_transfer(PendingCalls& pending, Participant participant) {
+    const Record& record = *participant.record;
+    std::list<Participant>& waiting = pending.transfers[sends(record) ? std::pair(participant.rank, record.peer)
+                                                                      : std::pair(record.peer, participant.rank)];
+    if (waiting.empty() || waiting.front().record->name == record.name) return waiting.push_back(participant);
+    require_match(waiting.front(), participant);
+    finish(std::array{waiting.front(), participant});
     waiting.pop_front();
   }
 
-  void finish(std::span<const Party> parties) {
+  void finish(std::span<const Participant> participants) {
     double start = 0;
     double cost = 0;
-    for (const auto& [rank, record] : parties) {
+    for (const auto& [rank, record] : participants) {
       start = std::max(start, timelines_[rank].launched());
       cost = std::max(cost, timelines_[rank].cost(*record));
     }
-    for (const Party& party : parties) {
-      if (timelines_[party.rank].finish(start + cost)) ready_.push_back(party.rank);
+    for (const Participant& participant : participants) {
+      if (timelines_[participant.rank].finish(start + cost)) ready_.push_back(participant.rank);
     }
   }
 
-  void require_match(Party first, Party second) const {
+  void require_match(Participant first, Participant second) const {
     const Record& a = *first.record;
     const Record& b = *second.record;
     const bool same_kind = !is_collective(a) || (a.name == b.name && a.peer == b.peer);
@@ -226,19 +267,21 @@ class Simulator {
                        fmt::join(parts, " with "), group.name, group.members);
   }
 
-  const Trace::Group& group_of(Party party) const { return traces_[party.rank].groups[party.record->group]; }
+  const Trace::Group& group_of(Participant participant) const {
+    return traces_[participant.rank].groups[participant.record->group];
+  }
 
   std::span<const Trace> traces_;
   std::vector<Timeline> timelines_;
-  std::map<Trace::Group, Meetings> meetings_;
-  std::vector<std::vector<Meetings*>> groups_of_;  // by rank and Record::group
-  std::vector<int> ready_;                         // ranks that are in no call
+  std::map<Trace::Group, PendingCalls> pending_;
+  std::vector<std::vector<PendingCalls*>> groups_of_;  // by rank and Record::group
+  std::vector<int> ready_;                             // ranks that are in no call
 };
 
 }  // namespace
 
-StepTiming simulate(std::span<const Trace> traces, const Costs& costs, const Costs& tolls) {
-  return Simulator(traces, costs, tolls).run();
+StepTiming simulate(std::span<const Trace> traces, const Costs& costs, const Costs& interference) {
+  return Simulator(traces, costs, interference).run();
 }
 
 }  // namespace braid

@@ -21,16 +21,6 @@ meta::Trace trace_rank(const Job& job, int rank, DeviceTraits traits) {
   return std::exchange(trace, {});  // before the trainer's destructor adds to it
 }
 
-}  // namespace
-
-std::vector<meta::Trace> trace_step(const Job& job, DeviceTraits traits) {
-  std::vector<meta::Trace> traces(job.ranks());
-  for (int rank = 0; rank < job.ranks(); ++rank) traces[rank] = trace_rank(job, rank, traits);
-  return traces;
-}
-
-namespace {
-
 enum PlanAxis : std::uint8_t { data_axis, tensor_axis, pipeline_axis };
 
 PlanAxis axis_of(std::string_view group) {
@@ -39,7 +29,7 @@ PlanAxis axis_of(std::string_view group) {
 }
 
 /// What NCCL takes for one of the rank's groups. One that exchanges has its ring's neighbours for peers in any case.
-double group_mib(const GroupUse& use, int rank, const Cluster::Allowance& allowance, const Seating& seating) {
+double group_mib(const GroupUse& use, int rank, const Cluster::Allowance& allowance, const RankPlacement& placement) {
   const std::vector<int>& members = use.group.members;
   std::set<int> peers = use.peers;
   if (!use.group.collectives_only) {
@@ -49,17 +39,17 @@ double group_mib(const GroupUse& use, int rank, const Cluster::Allowance& allowa
   }
   double mib = use.group.narrow ? allowance.narrow_communicator_mib : allowance.communicator_mib;
   for (const int peer : peers) {
-    const bool wide = !use.group.narrow && seating.node_of(members[peer]) == seating.node_of(rank);
+    const bool wide = !use.group.narrow && placement.node_of(members[peer]) == placement.node_of(rank);
     mib += wide ? allowance.peer_mib : allowance.narrow_peer_mib;
   }
   return mib;
 }
 
 int64_t allowance_bytes(const Job& job, const Cluster& cluster, int rank, const std::deque<GroupUse>& groups) {
-  const Seating seating(cluster, job.ranks(), job.config.train.threads);
+  const RankPlacement placement(cluster, job.ranks(), job.config.train.threads);
   double mib = cluster.allowance.context_mib;
-  if (seating.sharers == 1) {  // ranks that share a GPU go through pinned memory instead
-    for (const GroupUse& use : groups) mib += group_mib(use, rank, cluster.allowance, seating);
+  if (placement.sharers == 1) {  // ranks that share a GPU go through pinned memory instead
+    for (const GroupUse& use : groups) mib += group_mib(use, rank, cluster.allowance, placement);
   }
   return std::llround(0x1p20 * mib);
 }
@@ -103,7 +93,7 @@ PlannedStep simulate_step(const Job& job, const Cluster& cluster, std::vector<Ra
       routes.back().push_back(model.route(group.members));
     }
   }
-  close_ranks(traces, ranks);
+  restrict_to_ranks(traces, ranks);
 
   const Costs costs = [&](int rank, const meta::Record& record) {
     if (record.kind != meta::Record::Kind::transfer) return model.seconds(record);
@@ -146,6 +136,12 @@ void extrapolate(PlannedStep& step, const PlannedStep& before, int64_t times) {
 
 }  // namespace
 
+std::vector<meta::Trace> trace_step(const Job& job, DeviceTraits traits) {
+  std::vector<meta::Trace> traces(job.ranks());
+  for (int rank = 0; rank < job.ranks(); ++rank) traces[rank] = trace_rank(job, rank, traits);
+  return traces;
+}
+
 SharedCut::SharedCut(Job& job) : layers_(job.config.parallel.layers_per_stage), given_(layers_) {
   if (!given_.empty() || job.config.parallel.pipeline == 1) return;
   const Partition cut = job.partition(job.model(0), 0);
@@ -154,23 +150,23 @@ SharedCut::SharedCut(Job& job) : layers_(job.config.parallel.layers_per_stage), 
 
 DeviceTraits traits_of(const Job& job) { return job.config.train.device == DeviceKind::cuda ? gpu_traits : cpu_traits; }
 
-PlannedStep plan_step(Job& job, const Cluster& cluster, const std::vector<RankPlan>& ranks, Effort effort) {
+PlannedStep plan_step(Job& job, const Cluster& cluster, const std::vector<RankPlan>& ranks, RehearsalLimits limits) {
   const SharedCut cut(job);
   int64_t& batch = job.config.train.global_batch;
   const int64_t samples_each = job.config.train.micro_batch * job.replicas();
   const int64_t round = job.config.parallel.pipeline;
   const int64_t passes_each_round = std::max<int64_t>(job.shape.layers, round) * std::ssize(ranks);
   const int64_t count = ceil_div(batch, samples_each);
-  const int64_t affordable = effort.passes / passes_each_round;
+  const int64_t affordable = limits.passes / passes_each_round;
   const int64_t rounds = std::max<int64_t>(2, affordable / 2);  // of the shorter step
-  if (count / round <= std::max(affordable, 2 * rounds + 1)) return simulate_step(job, cluster, ranks, effort.capacity);
+  if (count / round <= std::max(affordable, 2 * rounds + 1)) return simulate_step(job, cluster, ranks, limits.capacity);
 
   const auto restore = [whole = batch](int64_t* shortened) { *shortened = whole; };
   const std::unique_ptr<int64_t, decltype(restore)> guard(&batch, restore);
   batch = (rounds * round + count % round) * samples_each;
-  const PlannedStep shorter = simulate_step(job, cluster, ranks, effort.capacity);
+  const PlannedStep shorter = simulate_step(job, cluster, ranks, limits.capacity);
   batch += round * samples_each;
-  PlannedStep step = simulate_step(job, cluster, ranks, effort.capacity);
+  PlannedStep step = simulate_step(job, cluster, ranks, limits.capacity);
   extrapolate(step, shorter, count / round - rounds - 1);
   return step;
 }

@@ -10,8 +10,6 @@
 
 namespace braid {
 
-struct Job;
-
 /// What each rank does in one training step, on a device with these traits. Setting up is left out.
 std::vector<meta::Trace> trace_step(const Job& job, DeviceTraits traits = {});
 
@@ -22,7 +20,7 @@ struct PlannedStep {
 };
 
 /// How much rehearsing a step may take, in passes of a module over a micro-batch.
-struct Effort {
+struct RehearsalLimits {
   int64_t passes = 0;
   /// A rank that needs more than this ends the rehearsal with a DeviceError.
   int64_t capacity = meta::unlimited_bytes;
@@ -47,8 +45,8 @@ DeviceTraits traits_of(const Job& job);
 
 /// Traces `ranks` and simulates them on `cluster`. They wait for no rank that is left out.
 ///
-/// Once a pipeline is full, each round of micro-batches is like the last. So if the step is beyond `effort`, two
+/// Once a pipeline is full, each round of micro-batches is like the last. So if the step is beyond `limits`, two
 /// shorter ones are rehearsed, and every figure is extrapolated. The job's batch is changed meanwhile.
-PlannedStep plan_step(Job& job, const Cluster& cluster, const std::vector<RankPlan>& ranks, Effort effort);
+PlannedStep plan_step(Job& job, const Cluster& cluster, const std::vector<RankPlan>& ranks, RehearsalLimits limits);
 
 }  // namespace braid

@@ -4,7 +4,7 @@
 
 namespace braid {
 
-Seating::Seating(const Cluster& cluster, int ranks, std::optional<int> given_threads) {
+RankPlacement::RankPlacement(const Cluster& cluster, int ranks, std::optional<int> given_threads) {
   const auto up = [](int64_t value, int64_t divisor) { return static_cast<int>(ceil_div(value, divisor)); };
   const bool cores = cluster.device.kind == DeviceKind::cpu;
   const int own = cluster.node.devices;
@@ -24,23 +24,23 @@ Seating::Seating(const Cluster& cluster, int ranks, std::optional<int> given_thr
 namespace {
 
 std::vector<int64_t> outline_pieces(const Model& model) {
-  std::vector<int64_t> outline;
+  std::vector<int64_t> strategy;
   for (int index = 0; index < model.size(); ++index) {
     for (const Parameter* parameter : model.module(index).parameters()) {
       for (const Piece& piece : parameter->pieces()) {
-        outline.insert(outline.end(), {piece.box.rows.size(), piece.box.columns.size(), piece.owner});
+        strategy.insert(strategy.end(), {piece.box.rows.size(), piece.box.columns.size(), piece.owner});
       }
     }
   }
-  return outline;
+  return strategy;
 }
 
 std::vector<std::vector<int>> alike_tensor_ranks(const Job& job) {
   std::vector<std::vector<int>> classes{{0}};  // it alone adds biases and residuals
   std::map<std::vector<int64_t>, size_t> class_of;
   for (int rank = 1; rank < job.config.parallel.tensor; ++rank) {
-    const std::vector<int64_t> outline = job.task.model ? std::vector<int64_t>{rank} : outline_pieces(job.model(rank));
-    const auto [entry, is_new] = class_of.emplace(outline, classes.size());
+    const std::vector<int64_t> strategy = job.task.model ? std::vector<int64_t>{rank} : outline_pieces(job.model(rank));
+    const auto [entry, is_new] = class_of.emplace(strategy, classes.size());
     if (is_new) classes.emplace_back();
     classes[entry->second].push_back(rank);
   }
@@ -60,7 +60,7 @@ std::vector<RankPlan> distinct_ranks(const Job& job) {
   return ranks;
 }
 
-void close_ranks(std::span<meta::Trace> traces, std::span<const RankPlan> ranks) {
+void restrict_to_ranks(std::span<meta::Trace> traces, std::span<const RankPlan> ranks) {
   const auto renumbered = [&](int rank) {
     const auto found = std::ranges::lower_bound(ranks, rank, {}, &RankPlan::rank);
     return found != ranks.end() && found->rank == rank ? static_cast<int>(found - ranks.begin()) : -1;

@@ -10,8 +10,8 @@
 namespace braid {
 
 /// How a job's ranks sit on a cluster: in order, filling one node after another.
-struct Seating {
-  Seating(const Cluster& cluster, int ranks, std::optional<int> given_threads);
+struct RankPlacement {
+  RankPlacement(const Cluster& cluster, int ranks, std::optional<int> given_threads);
 
   int node_of(int rank) const { return rank / node_ranks; }
 
@@ -31,6 +31,6 @@ std::vector<RankPlan> distinct_ranks(const Job& job);
 
 /// Makes the traces of some `ranks` those of a whole job, for the simulator. Ranks are numbered anew, groups lose their
 /// other members, and transfers with those are left out.
-void close_ranks(std::span<meta::Trace> traces, std::span<const RankPlan> ranks);
+void restrict_to_ranks(std::span<meta::Trace> traces, std::span<const RankPlan> ranks);
 
 }  // namespace braid

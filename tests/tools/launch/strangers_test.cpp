@@ -115,7 +115,7 @@ TEST_F(OtherUser, WhoTookTheStoresNameFirstGetsNoRank) {
     Listener listener = Listener::at(address);
     check_system(seteuid(0), "change back");
     const StoreServer server(std::move(listener), 2);  // it would admit this process
-    EXPECT_TRUE(throws<Refusal>([&] { Store(address, 1, 2); }, {address.host, "another user (uid 65534)"}));
+    EXPECT_TRUE(throws<AuthenticationError>([&] { Store(address, 1, 2); }, {address.host, "another user (uid 65534)"}));
   });
 }
 

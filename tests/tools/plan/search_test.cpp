@@ -22,11 +22,11 @@ TEST(Search, FindsWhatTryingEveryLayoutFinds) {
   Cluster cluster = shipped_cluster("a100");
   cluster.node.devices = 2;
   std::vector<Plan> all;
-  for (const Outline& outline : space.outlines(4)) {
-    if (outline.micro_batch > 1 || outline.chunks > 2 || outline.pipeline > 2) continue;
-    for (const std::vector<Sharding>& tier : space.tiers(outline, 2)) {
+  for (const Strategy& strategy : space.strategies(4)) {
+    if (strategy.micro_batch > 1 || strategy.chunks > 2 || strategy.pipeline > 2) continue;
+    for (const std::vector<Sharding>& tier : space.tiers(strategy, 2)) {
       for (const Sharding& sharding : tier) {
-        if (sharding.offload == Offload::none) all.push_back(make_plan(space.lay_out(outline, sharding), cluster));
+        if (sharding.offload == Offload::none) all.push_back(make_plan(space.lay_out(strategy, sharding), cluster));
       }
     }
   }

@@ -59,7 +59,7 @@ StepTiming play_pair(const std::function<void(Rank&, Line&, Line&)>& program, co
   return play(2, connected, costs);
 }
 
-TEST(Simulator, ATollSlowsTheOperatorsThatATransferOverlapsWith) {
+TEST(Simulator, InterferenceSlowsTheOperatorsThatATransferOverlapsWith) {
   std::vector<meta::Trace> traces(2);
   for (int number = 0; number < 2; ++number) {
     Rank rank{number, meta::make_device({}, &traces[number]), make_meta_transport(number)};

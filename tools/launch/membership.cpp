@@ -1,4 +1,4 @@
-#include "tools/launch/roster.h"
+#include "tools/launch/membership.h"
 
 #include <algorithm>
 
@@ -9,74 +9,73 @@
 namespace braid {
 namespace {
 
-using Type = Note::Type;
+using Type = ControlMessage::Type;
 
 // A follower that is cut off gives up this much sooner than the leader, so its ranks are dead when the others go on.
 constexpr Seconds fencing_margin{1};
-constexpr Seconds farewell_timeout{2};
-
-bool is_loopback(const std::string& address) { return address.starts_with("127.") || address == "::1"; }
+constexpr Seconds finish_timeout{2};
 
 }  // namespace
 
-std::string Roster::Follower::name() const { return fmt::format("node {} ({})", node, host); }
+std::string Membership::Follower::name() const { return fmt::format("node {} ({})", node, host); }
 
-void Roster::Follower::release(const Failure& outcome) {
-  if (std::exchange(state, State::released) != State::released) line.send(Note::of(Type::finish, outcome));
+void Membership::Follower::release(const Failure& outcome) {
+  if (std::exchange(state, State::released) != State::released) channel.send(ControlMessage::of(Type::finish, outcome));
 }
 
-Roster::Roster(const LaunchOptions& options, std::optional<Listener> listener) : options_(options) {
-  if (listener) gate_.emplace(std::move(*listener));
+Membership::Membership(const LaunchOptions& options, std::optional<Listener> listener) : options_(options) {
+  if (listener) acceptor_.emplace(std::move(*listener));
 }
 
-std::vector<pollfd> Roster::events() const {
-  std::vector<pollfd> events = gate_ ? gate_->events() : std::vector<pollfd>();
-  for (const Follower& follower : followers_) events.push_back(follower.line.event());
+std::vector<pollfd> Membership::events() const {
+  std::vector<pollfd> events = acceptor_ ? acceptor_->events() : std::vector<pollfd>();
+  for (const Follower& follower : followers_) events.push_back(follower.channel.event());
   return events;
 }
 
-Roster::News Roster::serve() {
-  News news;
-  if (!gate_) return news;
-  for (Connection& connection : gate_->admit()) {
-    followers_.push_back({Line(std::move(connection), options_.cluster.node_timeout + fencing_margin)});
+Membership::Updates Membership::serve() {
+  Updates updates;
+  if (!acceptor_) return updates;
+  for (Connection& connection : acceptor_->admit()) {
+    followers_.push_back({ControlChannel(std::move(connection), options_.cluster.node_timeout + fencing_margin)});
   }
   for (Follower& follower : followers_) {
     try {
-      follower.line.tend();
-      while (const std::optional<Note> note = follower.line.next()) hear(follower, *note, news);
+      follower.channel.poll();
+      while (const std::optional<ControlMessage> message = follower.channel.next()) handle(follower, *message, updates);
     } catch (const std::exception&) {
-      follower.line.close();  // whatever speaks there is no launcher
+      follower.channel.close();  // whatever speaks there is no launcher
     }
   }
   followers_.remove_if([&](Follower& follower) {
-    const std::optional<std::string> loss = follower.line.loss();
+    const std::optional<std::string> loss = follower.channel.loss();
     if (loss && follower.state == Follower::State::working) {
-      news.losses.push_back(
+      updates.losses.push_back(
           {follower.first_rank, follower.ranks, fmt::format("{} was lost: {}", follower.name(), *loss)});
     }
     return loss.has_value();
   });
-  return news;
+  return updates;
 }
 
-void Roster::hear(Follower& follower, const Note& note, News& news) {
+void Membership::handle(Follower& follower, const ControlMessage& message, Updates& updates) {
   const bool working = follower.state == Follower::State::working;
-  if (note.type == Type::join) {
-    admit(follower, note);
-  } else if (note.type == Type::ended && working) {
-    news.endings.push_back({note.number(0), static_cast<Keeper::Ending::Kind>(note.number(1)), note.number(2)});
-  } else if (note.type == Type::idle && working) {
+  if (message.type == Type::join) {
+    admit(follower, message);
+  } else if (message.type == Type::ended && working) {
+    updates.exits.push_back(
+        {message.number(0), static_cast<Subreaper::Exit::Kind>(message.number(1)), message.number(2)});
+  } else if (message.type == Type::idle && working) {
     follower.state = Follower::State::idle;
-  } else if (note.type == Type::leaving && working) {
+  } else if (message.type == Type::leaving && working) {
     follower.leaving = true;
-    news.signals.push_back(note.number(0));
-  } else if (note.type == Type::leaving && !follower.leaving) {
-    follower.release(ended_by(note.number(0)));
+    updates.signals.push_back(message.number(0));
+  } else if (message.type == Type::leaving && !follower.leaving) {
+    follower.release(ended_by(message.number(0)));
   }
 }
 
-void Roster::admit(Follower& follower, const Note& join) {
+void Membership::admit(Follower& follower, const ControlMessage& join) {
   const ClusterOptions& cluster = options_.cluster;
   const auto refuse = [&](const std::string& reason) { follower.release(job_failure(reason, 2)); };
   const int node_rank = join.number(1);
@@ -86,7 +85,7 @@ void Roster::admit(Follower& follower, const Note& join) {
   }
   for (Follower& other : followers_) {
     if (other.token == join.texts.at(1)) {
-      other.line.close();
+      other.channel.close();
     } else if (node_rank >= 0 && other.node_rank == node_rank && other.available()) {
       return refuse(fmt::format("--node-rank {} is taken by a launcher on {}", node_rank, other.host));
     }
@@ -98,34 +97,34 @@ void Roster::admit(Follower& follower, const Note& join) {
   follower.token = join.texts.at(1);
 }
 
-int Roster::nodes() const {
+int Membership::nodes() const {
   return std::min(options_.cluster.max_nodes,
                   1 + static_cast<int>(std::ranges::count_if(followers_, &Follower::available)));
 }
 
-bool Roster::can_grow() const { return nodes() > 1 + std::ranges::count_if(followers_, &Follower::member); }
+bool Membership::can_grow() const { return nodes() > 1 + std::ranges::count_if(followers_, &Follower::member); }
 
-std::string Roster::own_address() const {
+std::string Membership::own_address() const {
   std::string address = "127.0.0.1";
   for (const Follower& follower : followers_) {
     if (!follower.available()) continue;
     if (!options_.cluster.local_address.empty()) return options_.cluster.local_address;
-    if (is_loopback(address)) address = local_address(follower.line.socket());
+    if (is_loopback(address)) address = local_address(follower.channel.socket());
   }
   return address;
 }
 
-std::string Roster::name_of_rank(int rank) const {
+std::string Membership::name_of_rank(int rank) const {
   for (const Follower& follower : followers_) {
     if (follower.member() && follower.first_rank <= rank && rank < follower.first_rank + follower.ranks) {
       return fmt::format("rank {} on {}", rank, follower.name());
     }
   }
-  return gate_ && rank < options_.ranks ? fmt::format("rank {} on node 0 ({})", rank, host_name())
-                                        : fmt::format("rank {}", rank);
+  return acceptor_ && rank < options_.ranks ? fmt::format("rank {} on node 0 ({})", rank, host_name())
+                                            : fmt::format("rank {}", rank);
 }
 
-void Roster::choose_members(Round& round) {
+void Membership::choose_members(Round& round) {
   followers_.sort([](const Follower& left, const Follower& right) { return left.node_rank < right.node_rank; });
   round.nodes = 1;
   round.size = options_.ranks;
@@ -139,23 +138,25 @@ void Roster::choose_members(Round& round) {
   }
 }
 
-void Roster::start(Round round) {
+void Membership::start(Round round) {
   for (Follower& follower : followers_) {
     round.node = follower.node;
     round.first_rank = follower.first_rank;
-    if (follower.member()) follower.line.send(Note::of(round));
+    if (follower.member()) follower.channel.send(ControlMessage::of(round));
   }
 }
 
-void Roster::tell_members(const Note& note) {
+void Membership::broadcast(const ControlMessage& message) {
   for (Follower& follower : followers_) {
-    if (follower.member()) follower.line.send(note);
+    if (follower.member()) follower.channel.send(message);
   }
 }
 
-bool Roster::idle() const { return std::ranges::count(followers_, Follower::State::working, &Follower::state) == 0; }
+bool Membership::idle() const {
+  return std::ranges::count(followers_, Follower::State::working, &Follower::state) == 0;
+}
 
-bool Roster::release_leavers(const Failure& outcome) {
+bool Membership::release_leavers(const Failure& outcome) {
   bool any = false;
   for (Follower& follower : followers_) {
     if (!follower.leaving || !follower.member()) continue;
@@ -166,8 +167,8 @@ bool Roster::release_leavers(const Failure& outcome) {
 }
 
 // A socket that is closed with input unread drops its output, so the followers close first.
-void Roster::finish(const Failure& outcome) {
-  for (Stopwatch wait; !followers_.empty() && wait.elapsed() < farewell_timeout; serve()) {
+void Membership::finish(const Failure& outcome) {
+  for (Stopwatch wait; !followers_.empty() && wait.elapsed() < finish_timeout; serve()) {
     for (Follower& follower : followers_) follower.release(outcome);
     std::vector<pollfd> awaited = events();
     wait_for_events(awaited, heartbeat_period);

@@ -8,7 +8,7 @@
 namespace braid {
 
 /// What the launchers of one job say to each other.
-struct Note {
+struct ControlMessage {
   enum class Type : std::uint8_t {
     // From a follower.   Numbers; texts.
     join,     // ranks, node rank or -1, least nodes, most nodes; host, token
@@ -19,7 +19,7 @@ struct Note {
     start,   // a Round
     signal,  // signal
     kill,
-    say,     // a Failure, after which the job goes on
+    report,  // a Failure, after which the job goes on
     finish,  // a Failure, or the job's other outcome
     // From both.
     heartbeat,
@@ -31,23 +31,23 @@ struct Note {
 
   int number(size_t index) const { return static_cast<int>(numbers.at(index)); }
 
-  static Note of(const Round& round);
-  static Note of(Type type, const Failure& failure);
+  static ControlMessage of(const Round& round);
+  static ControlMessage of(Type type, const Failure& failure);
   Round round() const;
   Failure failure() const;
 };
 
 /// A connection between the leader and a follower, which notices when the other side is gone. It never blocks.
-class Line {
+class ControlChannel {
  public:
-  Line(Connection connection, Seconds timeout) : connection_(std::move(connection)), timeout_(timeout) {}
+  ControlChannel(Connection connection, Seconds timeout) : connection_(std::move(connection)), timeout_(timeout) {}
 
   pollfd event() const { return connection_.event(); }
   const Descriptor& socket() const { return connection_.socket(); }
-  void send(const Note& note);
+  void send(const ControlMessage& message);
   /// Reads what has come, and sends a heartbeat if one is due. Call it several times a second.
-  void tend();
-  std::optional<Note> next();
+  void poll();
+  std::optional<ControlMessage> next();
   /// Why the other side counts as lost, if it does. What it sent before can still be read.
   std::optional<std::string> loss();
   void close() { connection_.close(); }
@@ -57,7 +57,7 @@ class Line {
   Seconds timeout_;
   Stopwatch since_heard_;
   Stopwatch since_heartbeat_;
-  std::deque<Note> unread_;
+  std::deque<ControlMessage> unread_;
 };
 
 }  // namespace braid

@@ -3,32 +3,33 @@
 #include <list>
 
 #include "comm/store/handshake.h"
-#include "tools/launch/keeper.h"
-#include "tools/launch/line.h"
+#include "tools/launch/control.h"
+#include "tools/launch/subreaper.h"
 
 namespace braid {
 
-/// The leader's view of its followers. Those that take part in the round are its members, and the others wait.
-class Roster {
+/// The leader's view of its followers, which is the state of torchrun's rendezvous. Those that take part in the round
+/// are its members, and the others wait.
+class Membership {
  public:
   struct Loss {
     int first_rank;
     int ranks;
     std::string message;
   };
-  /// What members have said, or what has befallen them.
-  struct News {
+  /// What members have reported since the last call of serve(), and which of them were lost.
+  struct Updates {
     std::vector<int> signals;  ///< That their launchers got.
-    std::vector<Keeper::Ending> endings;
+    std::vector<Subreaper::Exit> exits;
     std::vector<Loss> losses;
   };
 
   /// A job on one node has no listener. `options` must outlive the object.
-  Roster(const LaunchOptions& options, std::optional<Listener> listener);
+  Membership(const LaunchOptions& options, std::optional<Listener> listener);
 
   std::vector<pollfd> events() const;
-  /// Admits, hears and drops followers. Call it several times a second.
-  News serve();
+  /// Admits followers, reads their messages and drops those that are lost. Call it several times a second.
+  Updates serve();
 
   /// How many the next round would have, with the leader.
   int nodes() const;
@@ -43,8 +44,8 @@ class Roster {
   void choose_members(Round& round);
   /// Gives each member its part of the round.
   void start(Round round);
-  void tell_members(const Note& note);
-  /// Whether all members have answered Note::Type::kill.
+  void broadcast(const ControlMessage& message);
+  /// Whether all members have answered ControlMessage::Type::kill.
   bool idle() const;
   /// Tells the members that got a signal to exit with this outcome. True if there were any.
   bool release_leavers(const Failure& outcome);
@@ -55,7 +56,7 @@ class Roster {
   struct Follower {
     enum class State { entering, waiting, working, idle, released };
 
-    Line line;
+    ControlChannel channel;
     State state = State::entering;
     std::string host;
     std::string token;
@@ -71,11 +72,11 @@ class Roster {
     void release(const Failure& outcome);
   };
 
-  void hear(Follower& follower, const Note& note, News& news);
-  void admit(Follower& follower, const Note& join);
+  void handle(Follower& follower, const ControlMessage& message, Updates& updates);
+  void admit(Follower& follower, const ControlMessage& join);
 
   const LaunchOptions& options_;
-  std::optional<Gate> gate_;
+  std::optional<Acceptor> acceptor_;
   std::list<Follower> followers_;  // as they came
 };
 

@@ -8,7 +8,7 @@
 namespace braid {
 
 /// What is known of a rank when the job fails.
-struct Sighting {
+struct RankStatus {
   enum class State : std::uint8_t { ended, silent, absent, running };
 
   int rank = 0;
@@ -22,6 +22,6 @@ struct Sighting {
 
 /// Lines to follow the cause of a fault, each after a line break. First come the ranks that have ended, fallen silent
 /// or wait for nobody, with their hosts and last calls, and then the calls that the others wait in.
-std::string give_account(std::span<const Sighting> sightings);
+std::string describe_ranks(std::span<const RankStatus> statuses);
 
 }  // namespace braid

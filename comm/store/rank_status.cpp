@@ -1,4 +1,4 @@
-#include "comm/store/account.h"
+#include "comm/store/rank_status.h"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 namespace braid {
 namespace {
 
-using State = Sighting::State;
+using State = RankStatus::State;
 
 // Of each kind, so that a thousand ranks still give a message that can be read.
 constexpr size_t most_lines = 6;
@@ -26,23 +26,23 @@ std::string name_ranks(const std::vector<int>& ranks) {
   return text;
 }
 
-std::string describe(const Sighting& sighting) {
-  const auto& [waiting, finished] = sighting.activity;
-  if (sighting.state == State::absent) return ": never joined the job";
-  if (sighting.waits()) return ": waiting in " + waiting;
+std::string describe(const RankStatus& status) {
+  const auto& [waiting, finished] = status.activity;
+  if (status.state == State::absent) return ": never joined the job";
+  if (status.waits()) return ": waiting in " + waiting;
   constexpr std::array states{"ended", "silent", "", "waiting for nobody"};
-  return fmt::format(" on {}: {}{}{}{}{}", sighting.host, states.at(static_cast<size_t>(sighting.state)),
+  return fmt::format(" on {}: {}{}{}{}{}", status.host, states.at(static_cast<size_t>(status.state)),
                      waiting.empty() ? "" : ", last seen in ", waiting, finished.empty() ? "" : ", after ", finished);
 }
 
 // Ranks of which the same is said share a line.
-std::string list(const std::vector<const Sighting*>& sightings) {
+std::string list(const std::vector<const RankStatus*>& statuses) {
   std::vector<std::string> order;
   std::map<std::string, std::vector<int>> ranks;
-  for (const Sighting* sighting : sightings) {
-    const auto [entry, first] = ranks.try_emplace(describe(*sighting));
+  for (const RankStatus* status : statuses) {
+    const auto [entry, first] = ranks.try_emplace(describe(*status));
     if (first) order.push_back(entry->first);
-    entry->second.push_back(sighting->rank);
+    entry->second.push_back(status->rank);
   }
   std::string text;
   size_t unlisted = 0;
@@ -58,11 +58,11 @@ std::string list(const std::vector<const Sighting*>& sightings) {
 
 }  // namespace
 
-std::string give_account(std::span<const Sighting> sightings) {
-  std::vector<const Sighting*> suspects;
-  std::vector<const Sighting*> waiting;
-  for (const Sighting& sighting : sightings) (sighting.waits() ? waiting : suspects).push_back(&sighting);
-  std::ranges::stable_sort(suspects, {}, &Sighting::state);
+std::string describe_ranks(std::span<const RankStatus> statuses) {
+  std::vector<const RankStatus*> suspects;
+  std::vector<const RankStatus*> waiting;
+  for (const RankStatus& status : statuses) (status.waits() ? waiting : suspects).push_back(&status);
+  std::ranges::stable_sort(suspects, {}, &RankStatus::state);
   return list(suspects) + list(waiting);
 }
 

@@ -40,12 +40,12 @@ class SignalQueue {
 
 /// A process between the launcher and the ranks, which leaves none of their descendants behind.
 ///
-/// A launcher that is killed cannot clean up, and a parent-death signal reaches no grandchildren. So the keeper forks
-/// the ranks and adopts their orphans, and it kills them all when this object or the launcher goes. The ranks stay in
-/// the launcher's process group, so they can use its terminal.
-class Keeper {
+/// A launcher that is killed cannot clean up, and a parent-death signal reaches no grandchildren. So the subreaper
+/// forks the ranks and adopts their orphans, and it kills them all when this object or the launcher goes. The ranks
+/// stay in the launcher's process group, so they can use its terminal.
+class Subreaper {
  public:
-  struct Ending {
+  struct Exit {
     enum class Kind { exited, killed, not_started };
     int rank;
     Kind kind;
@@ -54,14 +54,14 @@ class Keeper {
   /// Runs in a rank's process and returns its status. It throws a std::system_error if the rank cannot be started.
   using Body = std::function<int(int rank)>;
 
-  Keeper(int ranks, const Body& body);
-  Keeper(const Keeper&) = delete;
-  Keeper& operator=(const Keeper&) = delete;
-  ~Keeper() { kill_all(); }
+  Subreaper(int ranks, const Body& body);
+  Subreaper(const Subreaper&) = delete;
+  Subreaper& operator=(const Subreaper&) = delete;
+  ~Subreaper() { kill_all(); }
 
   pollfd event() const { return {socket_.get(), POLLIN, 0}; }
-  /// Does not block. Throws a CommError if the keeper itself was killed.
-  std::optional<Ending> next_ending() const;
+  /// Does not block. Throws a CommError if the subreaper itself was killed.
+  std::optional<Exit> next_exit() const;
   /// Passes a signal to the ranks that still run, unless the terminal has sent it to them too.
   void signal_ranks(Signal signal) const;
   /// Returns once the job's processes are gone, and calls `meanwhile` until then.

@@ -1,4 +1,4 @@
-#include "tools/launch/keeper.h"
+#include "tools/launch/subreaper.h"
 
 #include <array>
 #include <cstdio>
@@ -44,12 +44,12 @@ void SignalQueue::release() {
 
 namespace {
 
-using Ending = Keeper::Ending;
+using Exit = Subreaper::Exit;
 
 // A process that is stuck in a driver does not die even of SIGKILL.
 constexpr Seconds kill_timeout{30};
 
-void tell(const Descriptor& socket, Ending ending) { send(socket.get(), &ending, sizeof ending, MSG_NOSIGNAL); }
+void tell(const Descriptor& socket, Exit ended) { send(socket.get(), &ended, sizeof ended, MSG_NOSIGNAL); }
 
 // Only children are signalled: their ids cannot be reused until they are reaped.
 void kill_children() {
@@ -65,16 +65,16 @@ void kill_children() {
   }
 }
 
-/// The keeper's own side.
-class Family {
+/// The subreaper's own side.
+class Children {
  public:
-  Family(Descriptor socket, const sigset_t& signals) : socket_(std::move(socket)), signals_(signals) {}
+  Children(Descriptor socket, const sigset_t& signals) : socket_(std::move(socket)), signals_(signals) {}
 
-  void start(int rank, const Keeper::Body& body) {
-    const pid_t keeper = getpid();
+  void start(int rank, const Subreaper::Body& body) {
+    const pid_t subreaper = getpid();
     const pid_t process = fork();
-    if (process == 0) _exit(run_rank(keeper, rank, body));
-    if (process < 0) return tell(socket_, {rank, Ending::Kind::not_started, errno});
+    if (process == 0) _exit(run_rank(subreaper, rank, body));
+    if (process < 0) return tell(socket_, {rank, Exit::Kind::not_started, errno});
     ranks_[process] = rank;
   }
 
@@ -97,16 +97,16 @@ class Family {
   }
 
  private:
-  int run_rank(pid_t keeper, int rank, const Keeper::Body& body) noexcept {
+  int run_rank(pid_t subreaper, int rank, const Subreaper::Body& body) noexcept {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != keeper) return 1;
+    if (getppid() != subreaper) return 1;
     signals_.release();
     try {
       const int status = body(rank);
       std::fflush(nullptr);
       return status;
     } catch (const std::system_error& error) {
-      tell(socket_, {rank, Ending::Kind::not_started, error.code().value()});
+      tell(socket_, {rank, Exit::Kind::not_started, error.code().value()});
       return 1;
     }
   }
@@ -118,8 +118,8 @@ class Family {
     while ((process = waitpid(-1, &status, WNOHANG)) > 0) {
       const auto rank = ranks_.extract(process);
       if (!rank) continue;
-      tell(socket_, WIFEXITED(status) ? Ending{rank.mapped(), Ending::Kind::exited, WEXITSTATUS(status)}
-                                      : Ending{rank.mapped(), Ending::Kind::killed, WTERMSIG(status)});
+      tell(socket_, WIFEXITED(status) ? Exit{rank.mapped(), Exit::Kind::exited, WEXITSTATUS(status)}
+                                      : Exit{rank.mapped(), Exit::Kind::killed, WTERMSIG(status)});
     }
     return process == 0;
   }
@@ -142,25 +142,25 @@ class Family {
   std::map<pid_t, int> ranks_;  // those not yet reaped
 };
 
-void keep(Descriptor socket, pid_t launcher, int ranks, const Keeper::Body& body) noexcept {
+void keep(Descriptor socket, pid_t launcher, int ranks, const Subreaper::Body& body) noexcept {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   std::signal(SIGCHLD, SIG_DFL);
   sigset_t all;
   sigfillset(&all);
-  Family family(std::move(socket), all);
-  for (int rank = 0; rank < ranks; ++rank) family.start(rank, body);
-  // Whoever kills the launcher by its group or its name must not hit the keeper too. A group of its own in the same
+  Children children(std::move(socket), all);
+  for (int rank = 0; rank < ranks; ++rank) children.start(rank, body);
+  // Whoever kills the launcher by its group or its name must not hit the subreaper too. A group of its own in the same
   // session would not do: where no shell is above the launcher, the last rank's end would then orphan the launcher's
   // group, and the kernel hangs up such a group if any process in it is stopped.
   setsid();
   prctl(PR_SET_NAME, "rank-keeper");
-  family.watch(launcher);
-  family.kill_all();
+  children.watch(launcher);
+  children.kill_all();
 }
 
 }  // namespace
 
-Keeper::Keeper(int ranks, const Body& body) {
+Subreaper::Subreaper(int ranks, const Body& body) {
   std::array<int, 2> ends{};
   check_system(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "open a socket pair");
   socket_ = Descriptor(ends[0], "open a socket pair");
@@ -175,21 +175,21 @@ Keeper::Keeper(int ranks, const Body& body) {
   _exit(0);
 }
 
-std::optional<Ending> Keeper::next_ending() const {
-  Ending ending{};
-  const ssize_t count = recv(socket_.get(), &ending, sizeof ending, MSG_DONTWAIT);
+std::optional<Exit> Subreaper::next_exit() const {
+  Exit ended{};
+  const ssize_t count = recv(socket_.get(), &ended, sizeof ended, MSG_DONTWAIT);
   if (count < 0 && errno == EAGAIN) return std::nullopt;
   require<CommError>(count > 0, "the ranks' parent process was killed");
-  return ending;
+  return ended;
 }
 
-void Keeper::signal_ranks(Signal signal) const { send(socket_.get(), &signal, sizeof signal, MSG_NOSIGNAL); }
+void Subreaper::signal_ranks(Signal signal) const { send(socket_.get(), &signal, sizeof signal, MSG_NOSIGNAL); }
 
-void Keeper::kill_all(const std::function<void()>& meanwhile) {
+void Subreaper::kill_all(const std::function<void()>& meanwhile) {
   if (process_ < 0) return;
   shutdown(socket_.get(), SHUT_RDWR);
   kill(process_, SIGCONT);
-  while (waitpid(process_, nullptr, WNOHANG) == 0) {  // the keeper has the deadline
+  while (waitpid(process_, nullptr, WNOHANG) == 0) {  // the subreaper has the deadline
     if (meanwhile) meanwhile();
     std::this_thread::sleep_for(Seconds(0.002));
   }
