@@ -130,8 +130,8 @@ TEST(Loader, TheRealModuleKnowsItsBuildAndNeedsADriver) {
     void* const module = dlopen(BUILT_MODULE, RTLD_NOW);
     ASSERT_NE(module, nullptr) << dlerror();
     const auto enter = reinterpret_cast<decltype(&braid_cuda_module)>(dlsym(module, "braid_cuda_module"));
-    EXPECT_NE(connect_authenticated(gpu::build_fingerprint()), nullptr);
-    EXPECT_EQ(connect_authenticated("another"), nullptr);
+    EXPECT_NE(enter(gpu::build_fingerprint()), nullptr);
+    EXPECT_EQ(enter("another"), nullptr);
     if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) expect_refusal(BUILT_MODULE, {"no NVIDIA driver"});
   });
 }
