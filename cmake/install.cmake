@@ -32,7 +32,7 @@ install(FILES cmake/braid-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/braid-config-
   DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/braid)
 
 cmake_path(SET share NORMALIZE ${CMAKE_INSTALL_BINDIR}/../share/braid)
-install(FILES README.md DESTINATION ${share})
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION ${share})
 install(DIRECTORY configs docs examples DESTINATION ${share})
 foreach(program braid braidrun)
   install(FILES cmake/completion.bash RENAME ${program} DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)

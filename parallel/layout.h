@@ -23,9 +23,9 @@ struct Layout {
   /// An unset data degree counts as 1.
   explicit Layout(const ParallelConfig& parallel = {}, const SyncConfig& sync = {});
 
-  int ranks() const { return data * ranks_a_replica(); }
-  /// Those that one more in the data degree adds.
-  int ranks_a_replica() const { return tensor * pipeline.stages; }
+  int ranks() const { return static_cast<int>(data * ranks_a_replica()); }
+  /// Those that one more in the data degree adds. It is exact also for degrees that are yet to be refused.
+  int64_t ranks_a_replica() const { return int64_t{tensor} * pipeline.stages; }
   int ranks_a_stage() const { return data * tensor; }
   Coordinates coordinates(int rank) const;
   int rank_at(Coordinates place) const { return (place.pipeline * data + place.data) * tensor + place.tensor; }

@@ -7,9 +7,12 @@
 #include "core/checksum.h"
 #include "data/tokenizer/tokenizer.h"
 #include "data/tokenizer/unicode.h"
+#include "io/text_file.h"
 
 namespace braid {
 namespace {
+
+using std::string_view;
 
 /// What ChatTemplate does for a kind alone, as a template for Transformers.
 std::string plain_template(ChatKind kind) {
@@ -69,7 +72,7 @@ std::optional<ChatFormat> recognise(std::string_view jinja) {
   for (const ChatKind kind : {ChatKind::chatml, ChatKind::llama3}) {
     if (jinja == plain_template(kind)) return ChatFormat{kind};
   }
-  if (jinja.starts_with("\xEF\xBB\xBF")) jinja.remove_prefix(3);
+  jinja = without_byte_order_mark(jinja);
   std::string source = tokenizer::replace_all(tokenizer::replace_all(jinja, "\r\n", "\n"), "\\n", "\n");
   if (source.ends_with('\n')) source.pop_back();  // as Jinja does
   const std::optional<std::string> default_system = take_default_system(source);
@@ -82,10 +85,7 @@ std::optional<ChatFormat> recognise(std::string_view jinja) {
   return format;
 }
 
-}  // namespace
-
-bool knows_chat_template(const Tokenizer& tokenizer) { return recognise(tokenizer.chat_template()).has_value(); }
-
+/// See ChatTemplate's constructor.
 ChatFormat chat_format_of(const Tokenizer& tokenizer, std::optional<ChatKind> kind) {
   std::optional<ChatFormat> own = recognise(tokenizer.chat_template());
   if (own && kind.value_or(own->kind) == own->kind) {
@@ -100,10 +100,6 @@ ChatFormat chat_format_of(const Tokenizer& tokenizer, std::optional<ChatKind> ki
                            : "its chat template is none that Braid knows (those of SmolLM2, Qwen2 to 3 and Llama 3)");
   return {.kind = *kind, .jinja = plain_template(*kind)};
 }
-
-namespace {
-
-using std::string_view;
 
 /// A conversation is `start`, and for each message: open, role, close, gap, content, end, after.
 struct Markers {
@@ -171,6 +167,8 @@ std::vector<Message> rewrite(std::span<const Message> messages, const ChatFormat
 }
 
 }  // namespace
+
+bool knows_chat_template(const Tokenizer& tokenizer) { return recognise(tokenizer.chat_template()).has_value(); }
 
 ChatTemplate::ChatTemplate(const Tokenizer& tokenizer, std::optional<ChatKind> kind)
     : ChatTemplate(tokenizer, chat_format_of(tokenizer, kind)) {}

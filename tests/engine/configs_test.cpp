@@ -64,7 +64,7 @@ TEST(ReadyConfigurations, TheLlamasFitTheirGpus) {
     const Job job = job_of(one, folder);
     const int stages = job.config.parallel.pipeline;
     for (int stage = 0; stage < stages; ++stage) {
-      const int64_t bytes = Rehearsal(job, stage * (job.layout.ranks() / stages), {}).plan_memory().extent_bytes;
+      const int64_t bytes = Rehearsal(job, job.layout.rank_at({.pipeline = stage}), {}).plan_memory().extent_bytes;
       EXPECT_LT(bytes, room) << one.file << ", stage " << stage;
     }
   }

@@ -31,7 +31,7 @@ std::optional<Config> resumed_layout(const Planner& planner, const Config& earli
   for (const ConfigDifference& difference : differences(planner.config(), earlier)) {
     if (given.contains(difference.key)) return std::nullopt;
   }
-  const int size = earlier.parallel.data.value_or(1) * earlier.parallel.tensor * earlier.parallel.pipeline;
+  const int size = Layout(earlier.parallel).ranks();
   if (std::ranges::count(ranks ? std::vector{*ranks} : rank_counts(planner), size) == 0) return std::nullopt;
   const Config same = adopt(planner.config(), earlier, [](std::string_view) { return true; });
   try {
