@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include <braid/config/config.h>
+#include "parallel/layout.h"
 
 namespace braid {
 
