@@ -56,7 +56,7 @@ class MetaCommunicator final : public Communicator {
   int size() const override { return static_cast<int>(group_.members.size()); }
 
   void all_reduce(Stream& stream, Tensor data) override {
-    note(stream, {.name = "all_reduce"}, data, 2 * others(data));
+    note(stream, {.name = "all_reduce", .work = meta::Record::Work::round_trip}, data, 2 * others(data));
   }
   void reduce_scatter(Stream& stream, Tensor data) override {
     note(stream, {.name = "reduce_scatter"}, data, others(data));
@@ -71,8 +71,13 @@ class MetaCommunicator final : public Communicator {
   void exchange(Stream& stream, std::span<const Transfer> transfers) override {
     bool joined = false;
     for (const auto& [kind, peer, tensor] : transfers) {
-      note(stream, {.name = name_of(kind), .peer = group_.members.at(peer), .joined = std::exchange(joined, true)},
-           tensor, kind == Transfer::Kind::send ? tensor.bytes() : 0);
+      const bool sends = kind == Transfer::Kind::send;
+      note(stream,
+           {.name = name_of(kind),
+            .work = sends ? meta::Record::Work::streaming : meta::Record::Work::arrival,
+            .peer = group_.members.at(peer),
+            .joined = std::exchange(joined, true)},
+           tensor, sends ? tensor.bytes() : 0);
       if (use_ && peer != rank_) use_->peers.insert(peer);
     }
   }

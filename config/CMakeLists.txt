@@ -1,5 +1,4 @@
 braid_layer(config
-  SOURCES cluster.cpp config.cpp fields.cpp key_help.cpp keys.cpp load.cpp model_shape.cpp ready_files.cpp spelling.cpp
-    yaml.cpp
+  SOURCES cluster.cpp config.cpp fields.cpp key_help.cpp keys.cpp load.cpp ready_files.cpp spelling.cpp yaml.cpp
   USES io
   LIBRARIES yaml-cpp ${CMAKE_DL_LIBS})

@@ -1,5 +1,6 @@
 #include <braid/config/config.h>
 
+#include <braid/config/model_shape.h>
 #include "config/keys.h"
 #include "core/check.h"
 
@@ -136,6 +137,21 @@ std::vector<ConfigDifference> differences(Config first, Config second) {
     if (text(firsts[i]) != text(seconds[i])) found.push_back({firsts[i].name, text(firsts[i]), text(seconds[i])});
   }
   return found;
+}
+
+void inherit_model(Config& config, const Config& source, const std::string& origin) {
+  Config defaults;
+  Config theirs = source;
+  const auto usual = settings::keys_of(defaults);
+  const auto inherited = settings::keys_of(theirs);
+  const auto own = settings::keys_of(config);
+  for (size_t i = 0; i < own.size(); ++i) {
+    const std::string name(own[i].name);
+    if (!name.starts_with("model.") || name == "model.from" || name == "model.init") continue;
+    if (config.origins.contains(name) || own[i].field.write().text != usual[i].field.write().text) continue;
+    own[i].field.read(inherited[i].field.write(), {});
+    config.origins[name] = origin;
+  }
 }
 
 std::vector<std::string_view> config_keys() {

@@ -216,6 +216,14 @@ Field text(std::optional<std::string>& member) {
   return scalar(member, read, std::identity());
 }
 
+Field word(std::optional<std::string>& member) {
+  const auto read = [](const Value& value) {
+    if (value.text.empty()) refuse(value, "a name");
+    return lower_case(value.text);
+  };
+  return scalar(member, read, std::identity());
+}
+
 Field unless(const std::optional<double>& origin, const Field& field) {
   return {field.read, [&origin, write = field.write] { return origin ? Value{} : write(); }};
 }

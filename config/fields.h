@@ -108,6 +108,8 @@ Field real_pair(std::array<double, 2>& member, Interval interval);
 Field path(std::filesystem::path& member);
 Field path_or_word(std::optional<std::string>& member, std::string_view word);
 Field text(std::optional<std::string>& member);
+/// A choice whose names only a later layer knows, and checks. Like any choice, it is read in lower case.
+Field word(std::optional<std::string>& member);
 /// A path, a list of paths or of {path, weight}, or the word "synthetic".
 Field sources(std::vector<std::string>& paths, std::vector<double>& weights);
 /// The same, or a number.

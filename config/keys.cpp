@@ -17,13 +17,6 @@ constexpr Interval non_negative{};
 constexpr Interval positive{.with_zero = false};
 constexpr Interval below_one{.below = 1};
 
-Field architecture(std::optional<Architecture>& member) {
-  std::vector<std::pair<std::string_view, Architecture>> options;
-  options.reserve(families.size());
-  for (const Family& family : families) options.emplace_back(family.name, family.arch);
-  return choice<Architecture>(member, options);
-}
-
 // A file in the way of a name wins, as it does on the command line.
 Field cluster(std::filesystem::path& member) {
   const Field file = path(member);
@@ -54,7 +47,7 @@ std::vector<Key> keys_of(Config& config) {
 
       {"model.from", path(model.from)},
       {"model.init", choice<InitKind>(model.init, {{"weights", weights}, {"random", random}})},
-      {"model.arch", architecture(model.arch)},
+      {"model.arch", word(model.arch)},
       {"model.hidden", whole(model.hidden, 1, most_width)},
       {"model.layers", whole(model.layers, 1, most::layers)},
       {"model.heads", whole(model.heads, 1, most_width)},

@@ -1,6 +1,6 @@
 braid_layer(checkpoint
   SOURCES checkpoint/checkpoint.cpp checkpoint/checkpoint_reader.cpp checkpoint/export.cpp checkpoint/history.cpp
-    checkpoint/hugging_face_config.cpp checkpoint/hugging_face_shape.cpp checkpoint/hugging_face_weights.cpp
+    checkpoint/hugging_face_config.cpp checkpoint/hugging_face_weights.cpp
     checkpoint/manifest.cpp checkpoint/migration.cpp checkpoint/safetensors.cpp checkpoint/staged_folder.cpp
     checkpoint/state_io.cpp checkpoint/stored_model.cpp checkpoint/tokenizer_info.cpp
   USES data models

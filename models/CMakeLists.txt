@@ -1,4 +1,9 @@
+# A new family needs no line here. Families name their parts alike, so each is compiled alone.
+file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
+set_source_files_properties(${families} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 braid_layer(models
-  SOURCES families/gpt2.cpp families/llama.cpp nn/block.cpp nn/head_norms.cpp nn/layers.cpp nn/rotary_table.cpp
+  SOURCES config_json.cpp family.cpp shape.cpp nn/attention.cpp nn/block.cpp nn/feed_forward.cpp nn/layers.cpp
+    nn/rotary.cpp ${families}
   USES parallel
   LIBRARIES nlohmann_json::nlohmann_json)

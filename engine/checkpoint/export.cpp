@@ -9,6 +9,7 @@
 #include "engine/checkpoint/hugging_face_weights.h"
 #include "engine/checkpoint/staged_folder.h"
 #include "io/folders.h"
+#include "models/family.h"
 
 namespace braid {
 namespace {
@@ -107,7 +108,7 @@ Exported export_model(const fs::path& run, const fs::path& out, std::optional<DT
   checkpoint.verify();
   CheckpointInfo info = checkpoint.read_info();
   if (checkpoint.reads_bytes()) info.tokenizer.files = byte_tokenizer_files(vocab);
-  if (checkpoint.shape().arch == Architecture::qwen2) keep_rules_under_qwen2(info.tokenizer);
+  if (family_of(checkpoint.shape()).imposes_qwen2_tokenizer) keep_rules_under_qwen2(info.tokenizer);
   const Exported exported{info.step, dtype.value_or(info.dtype)};
   write_weights(checkpoint, staged.path(), exported.dtype, file_bytes);
   for (const auto& [name, content] : info.tokenizer.files) write_new_file(staged.path() / name, content);

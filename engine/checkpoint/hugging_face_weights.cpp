@@ -6,6 +6,7 @@
 #include "core/check.h"
 #include "io/folders.h"
 #include "io/json.h"
+#include "models/family.h"
 
 namespace braid {
 namespace {
@@ -80,8 +81,8 @@ void refuse_adapter(const fs::path& folder) {
 HuggingFaceWeights::HuggingFaceWeights(fs::path folder, const HuggingFaceConfig& config)
     : folder_(std::move(folder)),
       tied_(config.shape.tie_embeddings),
-      prefix_(config.shape.arch == Architecture::gpt2 ? "transformer." : "model."),
-      embedding_name_(prefix_ + (config.shape.arch == Architecture::gpt2 ? "wte.weight" : "embed_tokens.weight")) {
+      prefix_(family_of(config.shape).weight_prefix),
+      embedding_name_(family_of(config.shape).embedding) {
   refuse_adapter(folder_);
   for (const std::string& name : weight_files(folder_, config)) add_file(name);
   // Of two tied tensors, some tools keep the head.

@@ -1,5 +1,7 @@
 #include "engine/checkpoint/manifest.h"
 
+#include <type_traits>
+
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
@@ -9,6 +11,8 @@
 #include "io/file.h"
 #include "io/folders.h"
 #include "io/json.h"
+#include "models/family.h"
+#include "models/shape.h"
 
 namespace braid {
 namespace {
@@ -20,18 +24,8 @@ constexpr std::string_view checksum_entry = ",\n \"xxh3\": ";            // the 
 constexpr int64_t largest_extent = std::numeric_limits<int32_t>::max();  // keeps products within 64 bits
 
 json shape_json(const ModelShape& shape) {
-  json model = {{"arch", family_of(shape.arch).name},
-                {"hidden", shape.hidden},
-                {"layers", shape.layers},
-                {"heads", shape.heads},
-                {"kv_heads", shape.kv_heads},
-                {"head_size", shape.head_size},
-                {"ffn", shape.ffn},
-                {"vocab", shape.vocab},
-                {"positions", shape.positions},
-                {"tie_embeddings", shape.tie_embeddings},
-                {"rope_theta", shape.rope_theta},
-                {"norm_eps", shape.norm_eps}};
+  json model = {{"arch", shape.arch}};
+  for_each_shape_field([&](const auto& field) { model[field.name] = shape.*field.member; });
   if (const auto& scaling = shape.rope_scaling) {
     model["rope_scaling"] = {{"factor", scaling->factor},
                              {"low_freq_factor", scaling->low_freq_factor},
@@ -42,13 +36,6 @@ json shape_json(const ModelShape& shape) {
   return model;
 }
 
-Architecture parse_arch(const JsonField& field) {
-  for (const Family& family : families) {
-    if (field.text() == family.name) return family.arch;
-  }
-  field.refuse("this version of Braid does not know that architecture; use a newer one");
-}
-
 DType parse_dtype(const JsonField& field) {
   for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
     if (field.text() == name_of(dtype)) return dtype;
@@ -56,25 +43,23 @@ DType parse_dtype(const JsonField& field) {
   field.refuse("must be fp32, bf16 or fp16");
 }
 
-ModelShape parse_shape(const JsonField& field) {
-  ModelShape shape{.arch = parse_arch(field["arch"]),
-                   .hidden = field["hidden"].integer(1, most::width),
-                   .layers = field["layers"].integer(1, most::layers),
-                   .heads = field["heads"].integer(1, most::width),
-                   .kv_heads = field["kv_heads"].integer(1, most::width),
-                   .head_size = field["head_size"].integer(1, most::width),
-                   .ffn = field["ffn"].integer(1, most::ffn),
-                   .vocab = field["vocab"].integer(1, most::count),
-                   .positions = field["positions"].integer(0, most::count),
-                   .tie_embeddings = field["tie_embeddings"].flag(),
-                   .rope_theta = field["rope_theta"].positive(),
-                   .norm_eps = field["norm_eps"].number()};
-  if (const JsonField scaling = field["rope_scaling"]; scaling.present()) {
+ModelShape parse_shape(const JsonField& model) {
+  ModelShape shape{.arch = model["arch"].text()};
+  if (!find_family(shape.arch))
+    model["arch"].refuse("this version of Braid does not know that architecture; use a newer one");
+  for_each_shape_field([&]<class T>(const ShapeField<T>& field) {
+    const JsonField stored = model[field.name];
+    T& value = shape.*field.member;
+    if constexpr (std::is_same_v<T, int64_t>) value = stored.integer(field.may_be_zero ? 0 : 1, field.most);
+    if constexpr (std::is_same_v<T, double>) value = field.may_be_zero ? stored.number() : stored.positive();
+    if constexpr (std::is_same_v<T, bool>) value = stored.flag();
+  });
+  if (const JsonField scaling = model["rope_scaling"]; scaling.present()) {
     shape.rope_scaling = {scaling["factor"].positive(), scaling["low_freq_factor"].positive(),
                           scaling["high_freq_factor"].positive(),
                           scaling["original_positions"].integer(1, most::count)};
   }
-  if (const JsonField window = field["window"]; window.present()) {
+  if (const JsonField window = model["window"]; window.present()) {
     shape.window = {window["tokens"].integer(1), window["first_layer"].integer(0, shape.layers - 1)};
   }
   return shape;

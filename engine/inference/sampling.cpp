@@ -8,6 +8,7 @@
 #include "engine/inference/decoder.h"
 #include "engine/step/rank.h"
 #include "io/text_file.h"
+#include "models/family.h"
 
 namespace braid {
 namespace {
@@ -77,7 +78,7 @@ class Sampler {
 
   int64_t most_positions() const {
     const ModelShape& shape = stored_->shape();
-    if (shape.arch == Architecture::gpt2) return shape.positions;
+    if (family_of(shape).learned_positions) return shape.positions;
     return shape.window ? shape.window->tokens : most::width;
   }
 

@@ -10,7 +10,8 @@
 #include "engine/job/model_check.h"
 #include "io/file.h"
 #include "io/folders.h"
-#include "parallel/tensor/output_head.h"
+#include "models/family.h"
+#include "parallel/tensor/vocabulary.h"
 
 namespace braid {
 namespace {
@@ -71,6 +72,7 @@ void check_replicas(const Job& job) {
 Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
     : config(std::move(requested)), purpose(options.purpose), task(options.task), prompt_tokens(options.prompt_tokens) {
   validate(config);
+  family_of(config);  // refuses an unknown model.arch, which the configuration's own checks cannot
   const bool here = purpose != JobPurpose::plan;
   require<ConfigError>(!config.parallel.automatic || purpose != JobPurpose::train,
                        "{} is still open: pass the configuration through choose_layout() first",

@@ -1,11 +1,11 @@
 #include "engine/run/run.h"
 
+#include <braid/models/models.h>
 #include "core/check.h"
 #include "engine/backend/backend.h"
 #include "engine/run/data_identity.h"
 #include "engine/run/restore.h"
 #include "engine/run/startup.h"
-#include "models/flops.h"
 
 namespace braid {
 

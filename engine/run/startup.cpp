@@ -9,6 +9,7 @@
 #include "engine/backend/backend.h"
 #include "engine/run/patient_barrier.h"
 #include "io/file.h"
+#include "models/family.h"
 #include "parallel/sync/codecs.h"
 
 namespace braid {
@@ -136,8 +137,8 @@ std::vector<std::string> describe_job(const Job& job) {
   const int64_t slots = round_up(config.train.global_batch, config.train.micro_batch * job.replicas());
 
   std::vector lines{
-      fmt::format("model: {}, {} parameters, {}",
-                  job.task.model ? "the program's own" : family_of(job.shape.arch).title, format_count(parameters),
+      fmt::format("model: {}, {} parameters, {}", job.task.model ? "the program's own" : family_of(job.shape).title,
+                  format_count(parameters),
                   job.origin                    ? "from " + job.origin->source.string()
                   : loads_weights(config.model) ? "from " + config.model.from.string()
                                                 : "random weights"),

@@ -21,7 +21,7 @@ struct Problem {
   int64_t parameters = 0;  ///< The length of flat vectors.
   AttentionShape attention;
   /// Uses what operators leave optional: adding to outputs, biases, residuals, layer norm, a split vocabulary, masked
-  /// targets and clipping.
+  /// targets, weighted tokens and clipping.
   bool options = false;
   bool documents = false;  ///< Attention's sequences are packed from several documents, which takes other kernels.
 
@@ -50,7 +50,7 @@ struct OperatorCase {
   int inner_roundings = 0;
 };
 
-/// One for each operator, in the order of operators.h.
+/// One for each operator, in the order of operators.h, and one for attention's decoding kernel.
 std::span<const OperatorCase> operator_cases();
 
 }  // namespace braid::doctor

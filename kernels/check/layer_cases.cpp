@@ -95,35 +95,42 @@ Tensor document_positions(Operands& make, const AttentionShape& shape) {
   });
 }
 
-AttentionTensors attention_tensors(Operands& make, const Problem& size) {
-  const AttentionShape& shape = size.attention;
-  return {make.random(shape.tokens(), shape.values().end), make.blank(shape.tokens(), shape.queries().end),
-          make.blank(DType::f32, shape.batch * shape.heads, shape.sequence),
-          size.documents ? document_positions(make, shape) : Tensor{}};
+AttentionTensors attention_tensors(Operands& make, const AttentionShape& shape) {
+  return {Qkv::of_fused(make.random(shape.tokens(), shape.values().end), shape),
+          make.blank(shape.tokens(), shape.queries().end),
+          make.blank(DType::f32, shape.batch * shape.heads, shape.sequence)};
+}
+
+AttentionMask attention_mask(Operands& make, const Problem& size) {
+  return {.positions = size.documents ? document_positions(make, size.attention) : Tensor{}};
 }
 
 Call attention(Operands& make, const Problem& size) {
-  const AttentionTensors tensors = attention_tensors(make, size);
+  const AttentionTensors tensors = attention_tensors(make, size.attention);
   make.result(tensors.output);
   make.result(tensors.log_sum_exp);
-  return call(&Operators::attention, {tensors, size.attention});
+  return call(&Operators::attention, {tensors, size.attention, attention_mask(make, size)});
 }
 
 Call attention_gradient(Operands& make, const Problem& size) {
   const AttentionShape& shape = size.attention;
-  const AttentionTensors tensors = attention_tensors(make, size);
-  make.operators().attention(tensors, shape);
-  return call(&Operators::attention_gradient, {make.output(shape.tokens(), shape.values().end),
-                                               make.random(shape.tokens(), shape.queries().end), tensors, shape});
+  const AttentionTensors tensors = attention_tensors(make, shape);
+  const AttentionMask mask = attention_mask(make, size);
+  make.operators().attention(tensors, shape, mask);
+  return call(&Operators::attention_gradient, {Qkv::of_fused(make.output(shape.tokens(), shape.values().end), shape),
+                                               make.random(shape.tokens(), shape.queries().end), tensors, shape, mask});
 }
 
-Call cached_attention(Operands& make, const Problem& size) {
+// The last few queries of one sequence meet a KV cache, which takes a kernel of its own.
+Call decoding_attention(Operands& make, const Problem& size) {
   const AttentionShape& all = size.attention;
   const AttentionShape latest{1, size.options ? std::min<int64_t>(3, all.sequence) : 1, all.heads, all.kv_heads,
                               all.head_size};
-  return call(&Operators::cached_attention, {make.output(latest.sequence, all.queries().end),
-                                             make.result(make.random(all.sequence, 2 * all.keys().size())),
-                                             make.random(latest.sequence, all.values().end), latest});
+  const Qkv inputs{make.random(latest.sequence, all.queries().size()), make.random(all.sequence, all.keys().size()),
+                   make.random(all.sequence, all.values().size())};
+  return call(&Operators::attention, {{inputs, make.output(latest.sequence, all.queries().size())},
+                                      latest,
+                                      {.query_offset = all.sequence - latest.sequence}});
 }
 
 Call swiglu(Operands& make, const Problem& size) {
@@ -172,12 +179,13 @@ Call loss_of(Operands& make, const Logits& own, Tensor statistics) {
   return call(&Operators::cross_entropy, {make.output_fp32(1, own.values.rows), own, statistics, 0.25F});
 }
 
-// A lone rank's call, and with options also that of one of two ranks.
+// A lone rank's call, and with options also that of one of two ranks, whose tokens have weights.
 Call cross_entropy(Operands& make, const Problem& size) {
   const Range targets{size.options ? -size.vocab / 4 : 0, size.vocab};
   Call alone = loss_of(make, {logit_values(make, size), make.ids(size.logit_rows, targets)}, {});
   if (!size.options) return alone;
-  const Logits own = logits(make, size);
+  Logits own = logits(make, size);
+  own.weights = make.positive(size.logit_rows);
   const Range rows{0, size.logit_rows};
   const Tensor statistics = make.blank(DType::f32, 2 * rows.size(), 3);
   make.operators().softmax_statistics(statistics.slice_rows(rows), {logit_values(make, size), own.targets, 0});
@@ -203,7 +211,7 @@ std::vector<OperatorCase> layer_cases() {
       {"rotate", rotate},
       {"attention", attention, 1},                    // the softmax's weights
       {"attention_gradient", attention_gradient, 4},  // those, the output, the scores' gradient and each head's share
-      {"cached_attention", cached_attention},
+      {"decoding attention", decoding_attention},
       {"swiglu", swiglu},
       {"swiglu_gradient", swiglu_gradient},
       {"gelu", gelu},

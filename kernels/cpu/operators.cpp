@@ -96,15 +96,12 @@ class CpuOperators final : public Operators {
     launch(kernel::rotate, x, positions, table, inverse);
   }
 
-  void attention(const AttentionTensors& tensors, const AttentionShape& shape) override {
-    launch(kernel::attention, tensors, shape);
+  void attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) override {
+    launch(tensors.log_sum_exp.empty() ? kernel::decoding_attention : kernel::attention, tensors, shape, mask);
   }
-  void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
-                          const AttentionShape& shape) override {
-    launch(kernel::attention_gradient, dqkv, doutput, tensors, shape);
-  }
-  void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) override {
-    launch(kernel::cached_attention, output, cache, qkv, shape);
+  void attention_gradient(const Qkv& gradients, Tensor doutput, const AttentionTensors& tensors,
+                          const AttentionShape& shape, const AttentionMask& mask) override {
+    launch(kernel::attention_gradient, gradients, doutput, tensors, shape, mask);
   }
   std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "tiled"; }
 

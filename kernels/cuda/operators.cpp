@@ -80,16 +80,14 @@ class CudaOperators final : public Operators {
     cuda::rotate(queue_, x, positions, table, inverse);
   }
   // Both methods define log_sum_exp alike, so either backward pass can follow either forward pass.
-  void attention(const AttentionTensors& tensors, const AttentionShape& shape) override {
-    if (!may_fuse(tensors) || !fused_->forward(tensors, shape)) tiled_attention(queue_, blas_, tensors, shape);
+  void attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) override {
+    if (tensors.log_sum_exp.empty()) return decoding_attention(queue_, tensors, shape, mask);
+    if (!may_fuse(mask) || !fused_->forward(tensors, shape)) tiled_attention(queue_, blas_, tensors, shape, mask);
   }
-  void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
-                          const AttentionShape& shape) override {
-    if (may_fuse(tensors) && fused_->backward(dqkv, doutput, tensors, shape)) return;
-    tiled_attention_gradient(queue_, blas_, dqkv, doutput, tensors, shape);
-  }
-  void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) override {
-    cuda::cached_attention(queue_, output, cache, qkv, shape);
+  void attention_gradient(const Qkv& gradients, Tensor doutput, const AttentionTensors& tensors,
+                          const AttentionShape& shape, const AttentionMask& mask) override {
+    if (may_fuse(mask) && fused_->backward(gradients, doutput, tensors, shape)) return;
+    tiled_attention_gradient(queue_, blas_, gradients, doutput, tensors, shape, mask);
   }
   std::string attention_method(const AttentionShape& shape, DType dtype) override {
     const std::optional<std::string> obstacle = fused_ ? fused_->obstacle(shape, dtype) : unfused_because_;
@@ -131,7 +129,7 @@ class CudaOperators final : public Operators {
     convert(y, sum, Write::assign);
   }
 
-  bool may_fuse(const AttentionTensors& tensors) const { return fused_ && tensors.positions.empty(); }
+  bool may_fuse(const AttentionMask& mask) const { return fused_ && mask.query_offset == 0 && mask.positions.empty(); }
 
   Workspace workspace_;
   Queue queue_;

@@ -42,26 +42,31 @@ Contract check_norm(const char* call, const Tensor& x, const Tensor& statistics,
   return contract;
 }
 
-Contract check_heads(const char* call, const Tensor& qkv, const Tensor& output, const AttentionShape& shape) {
+Contract check_attention(const char* call, const AttentionTensors& tensors, const AttentionShape& shape,
+                         const AttentionMask& mask) {
   require(shape.heads > 0 && shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0 && shape.head_size > 0,
           "Operators::{}(): {} heads of size {} cannot share {} KV heads", call, shape.heads, shape.head_size,
           shape.kv_heads);
-  const Contract contract(call, {"qkv", qkv}, padded);
-  contract.matrix({"qkv", qkv}, shape.tokens(), shape.values().end, padded);
-  contract.matrix({"output", output}, shape.tokens(), shape.queries().end, padded);
-  return contract;
-}
-
-Contract check_attention(const char* call, const AttentionTensors& tensors, const AttentionShape& shape) {
-  const Contract contract = check_heads(call, tensors.qkv, tensors.output, shape);
-  contract.matrix({"log_sum_exp", tensors.log_sum_exp}, DType::f32, shape.batch * shape.heads, shape.sequence);
-  if (!tensors.positions.empty()) contract.vector({"positions", tensors.positions}, DType::i32, shape.tokens());
+  require(mask.query_offset >= 0, "Operators::{}(): the query offset is {}, but must not be negative", call,
+          mask.query_offset);
+  const auto& [queries, keys, values] = tensors.inputs;
+  const int64_t key_rows = shape.batch * mask.key_count(shape);
+  const Contract contract(call, {"queries", queries}, padded);
+  contract.matrix({"queries", queries}, shape.tokens(), shape.queries().size(), padded);
+  contract.matrix({"keys", keys}, key_rows, shape.keys().size(), padded);
+  contract.matrix({"values", values}, key_rows, shape.values().size(), padded);
+  contract.matrix({"output", tensors.output}, shape.tokens(), shape.queries().size(), padded);
+  if (!tensors.log_sum_exp.empty()) {
+    contract.matrix({"log_sum_exp", tensors.log_sum_exp}, DType::f32, shape.batch * shape.heads, shape.sequence);
+  }
+  if (!mask.positions.empty()) contract.vector({"mask.positions", mask.positions}, DType::i32, shape.tokens());
   return contract;
 }
 
 Contract check_logits(const char* call, const Logits& logits) {
   const Contract contract(call, {"logits.values", logits.values}, padded);
   contract.vector({"logits.targets", logits.targets}, DType::i32, logits.values.rows);
+  if (!logits.weights.empty()) contract.vector({"logits.weights", logits.weights}, DType::f32, logits.values.rows);
   return contract;
 }
 

@@ -80,8 +80,8 @@ class Contract {
 void check_product(const char* call, Contract::Argument y, Contract::Argument x, Contract::Argument weight,
                    DType weight_type);
 Contract check_norm(const char* call, const Tensor& x, const Tensor& statistics, const NormWeights& weights);
-Contract check_heads(const char* call, const Tensor& qkv, const Tensor& output, const AttentionShape& shape);
-Contract check_attention(const char* call, const AttentionTensors& tensors, const AttentionShape& shape);
+Contract check_attention(const char* call, const AttentionTensors& tensors, const AttentionShape& shape,
+                         const AttentionMask& mask);
 Contract check_logits(const char* call, const Logits& logits);
 Contract check_update(const char* call, const Update& update);
 

@@ -13,12 +13,26 @@ namespace {
 using enum DType;
 using enum Contract::Rows;
 
+/// What an operator costs beside its memory traffic.
+struct Arithmetic {
+  Record::Work work = Record::Work::streaming;
+  int64_t flops = 0;
+};
+
+Arithmetic product(Tensor tokens, Tensor weight) { return {Record::Work::product, 2 * tokens.rows * weight.count()}; }
+
+/// Each product covers all keys before the first query, and half of the others.
+Arithmetic attention_products(int count, const AttentionShape& shape, const AttentionMask& mask) {
+  return {Record::Work::attention,
+          count * shape.tokens() * (2 * mask.query_offset + shape.sequence) * shape.heads * shape.head_size};
+}
+
 class MetaOperators final : public Operators {
  public:
   explicit MetaOperators(MetaStream& stream) : stream_(stream) {}
 
   void run(const Kernel& kernel, const KernelArguments& arguments) override {
-    note_all(kernel.name, arguments.tensors);
+    note_all(kernel.name, arguments.tensors, {});
   }
 
   void zero(Tensor tensor) override {
@@ -94,15 +108,15 @@ class MetaOperators final : public Operators {
     const Contract contract("linear", {"y", y}, residual.empty() ? padded : dense);
     if (!bias.empty()) contract.vector({"bias", bias}, y.dtype, y.columns);
     if (!residual.empty()) contract.like_lead({"residual", residual});
-    note("linear", {y, x, weight, bias, residual}, 2 * y.rows * weight.count());
+    note("linear", {y, x, weight, bias, residual}, product(y, weight));
   }
   void linear_input_gradient(Tensor dx, Tensor dy, Tensor weight) override {
     check_product("linear_input_gradient", {"dy", dy}, {"dx", dx}, {"weight", weight}, dx.dtype);
-    note("linear_input_gradient", {dx, dy, weight}, 2 * dy.rows * weight.count());
+    note("linear_input_gradient", {dx, dy, weight}, product(dy, weight));
   }
   void linear_weight_gradient(Tensor dweight, Tensor dy, Tensor x, Write write) override {
     check_product("linear_weight_gradient", {"dy", dy}, {"x", x}, {"dweight", dweight}, f32);
-    note("linear_weight_gradient", {dweight, dy, x, reread(dweight, write)}, 2 * dy.rows * dweight.count());
+    note("linear_weight_gradient", {dweight, dy, x, reread(dweight, write)}, product(dy, dweight));
   }
   void bias_gradient(Tensor dbias, Tensor dy, Write write) override {
     Contract("bias_gradient", {"dy", dy}).vector({"dbias", dbias}, f32, dy.columns);
@@ -147,28 +161,30 @@ class MetaOperators final : public Operators {
                    "as wide as a head of x, which is even");
     note("rotate", {x, x, positions});
   }
-  void attention(const AttentionTensors& tensors, const AttentionShape& shape) override {
-    check_attention("attention", tensors, shape);
-    stream_.note_workspace(attention_tiles::workspace_bytes(shape, tensors.qkv.dtype));
-    note("attention", {tensors.qkv, tensors.output, tensors.log_sum_exp}, 2 * causal_product(shape));
+  void attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) override {
+    check_attention("attention", tensors, shape, mask);
+    const auto& [inputs, output, log_sum_exp] = tensors;
+    if (!log_sum_exp.empty()) stream_.note_workspace(attention_tiles::workspace_bytes(shape, mask, output.dtype));
+    note("attention", {inputs.queries, inputs.keys, inputs.values, output, log_sum_exp},
+         attention_products(2, shape, mask));
   }
-  void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
-                          const AttentionShape& shape) override {
-    const Contract contract = check_attention("attention_gradient", tensors, shape);
+  void attention_gradient(const Qkv& gradients, Tensor doutput, const AttentionTensors& tensors,
+                          const AttentionShape& shape, const AttentionMask& mask) override {
+    const Contract contract = check_attention("attention_gradient", tensors, shape, mask);
+    const auto& [inputs, output, log_sum_exp] = tensors;
+    contract.holds(output.empty() || !log_sum_exp.empty(), {"log_sum_exp", log_sum_exp}, "that of the forward pass");
     const auto mirrors = [&](Contract::Argument gradient, const Tensor& value, std::string_view stride) {
       contract.matrix(gradient, value.rows, value.columns, padded);
       contract.holds(value.rows <= 1 || gradient.tensor.stride == value.stride, gradient, stride);
     };
-    mirrors({"dqkv", dqkv}, tensors.qkv, "of qkv's stride");
-    mirrors({"doutput", doutput}, tensors.output, "of output's stride");
-    note("attention_gradient", {dqkv, doutput, tensors.qkv, tensors.output, tensors.log_sum_exp},
-         5 * causal_product(shape));  // the scores are computed again
-  }
-  void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) override {
-    check_heads("cached_attention", qkv, output, shape)
-        .matrix({"cache", cache}, std::max(cache.rows, shape.sequence), 2 * shape.keys().size());
-    require(shape.batch == 1, "Operators::cached_attention() takes one sequence, not {}", shape.batch);
-    note("cached_attention", {output, cache, qkv}, 4 * cache.rows * output.count());
+    mirrors({"gradients.queries", gradients.queries}, inputs.queries, "of the queries' stride");
+    mirrors({"gradients.keys", gradients.keys}, inputs.keys, "of the keys' stride");
+    mirrors({"gradients.values", gradients.values}, inputs.values, "of the values' stride");
+    mirrors({"doutput", doutput}, output, "of output's stride");
+    note("attention_gradient",
+         {gradients.queries, gradients.keys, gradients.values, doutput, inputs.queries, inputs.keys, inputs.values,
+          output, log_sum_exp},
+         attention_products(5, shape, mask));  // the scores are computed again
   }
   std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "none"; }
 
@@ -212,8 +228,8 @@ class MetaOperators final : public Operators {
     if (!statistics.empty()) contract.matrix({"statistics", statistics}, f32, ranks * tokens, 3);
     contract.vector({"losses", losses}, f32, tokens);
     // A lone rank reads the logits for their statistics first, and a large vocabulary's may leave the cache.
-    note("cross_entropy",
-         {losses, logits.values, logits.values, logits.targets, statistics.empty() ? logits.values : statistics});
+    note("cross_entropy", {losses, logits.values, logits.values, logits.targets, logits.weights,
+                           statistics.empty() ? logits.values : statistics});
   }
 
   void adamw(const Update& update, const AdamW& rule) override {
@@ -231,18 +247,19 @@ class MetaOperators final : public Operators {
 
  private:
   static Tensor reread(Tensor output, Write write) { return write == Write::add ? output : Tensor{}; }
-  static int64_t causal_product(const AttentionShape& shape) {
-    return shape.tokens() * shape.sequence * shape.heads * shape.head_size;
-  }
 
   /// A tensor that is both read and written is listed twice.
-  void note(std::string_view name, std::initializer_list<Tensor> traffic, int64_t flops = 0) {
-    note_all(name, traffic, flops);
+  void note(std::string_view name, std::initializer_list<Tensor> traffic, Arithmetic arithmetic = {}) {
+    note_all(name, traffic, arithmetic);
   }
-  void note_all(std::string_view name, std::span<const Tensor> traffic, int64_t flops = 0) {
+  void note_all(std::string_view name, std::span<const Tensor> traffic, Arithmetic arithmetic) {
     int64_t bytes = 0;
     for (const Tensor& tensor : traffic) bytes += tensor.bytes();
-    stream_.note({.kind = Record::Kind::compute, .name = name, .flops = flops, .bytes = bytes});
+    stream_.note({.kind = Record::Kind::compute,
+                  .name = name,
+                  .flops = arithmetic.flops,
+                  .bytes = bytes,
+                  .work = arithmetic.work});
   }
 
   MetaStream& stream_;

@@ -42,15 +42,15 @@ class MetaStream final : public Stream {
   void wait(const Event& event) override {
     note({.kind = Record::Kind::wait, .event = *static_cast<const size_t*>(event.get())});
   }
-  void copy(Tensor to, Tensor /*from*/) override { note_copy("copy", to); }
-  void upload(Tensor to, const void* /*from*/) override { note_copy("upload", to); }
-  void download(void* /*to*/, Tensor from) override { note_copy("download", from); }
+  void copy(Tensor to, Tensor /*from*/) override { note_copy("copy", to, Record::Work::device_copy); }
+  void upload(Tensor to, const void* /*from*/) override { note_copy("upload", to, Record::Work::host_copy); }
+  void download(void* /*to*/, Tensor from) override { note_copy("download", from, Record::Work::host_copy); }
   void call_host(HostCall /*call*/) override { note({.kind = Record::Kind::host_call, .name = "call_host"}); }
   void synchronize() override { note({.kind = Record::Kind::synchronize}); }
 
  private:
-  void note_copy(std::string_view name, Tensor tensor) {
-    note({.kind = Record::Kind::copy, .name = name, .bytes = tensor.bytes()});
+  void note_copy(std::string_view name, Tensor tensor, Record::Work work) {
+    note({.kind = Record::Kind::copy, .name = name, .bytes = tensor.bytes(), .work = work});
   }
 
   Trace* trace_;

@@ -12,13 +12,24 @@ namespace braid::meta {
 /// One thing that a real device would have done.
 struct Record {
   enum class Kind : std::uint8_t { allocate, free, compute, copy, host_call, transfer, event, wait, synchronize };
+  /// The kind of work, by which the planner picks a rate. A name is only for people and for matching calls.
+  enum class Work : std::uint8_t {
+    streaming,    ///< An operator or a transfer that only the bytes it moves bound.
+    product,      ///< A matrix product.
+    attention,    ///< Products that are interleaved with a softmax.
+    device_copy,  ///< A copy within the device's memory.
+    host_copy,    ///< An upload or a download.
+    round_trip,   ///< A transfer that pays its route's latency twice, as an all-reduce does.
+    arrival,      ///< A transfer that sends nothing, and lasts until its bytes have come.
+  };
 
   Kind kind;
-  size_t stream = 0;      ///< An index into Trace::streams.
-  std::string_view name;  ///< The operator or collective, "send" or "receive"; a literal.
-  int64_t flops = 0;      ///< Of matrix products and attention.
-  int64_t bytes = 0;      ///< Allocated, read and written, or transferred.
-  size_t event = 0;       ///< The number of the event that is recorded or waited for.
+  size_t stream = 0;            ///< An index into Trace::streams.
+  std::string_view name;        ///< The operator or collective, "send" or "receive"; a literal.
+  int64_t flops = 0;            ///< Of matrix products and attention.
+  int64_t bytes = 0;            ///< Allocated, read and written, or transferred.
+  size_t event = 0;             ///< The number of the event that is recorded or waited for.
+  Work work = Work::streaming;  ///< Of an operator, a copy or a transfer.
 
   // For a transfer:
   int64_t sent = 0;  ///< By this rank.

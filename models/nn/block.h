@@ -1,59 +1,52 @@
 #pragma once
 
+#include <memory>
+
 #include <braid/parallel/layer.h>
 #include <braid/parallel/tensor/linear.h>
 #include <braid/parallel/tensor/norm.h>
-#include "models/nn/head_norms.h"
-#include "models/nn/rotary_table.h"
 
 namespace braid {
 
-/// x + output(attention(qkv(norm(x)))), over this rank's heads.
-struct SelfAttention {
-  Norm norm;
-  ColumnLinear qkv;
-  RowLinear output;
-  std::vector<AttentionShape> runs;     ///< Side by side in the projection. Batch and sequence come from each pass.
-  std::shared_ptr<RotaryTable> rotary;  ///< Null with learned positions.
-  std::optional<HeadNorms> head_norms;
-
-  Buffer forward(const Pass& pass, const Buffer& x, Saved& saved) const;
-  Buffer backward(const Pass& pass, const Buffer& dy, Saved& saved);
+/// One half of a transformer block, with its norm and its residual connection: x + f(norm(x)). Attention and the
+/// feed-forward layer are sublayers. Each is split over the tensor group within, and is a Layer in its own right, so a
+/// model may also use it alone.
+class Sublayer : public Layer {
+ public:
+  bool allows_split_tokens() const final { return true; }
 };
 
-/// x + down(activation(up(norm(x)))), over this rank's channels.
-struct FeedForward {
-  enum class Activation : std::uint8_t { gelu, swiglu };
-
+/// How a pre-norm sublayer starts: its norm, and the projection to this rank's channels. Under selective
+/// recomputation the norm's output is computed again rather than kept.
+struct NormedProjection {
   Norm norm;
-  ColumnLinear up;  ///< For SwiGLU: the gate's rows, then up's.
-  RowLinear down;
-  Activation activation;
+  ColumnLinear linear;
 
+  std::vector<Parameter*> parameters();
   Buffer forward(const Pass& pass, const Buffer& x, Saved& saved) const;
-  Buffer backward(const Pass& pass, const Buffer& dy, Saved& saved);
+  /// `residual` is the gradient that bypasses the sublayer.
+  Buffer backward(const Pass& pass, const Buffer& dy, Tensor residual, Saved& saved);
 };
 
-/// A pre-norm transformer block.
+/// A transformer block: one sublayer that mixes tokens, and then one that treats each token alone. The two make one
+/// module, so they share a pipeline stage and ZeRO gathers their weights together.
 class Block final : public Layer {
  public:
-  /// `context` is the sequence length times the width of all ranks' queries, which sets attention's cost.
-  Block(SelfAttention attention, FeedForward feed_forward, int64_t context)
-      : attention_(std::move(attention)), feed_forward_(std::move(feed_forward)), context_(context) {}
+  Block(std::unique_ptr<Sublayer> attention, std::unique_ptr<Sublayer> feed_forward)
+      : attention_(std::move(attention)), feed_forward_(std::move(feed_forward)) {}
 
   std::vector<Parameter*> parameters() override;
-  int64_t cost() const override;
+  int64_t cost() const override { return attention_->cost() + feed_forward_->cost(); }
   bool allows_split_tokens() const override { return true; }
   void prepare(Device& device, Arena& arena) override;
-  int64_t output_width() const override { return feed_forward_.down.outputs(); }
+  int64_t output_width() const override { return feed_forward_->output_width(); }
 
   Buffer forward(const Pass& pass, Buffer input, Saved& saved) override;
   Buffer backward(const Pass& pass, Buffer output_gradient, Saved& saved) override;
 
  private:
-  SelfAttention attention_;
-  FeedForward feed_forward_;
-  int64_t context_;
+  std::unique_ptr<Sublayer> attention_;
+  std::unique_ptr<Sublayer> feed_forward_;
 };
 
 }  // namespace braid

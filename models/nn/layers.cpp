@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "core/check.h"
-#include "models/nn/block.h"
-#include "parallel/tensor/output_head.h"
+#include "models/nn/feed_forward.h"
+#include "parallel/tensor/vocabulary.h"
 
 namespace braid {
 namespace {
@@ -35,28 +35,6 @@ class DenseLayer final : public Layer, Linear {
     pass.weight_gradient([this, dy, x = saved.pop()](Operators& operators) { parameter_gradients(operators, dy, x); });
     return dx;
   }
-};
-
-class FeedForwardLayer final : public Layer {
- public:
-  explicit FeedForwardLayer(FeedForward parts) : parts_(std::move(parts)) {}
-
-  std::vector<Parameter*> parameters() override {
-    std::vector<Parameter*> list;
-    parts_.norm.list_parameters(list);
-    parts_.up.list_parameters(list);
-    parts_.down.list_parameters(list);
-    return list;
-  }
-  int64_t cost() const override { return parts_.up.cost() + parts_.down.cost(); }
-  bool allows_split_tokens() const override { return true; }
-  int64_t output_width() const override { return parts_.down.outputs(); }
-
-  Buffer forward(const Pass& pass, Buffer x, Saved& saved) override { return parts_.forward(pass, x, saved); }
-  Buffer backward(const Pass& pass, Buffer dy, Saved& saved) override { return parts_.backward(pass, dy, saved); }
-
- private:
-  FeedForward parts_;
 };
 
 GlobalTensor scaled_weight(const std::string& name, int64_t outputs, int64_t inputs) {
@@ -94,13 +72,13 @@ std::unique_ptr<Layer> make_feed_forward(const ModelRecipe& recipe, const std::s
   const Range share = share_of(recipe, name, channels, "channels");
   const std::string up = name + ".up";
   const std::string down = name + ".down";
-  return std::make_unique<FeedForwardLayer>(FeedForward{
-      .norm = plain_layer_norm(recipe, name + ".norm", width),
-      .up = ColumnLinear(Parameter(TensorSplit::rows(scaled_weight(up, channels, width), share)),
-                         Parameter(TensorSplit::rows(zero_bias(up, channels), share))),
+  return make_sublayer(FeedForwardParts{
+      .up = {plain_layer_norm(recipe, name + ".norm", width),
+             ColumnLinear(Parameter(TensorSplit::rows(scaled_weight(up, channels, width), share)),
+                          Parameter(TensorSplit::rows(zero_bias(up, channels), share)))},
+      .activation = FeedForwardParts::Activation::gelu,
       .down = RowLinear(Parameter(TensorSplit::columns(scaled_weight(down, width, channels), share)),
                         Parameter(recipe.split.replicated(zero_bias(down, width))), recipe.dropout(down)),
-      .activation = FeedForward::Activation::gelu,
   });
 }
 

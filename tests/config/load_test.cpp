@@ -33,7 +33,7 @@ class Load : public testing::Test {
 
 TEST_F(Load, ReadsKeysAndRemembersTheirLines) {
   const Config config = load("model:\n  arch: gpt2\n\ndata:\n  shuffle: False\noptimizer:\n  betas: [0.8, 0.99]\n");
-  EXPECT_EQ(config.model.arch, Architecture::gpt2);
+  EXPECT_EQ(config.model.arch, "gpt2");
   EXPECT_FALSE(config.data.shuffle);
   EXPECT_EQ(config.optimizer.betas, (std::array{0.8, 0.99}));
   EXPECT_FALSE(config.optimizer.lr);

@@ -54,7 +54,7 @@ TEST(Validate, LoadedWeightsNeedARate) {
 TEST(ToYaml, LoadsBackExactly) {
   Config config = least_config();
   config.output = "/runs/a: #b \"c\" \\ caf\xC3\xA9 ";
-  config.model = {.arch = Architecture::gpt2, .hidden = 64, .tie_embeddings = false, .norm_eps = 1e-12};
+  config.model = {.arch = "gpt2", .hidden = 64, .tie_embeddings = false, .norm_eps = 1e-12};
   config.data.train = {"/a, b/[0-9]*.txt", "/null", "/what?/{x}",
                        "/no\xC2\xA0"
                        "break"};

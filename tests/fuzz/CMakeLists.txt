@@ -22,7 +22,7 @@ function(braid_fuzzer name)
   endforeach()
 endfunction()
 
-braid_fuzzer(configuration USES config
+braid_fuzzer(configuration USES models
   SEEDS configs/quickstart.yaml tests/fixtures/llama/sgd.yaml tests/fuzz/seeds/anchors.yaml)
 braid_fuzzer(hugging_face_config USES checkpoint
   SEEDS tests/fixtures/gpt2/model/config.json tests/fixtures/llama3/model/config.json

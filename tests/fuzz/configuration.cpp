@@ -1,6 +1,6 @@
 // A configuration is refused, or else it resolves and what is written of it can be read again.
 
-#include <braid/config/model_shape.h>
+#include <braid/models/models.h>
 #include "tests/fuzz/harness.h"
 
 void braid::fuzz::run(std::string_view input) {

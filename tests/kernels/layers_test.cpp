@@ -188,12 +188,13 @@ void check_attention(Bench& bench, const AttentionShape& shape, const Matrix& qk
                      const Matrix& positions = {}) {
   SCOPED_TRACE(testing::Message() << "sequence " << shape.sequence << ", head size " << shape.head_size);
   const reference::Attention expected = reference::attention(shape, bench.dtype(), qkv, doutput, positions);
-  const AttentionTensors tensors{bench.put(qkv), bench.output(shape.tokens(), shape.queries().size()),
-                                 bench.output(shape.batch * shape.heads, shape.sequence, DType::f32),
-                                 bench.put(positions, DType::i32)};
+  const AttentionTensors tensors{Qkv::of_fused(bench.put(qkv), shape),
+                                 bench.output(shape.tokens(), shape.queries().size()),
+                                 bench.output(shape.batch * shape.heads, shape.sequence, DType::f32)};
+  const AttentionMask mask{.positions = bench.put(positions, DType::i32)};
   const Tensor dqkv = bench.output(qkv.rows, qkv.columns);
-  bench.operators().attention(tensors, shape);
-  bench.operators().attention_gradient(dqkv, bench.put(doutput), tensors, shape);
+  bench.operators().attention(tensors, shape, mask);
+  bench.operators().attention_gradient(Qkv::of_fused(dqkv, shape), bench.put(doutput), tensors, shape, mask);
   EXPECT_TRUE(bench.near(tensors.output, expected.output));
   EXPECT_TRUE(bench.near(tensors.log_sum_exp, expected.log_sum_exp));
   EXPECT_TRUE(bench.near(dqkv, expected.dqkv));
@@ -229,24 +230,68 @@ TEST_P(Operator, AttentionStaysWithinDocuments) {
   check_attention(*this, shape, random(token, shape.values().end), random(token, shape.queries().size()), positions);
 }
 
-TEST_P(Operator, CachedAttentionContinuesASequence) {
-  for (const AttentionShape& whole : {AttentionShape{1, 270, 4, 2, 8}, {1, 9, 3, 1, 5}, {1, 6, 1, 1, 264}}) {
-    const Matrix qkv = random(whole.sequence, whole.values().end);
-    const Matrix expected = reference::attention(whole, dtype(), qkv, random(qkv.rows, whole.queries().end)).output;
-    const auto part = [](const Matrix& all, Range rows, Range columns) {
-      return tabulate(rows.size(), columns.size(),
-                      [&](int64_t i, int64_t j) { return all(rows.begin + i, columns.begin + j); });
-    };
-    const Range kept{whole.keys().begin, whole.values().end};
-    const Tensor cache = output(qkv.rows, kept.size());
-    for (const Range tokens : {Range{0, qkv.rows - 4}, {qkv.rows - 4, qkv.rows - 1}, {qkv.rows - 1, qkv.rows}}) {
-      const Tensor mixed = output(tokens.size(), expected.columns);
-      operators().cached_attention(mixed, cache.slice_rows({0, tokens.end}), put(part(qkv, tokens, {0, qkv.columns})),
-                                   {1, tokens.size(), whole.heads, whole.kv_heads, whole.head_size});
-      EXPECT_TRUE(near(mixed, part(expected, tokens, whole.queries()))) << tokens.begin;
-    }
-    EXPECT_TRUE(equal(cache, part(qkv, {0, qkv.rows}, kept)));
+/// The queries from `offset` on meet all keys, in tensors that lie apart with different strides. That must be what
+/// attention over the whole sequences gives when no gradient reaches the earlier queries.
+void check_query_offset(Bench& bench, const AttentionShape& whole, int64_t offset, const Matrix& positions = {}) {
+  SCOPED_TRACE(testing::Message() << "offset " << offset << " of " << whole.sequence);
+  AttentionShape shape = whole;
+  shape.sequence -= offset;
+  const auto whole_token = [&](int64_t token) { return token + (token / shape.sequence + 1) * offset; };
+  const auto late = [&](const Matrix& all) {
+    return tabulate(shape.tokens(), shape.queries().size(),
+                    [&](int64_t t, int64_t i) { return all(whole_token(t), i); });
+  };
+  const Matrix qkv = bench.random(whole.tokens(), whole.values().end);
+  Matrix doutput = bench.random(whole.tokens(), whole.queries().size());
+  for (int64_t sequence = 0; sequence < whole.batch; ++sequence)
+    std::fill_n(&doutput(sequence * whole.sequence, 0), offset * doutput.columns, 0);
+  const reference::Attention expected = reference::attention(whole, bench.dtype(), qkv, doutput, positions);
+
+  const DType dtype = bench.dtype();
+  const Qkv inputs{bench.put(late(qkv)), bench.put(reference::slice_columns(qkv, whole.keys()), dtype, 8),
+                   bench.put(reference::slice_columns(qkv, whole.values()), dtype, 3)};
+  const auto like = [&](Tensor tensor) {
+    return bench.output(tensor.rows, tensor.columns, dtype, tensor.stride - tensor.columns);
+  };
+  AttentionMask mask{.query_offset = offset};
+  if (!positions.empty()) {
+    mask.positions = bench.put(
+        tabulate(1, shape.tokens(), [&](int64_t, int64_t t) { return positions(0, whole_token(t)); }), DType::i32);
   }
+
+  const Tensor decoded = like(inputs.queries);
+  bench.operators().attention({inputs, decoded}, shape, mask);
+  EXPECT_TRUE(bench.near(decoded, late(expected.output)));
+
+  const AttentionTensors tensors{inputs, like(inputs.queries),
+                                 bench.output(shape.batch * shape.heads, shape.sequence, DType::f32)};
+  const Qkv gradients{like(inputs.queries), like(inputs.keys), like(inputs.values)};
+  bench.operators().attention(tensors, shape, mask);
+  bench.operators().attention_gradient(gradients, bench.put(late(doutput)), tensors, shape, mask);
+  EXPECT_TRUE(bench.near(tensors.output, late(expected.output)));
+  EXPECT_TRUE(
+      bench.near(tensors.log_sum_exp, reference::slice_columns(expected.log_sum_exp, {offset, whole.sequence})));
+  EXPECT_TRUE(bench.near(gradients.queries, late(expected.dqkv)));
+  EXPECT_TRUE(bench.near(gradients.keys, reference::slice_columns(expected.dqkv, whole.keys())));
+  EXPECT_TRUE(bench.near(gradients.values, reference::slice_columns(expected.dqkv, whole.values())));
+}
+
+TEST_P(Operator, AttentionContinuesASequence) {
+  check_query_offset(*this, {1, 270, 4, 2, 8}, 267);
+  check_query_offset(*this, {1, 170, 2, 1, 8}, 37);
+  for (const int64_t offset : {0, 5, 8}) check_query_offset(*this, {2, 9, 3, 1, 5}, offset);
+  check_query_offset(*this, {1, 6, 1, 1, 264}, 2);
+}
+
+TEST_P(Operator, AttentionContinuesADocument) {
+  // In each sequence, the first query is in the middle of a document.
+  const AttentionShape whole{2, 150, 2, 1, 8};
+  Matrix positions(1, whole.tokens());
+  int64_t token = 0;
+  for (const int length : {3, 140, 7, 70, 20, 1, 59}) {
+    for (int position = 0; position < length; ++position) positions(0, token++) = position;
+  }
+  check_query_offset(*this, whole, 75, positions);
 }
 
 /// The middle columns of a wider tensor. The others hold NaN, which shows if they are read.
@@ -279,10 +324,11 @@ TEST_P(Operator, AttentionTakesSlicesOfColumns) {
       const Slice qkv(*this, values, qkv_margin);
       const Slice dqkv(*this, Matrix(values.rows, values.columns, not_a_number), qkv_margin);
       const Slice mixed(*this, Matrix(given.rows, given.columns, not_a_number), output_margin);
-      const AttentionTensors tensors{qkv.view, mixed.view,
+      const AttentionTensors tensors{Qkv::of_fused(qkv.view, shape), mixed.view,
                                      output(shape.batch * shape.heads, shape.sequence, DType::f32)};
-      operators().attention(tensors, shape);
-      operators().attention_gradient(dqkv.view, Slice(*this, given, output_margin).view, tensors, shape);
+      operators().attention(tensors, shape, {});
+      operators().attention_gradient(Qkv::of_fused(dqkv.view, shape), Slice(*this, given, output_margin).view, tensors,
+                                     shape, {});
       EXPECT_TRUE(near(mixed.whole, mixed.widened(expected.output)));
       EXPECT_TRUE(near(tensors.log_sum_exp, expected.log_sum_exp));
       EXPECT_TRUE(near(dqkv.whole, dqkv.widened(expected.dqkv)));

@@ -177,15 +177,16 @@ Matrix softmax_statistics(const Matrix& logits, const Matrix& targets, int64_t f
   return result;
 }
 
-Loss cross_entropy(const Matrix& logits, const Matrix& targets, float scale) {
+Loss cross_entropy(const Matrix& logits, const Matrix& targets, float scale, const Matrix& weights) {
   Loss result{Matrix(1, logits.rows), Matrix(logits.rows, logits.columns)};
   for (int64_t t = 0; t < logits.rows; ++t) {
     const auto target = static_cast<int64_t>(targets(0, t).value);
     if (target < 0) continue;
     const Real log_sum_exp = softmax(&logits(t, 0), logits.columns).log_sum_exp();
-    result.losses(0, t) = log_sum_exp - logits(t, target);
+    const auto weighted = [&](Real value) { return weights.empty() ? value : weights(0, t) * value; };
+    result.losses(0, t) = weighted(log_sum_exp - logits(t, target));
     for (int64_t id = 0; id < logits.columns; ++id) {
-      result.gradient(t, id) = scale * (exp(logits(t, id) - log_sum_exp) - (id == target ? 1 : 0));
+      result.gradient(t, id) = weighted(scale) * (exp(logits(t, id) - log_sum_exp) - (id == target ? 1 : 0));
     }
   }
   return result;

@@ -41,7 +41,7 @@ struct Loss {
   Matrix losses, gradient;
 };
 /// Over the whole vocabulary.
-Loss cross_entropy(const Matrix& logits, const Matrix& targets, float scale);
+Loss cross_entropy(const Matrix& logits, const Matrix& targets, float scale, const Matrix& weights = {});
 
 /// Vectors. SGD's velocity is `first`.
 struct State {

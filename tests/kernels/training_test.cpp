@@ -100,15 +100,16 @@ TEST_P(Operator, SquaresShowOneNonFiniteValue) {
 
 /// Plays a rank with the whole vocabulary and no statistics, and then all the ranks of a split one. Rows are padded to
 /// a multiple of `alignment`. Returns the losses.
-Matrix check_loss(Bench& bench, const Matrix& logits, const Matrix& targets, int64_t ranks, int64_t alignment = 1) {
+Matrix check_loss(Bench& bench, const Matrix& logits, const Matrix& targets, int64_t ranks, int64_t alignment = 1,
+                  const Matrix& weights = {}) {
   SCOPED_TRACE(testing::Message() << logits.columns << " ids on " << ranks << " ranks");
   constexpr float scale = 0.375F;
   const int64_t tokens = logits.rows;
   const auto put_columns = [&](const Matrix& part, int64_t first_id) {
     return Logits{bench.put(part, bench.dtype(), round_up(part.columns, alignment) - part.columns),
-                  bench.put(targets, DType::i32), first_id};
+                  bench.put(targets, DType::i32), first_id, bench.put(weights, DType::f32)};
   };
-  const reference::Loss expected = reference::cross_entropy(logits, targets, scale);
+  const reference::Loss expected = reference::cross_entropy(logits, targets, scale, weights);
   const auto check = [&](const Logits& part, Tensor statistics) {
     const Tensor losses = bench.output(1, tokens, DType::f32);
     bench.operators().cross_entropy(losses, part, statistics, scale);
@@ -147,6 +148,18 @@ TEST_P(Operator, CrossEntropy) {
     check_loss(*this, logits, targets, 1);
     check_loss(*this, logits, targets, std::min<int64_t>(3, size.columns), 8);
   }
+}
+
+TEST_P(Operator, CrossEntropyWeighsEachToken) {
+  const Matrix logits = random(9, 70, dtype(), 3);
+  const Matrix targets = random_ids(9, {-20, 70});
+  Matrix weights = random(1, 9, DType::f32, 2);  // of either sign
+  weights(0, 4) = 0;
+  check_loss(*this, logits, targets, 3, 8, weights);
+
+  const Matrix plain = check_loss(*this, logits, targets, 2);
+  const Matrix by_ones = check_loss(*this, logits, targets, 2, 1, Matrix(1, 9, 1));
+  for (int64_t token = 0; token < 9; ++token) EXPECT_EQ(by_ones(0, token).value, plain(0, token).value);
 }
 
 // A GPU gives such a row its largest block.

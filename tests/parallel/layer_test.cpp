@@ -40,8 +40,7 @@ Results run_layer(int index, const Values& input, bool defer) {
   const auto transport = make_solo_transport();
   Channel alone(*device, *transport, {"alone", {0}});
   const auto rule = make_sgd(0);
-  const Model model =
-      make_gpt2({.shape = {Architecture::gpt2, 8, 1, 2, 2, 4, 12, 16, 4}, .sequence = 4, .dropout_rate = 0.4});
+  const Model model = make_gpt2({.shape = {"gpt2", 8, 1, 2, 2, 4, 12, 16, 4}, .sequence = 4, .dropout_rate = 0.4});
   Layer& layer = *model.layers.at(index);
   Unit unit({device->operators(), arena, depot, alone, *rule, {}, DType::f32}, layer.parameters(), false);
 
@@ -105,6 +104,52 @@ TEST(Layer, TheEmbeddingsGradientTakesTheMaskOfItsForwardPass) {
   ASSERT_GT(std::ranges::count(output, 0), 10);
   EXPECT_NEAR(std::inner_product(gradient.begin(), gradient.end(), pattern(gradient.size(), 0).begin(), 0.0),
               std::inner_product(output.begin(), output.end(), pattern(activation_count, 1).begin(), 0.0), 1e-5);
+}
+
+/// The gradient of a head's input, [tokens, 8], with these weights of the tokens or with none.
+Values head_input_gradient(int64_t tokens, const Values& token_weights) {
+  const auto device = cpu::make_device({.late_seed = 1});
+  Stream& stream = device->compute();
+  Arena arena(*device, 1 << 20);
+  const auto transport = make_solo_transport();
+  Channel alone(*device, *transport, {"alone", {0}});
+  Depot depot(*device, arena, nullptr);
+  const auto rule = make_sgd(0);
+  const Model model = make_llama({.shape = {"llama", 8, 1, 2, 2, 4, 12, 16}, .sequence = tokens});
+  Unit unit({device->operators(), arena, depot, alone, *rule, {}, DType::f32}, model.head->parameters(), false);
+
+  const Values parameters = pattern(unit.layout().size, 0);
+  Values values = pattern(tokens * 8, 1);
+  const Buffer x = arena.allocate(Category::buffers, DType::f32, tokens, 8);
+  const Buffer targets = arena.allocate(Category::buffers, DType::i32, 1, tokens);
+  const Buffer weights = arena.allocate(Category::buffers, DType::f32, 1, tokens);
+  const Buffer total = arena.allocate(Category::buffers, DType::f64, 1, 1);
+  stream.upload(unit.master().values, parameters.data());
+  stream.upload(x, values.data());
+  for (const Buffer& buffer : {targets, total}) device->operators().zero(buffer);
+  MicroBatch batch{.sequences = 1, .length = tokens, .targets = targets};
+  if (!token_weights.empty()) {
+    stream.upload(weights, token_weights.data());
+    batch.weights = weights;
+  }
+
+  unit.lend_weights();
+  unit.gradient().lend();
+  const Buffer dx = model.head->loss({*device, arena, alone, {}, batch, 1}, x, {total});
+  stream.download(values.data(), dx);
+  stream.synchronize();
+  return values;
+}
+
+TEST(Head, ATokensWeightScalesItsGradientInEveryChunk) {
+  const int64_t tokens = cpu::make_device()->traits().logit_rows + 10;
+  Values weights(tokens);
+  for (int64_t token = 0; token < tokens; ++token)
+    weights[token] = Values{2, 0, -1, 0.5, 1, 4, -2}[token % 7];  // all exact
+  Values expected = head_input_gradient(tokens, {});
+  ASSERT_NE(expected.back(), 0);
+  for (size_t i = 0; i < expected.size(); ++i) expected[i] *= weights[i / 8];
+  EXPECT_EQ(head_input_gradient(tokens, weights), expected);
 }
 
 }  // namespace

@@ -6,6 +6,8 @@
 namespace braid {
 namespace {
 
+using Work = meta::Record::Work;
+
 constexpr double giga = 1e9;
 constexpr double micro = 1e-6;
 
@@ -31,12 +33,11 @@ CostModel::CostModel(const Job& job, const Cluster& cluster)
 double CostModel::seconds(const meta::Record& record) const {
   const double launch = micro * cluster_.device.launch_us;
   const auto bytes = static_cast<double>(record.bytes);
-  if (record.kind != meta::Record::Kind::compute) {
-    if (record.name == "copy") return launch + 2 * bytes / memory_rate_;
+  if (record.work == Work::device_copy) return launch + 2 * bytes / memory_rate_;
+  if (record.work == Work::host_copy)
     return launch + bytes / (record.stream == 0 ? giga * cluster_.node.host_gb_per_s : offload_rate_);
-  }
   const double arithmetic =
-      static_cast<double>(record.flops) / (record.name.starts_with("attention") ? attention_rate_ : product_rate_);
+      static_cast<double>(record.flops) / (record.work == Work::attention ? attention_rate_ : product_rate_);
   const double traffic = bytes / memory_rate_;
   return launch + std::sqrt(arithmetic * arithmetic + traffic * traffic);
 }
@@ -76,8 +77,8 @@ CostModel::Route CostModel::narrowed(Route route) const {
 }
 
 double CostModel::Route::seconds(const meta::Record& transfer) const {
-  const int64_t moved = transfer.name == "receive" ? transfer.bytes : transfer.sent;
-  return (transfer.name == "all_reduce" ? 2 : 1) * latency_s + static_cast<double>(moved) / bytes_per_s;
+  const int64_t moved = transfer.work == Work::arrival ? transfer.bytes : transfer.sent;
+  return (transfer.work == Work::round_trip ? 2 : 1) * latency_s + static_cast<double>(moved) / bytes_per_s;
 }
 
 }  // namespace braid

@@ -3,11 +3,11 @@
 #include <cmath>
 
 #include <braid/core/text.h>
+#include <braid/models/models.h>
 #include "core/check.h"
 #include "data/encoder.h"
 #include "engine/backend/backend.h"
 #include "engine/step/rehearsal.h"
-#include "models/flops.h"
 #include "tools/plan/symmetry.h"
 
 namespace braid {

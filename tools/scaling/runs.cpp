@@ -7,7 +7,6 @@
 #include <braid/models/models.h>
 #include <braid/scaling/scaling.h>
 #include "core/check.h"
-#include "models/flops.h"
 #include "tools/report/run_record.h"
 
 namespace braid {

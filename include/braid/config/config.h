@@ -17,8 +17,6 @@ namespace braid {
 // One struct for each section of the YAML file, with the same names: see docs/configuration.md.
 // An empty optional takes a default that depends on other settings, the model's files or the machine.
 
-enum class Architecture : std::uint8_t { llama, gpt2, qwen2, qwen3, mistral };
-
 /// Stands in data.train or data.validation for random ids.
 inline constexpr std::string_view synthetic_source = "synthetic";
 /// Stands in data.tokenizer for the bytes of UTF-8 text.
@@ -36,7 +34,7 @@ struct RopeScalingConfig {
 struct ModelConfig {
   std::filesystem::path from;
   std::optional<InitKind> init;
-  std::optional<Architecture> arch;
+  std::optional<std::string> arch;  ///< A family's name, such as "llama".
   std::optional<int64_t> hidden;
   std::optional<int64_t> layers;
   std::optional<int64_t> heads;

@@ -2,25 +2,11 @@
 
 #include <limits>
 #include <optional>
+#include <string>
 
 #include <braid/config/config.h>
 
 namespace braid {
-
-struct Family {
-  Architecture arch;
-  std::string_view name;   ///< As in model.arch, manifests and config.json's model_type.
-  std::string_view title;  ///< As in prose.
-};
-
-/// In the order of Architecture. All but GPT-2 are Llamas: Qwen2 adds biases to queries, keys and values, Qwen3
-/// normalises each head of the queries and keys, and Mistral differs only in its files.
-inline constexpr std::array families{
-    Family{Architecture::llama, "llama", "Llama"}, Family{Architecture::gpt2, "gpt2", "GPT-2"},
-    Family{Architecture::qwen2, "qwen2", "Qwen2"}, Family{Architecture::qwen3, "qwen3", "Qwen3"},
-    Family{Architecture::mistral, "mistral", "Mistral"}};
-
-constexpr const Family& family_of(Architecture arch) { return families.at(static_cast<size_t>(arch)); }
 
 /// Bounds for a shape from any source: far above any real one, and low enough that a tensor's size fits 64 bits.
 namespace most {
@@ -49,9 +35,10 @@ struct SlidingWindow {
   bool operator==(const SlidingWindow&) const = default;
 };
 
-/// All that defines a model's computation, with no default left open.
+/// All that defines a model's computation, with no default left open: what Transformers keeps in a config.json. It
+/// comes from the configuration's keys or from a stored model, by resolve_shape() of models/models.h.
 struct ModelShape {
-  Architecture arch = Architecture::llama;
+  std::string arch = "llama";  ///< The family's name, as in model.arch and config.json's model_type.
   int64_t hidden = 0;
   int64_t layers = 0;
   int64_t heads = 0;
@@ -59,7 +46,7 @@ struct ModelShape {
   int64_t head_size = 0;
   int64_t ffn = 0;
   int64_t vocab = 0;
-  int64_t positions = 0;  ///< GPT-2: rows of the position table. Others: only passed on to exports.
+  int64_t positions = 0;  ///< The rows of a learned table. With RoPE it is only passed on to exports.
   bool tie_embeddings = false;
   double rope_theta = 10000;
   double norm_eps = 1e-5;
@@ -69,18 +56,8 @@ struct ModelShape {
   bool operator==(const ModelShape&) const = default;
 };
 
-/// The shape that `config` asks for. `stored` is that of model.from, which keys given beside it must agree with.
-/// Throws ConfigError for an impossible shape, or one that data.seq_len does not fit.
-ModelShape resolve_shape(const Config& config, const std::optional<ModelShape>& stored);
-
-/// For a branch, whose keys may change what no tensor depends on: the shape of its source, with those changes.
-ModelShape adapt_shape(ModelShape source, const Config& config);
-
 /// Gives each key of `config.model` that is not set the value that it has in `source`, except for where the weights
 /// come from.
 void inherit_model(Config& config, const Config& source, const std::string& origin);
-
-/// Sets every shape key of `model` that applies to the architecture, and head_size unless it is hidden / heads.
-void write_shape(ModelConfig& model, const ModelShape& shape);
 
 }  // namespace braid

@@ -27,10 +27,10 @@ struct NormGradients {
   Write write = Write::assign;  ///< Of gain and bias.
 };
 
-/// Causal attention over this rank's heads. Query head h reads KV head h / (heads / kv_heads).
+/// The sizes of attention over this rank's heads. Query head h reads KV head h / (heads / kv_heads).
 struct AttentionShape {
   int64_t batch = 0;
-  int64_t sequence = 0;
+  int64_t sequence = 0;  ///< The queries of each sequence.
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
@@ -43,13 +43,36 @@ struct AttentionShape {
   bool operator==(const AttentionShape&) const = default;
 };
 
+/// Which keys a query sees. Attention is causal: query i of a sequence stands at key query_offset + i, and sees that
+/// key and those before it, back to the start of its document.
+struct AttentionMask {
+  int64_t query_offset = 0;  ///< The keys of each sequence that precede its first query, such as those of a KV cache.
+  Tensor positions;          ///< [tokens] int32, each query's position in its document. Absent without documents.
+
+  /// The keys of each sequence.
+  int64_t key_count(const AttentionShape& shape) const { return query_offset + shape.sequence; }
+};
+
+/// Attention's inputs, or their gradients. Each may be a slice of a wider matrix's columns.
+struct Qkv {
+  Tensor queries;  ///< [tokens, heads head_size]
+  Tensor keys;     ///< [batch key_count, kv_heads head_size]
+  Tensor values;   ///< As the keys.
+
+  /// Views of a fused projection, [tokens, (heads + 2 kv_heads) head_size].
+  static Qkv of_fused(Tensor fused, const AttentionShape& shape) {
+    return {fused.slice_columns(shape.queries()), fused.slice_columns(shape.keys()),
+            fused.slice_columns(shape.values())};
+  }
+};
+
 /// What attention reads and writes in its forward pass, and reads again in its backward pass.
-/// `qkv` and `output` may be slices of wider matrices' columns.
 struct AttentionTensors {
-  Tensor qkv;          ///< [tokens, (heads + 2 kv_heads) head_size]
-  Tensor output;       ///< [tokens, heads head_size]
-  Tensor log_sum_exp;  ///< [batch heads, sequence] fp32, of the scaled scores
-  Tensor positions;  ///< [tokens] int32, or absent. Each counts within its document, and no token attends beyond that.
+  Qkv inputs;
+  Tensor output;  ///< [tokens, heads head_size], which may be a slice of columns too.
+  /// [batch heads, sequence] fp32, of the scaled scores. Decoding has no backward pass and leaves it absent, and a
+  /// device then takes a kernel that suits few queries.
+  Tensor log_sum_exp;
 };
 
 /// Whether element i is kept depends only on `random` and `first + i`, on every device.
@@ -64,6 +87,7 @@ struct Logits {
   Tensor values;         ///< [tokens, local ids]. Rows may be padded; the padding is never read.
   Tensor targets;        ///< [tokens] int32 global ids, negative where masked
   int64_t first_id = 0;  ///< The global id of column 0.
+  Tensor weights;        ///< [tokens] fp32, a factor of each token's loss. Absent stands for ones.
 };
 
 inline constexpr int64_t quantized_block = 256;
@@ -169,14 +193,11 @@ class Operators {
   virtual void rotate(Tensor x, Tensor positions, Tensor table, bool inverse) = 0;
 
   /// Scores are scaled by 1 / sqrt(head_size). Memory is linear in the sequence length.
-  virtual void attention(const AttentionTensors& tensors, const AttentionShape& shape) = 0;
-  /// dqkv has the stride of qkv, and doutput that of output.
-  virtual void attention_gradient(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors,
-                                  const AttentionShape& shape) = 0;
-  /// For generating one sequence, of which `qkv` has the latest shape.sequence tokens. Assigns their keys and values to
-  /// the last rows of `cache`, [all tokens, 2 kv_heads head_size], and attends to that.
-  virtual void cached_attention(Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) = 0;
-  /// Says for the log which implementation such a call uses.
+  virtual void attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) = 0;
+  /// Each gradient, and doutput, has the stride of the tensor that it belongs to.
+  virtual void attention_gradient(const Qkv& gradients, Tensor doutput, const AttentionTensors& tensors,
+                                  const AttentionShape& shape, const AttentionMask& mask) = 0;
+  /// Says for the log which implementation training uses for this shape, without documents or an offset.
   virtual std::string attention_method(const AttentionShape& shape, DType dtype) = 0;
 
   /// y = silu(gate) up, where x is [tokens, 2 width]: the gate's columns, then up's.
@@ -192,8 +213,8 @@ class Operators {
   /// statistics: [tokens, 3] fp32. Over this rank's columns: the maximum, the sum of exp(logit - maximum), and the
   /// target's logit, or 0 if it is not among them.
   virtual void softmax_statistics(Tensor statistics, const Logits& logits) = 0;
-  /// Combines all ranks' statistics, [ranks tokens, 3], into losses, [tokens] fp32, and replaces the logits with
-  /// `scale` times the gradient of the losses' sum. Masked tokens give zero in both. A lone rank needs no statistics.
+  /// Combines all ranks' statistics, [ranks tokens, 3], into weighted losses, [tokens] fp32, and replaces the logits
+  /// with `scale` times the gradient of their sum. Masked tokens give zero in both. A lone rank needs no statistics.
   virtual void cross_entropy(Tensor losses, const Logits& logits, Tensor statistics, float scale) = 0;
 
   /// As torch.optim.AdamW. In all rules, an element's bits do not depend on its address or on the call's length.

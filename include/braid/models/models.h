@@ -7,6 +7,16 @@
 
 namespace braid {
 
+/// The shape that `config` asks for. `stored` is that of model.from, which keys given beside it must agree with.
+/// Throws ConfigError for an impossible shape, or one that data.seq_len does not fit.
+ModelShape resolve_shape(const Config& config, const std::optional<ModelShape>& stored);
+
+/// For a branch, whose keys may change what no tensor depends on: the shape of its source, with those changes.
+ModelShape adapt_shape(ModelShape source, const Config& config);
+
+/// Sets every shape key of `model` that applies to its family, and head_size unless it is hidden / heads.
+void write_shape(ModelConfig& model, const ModelShape& shape);
+
 /// What one rank of a tensor group needs to describe its part of a model.
 struct ModelRecipe {
   ModelShape shape;  ///< The configuration's. It has no layers if that names no transformer.
@@ -42,14 +52,15 @@ struct ModelRecipe {
   }
 };
 
-/// Also Qwen2, Qwen3 and Mistral.
+/// The configuration's transformer, as its family builds it: an embedding, the blocks and a head.
+Model make_model(const ModelRecipe& recipe);
+
+/// Also for the families that differ from Llama only in features, such as Qwen2, Qwen3 and Mistral.
 Model make_llama(const ModelRecipe& recipe);
 Model make_gpt2(const ModelRecipe& recipe);
 
-/// The configuration's transformer: an embedding, the blocks and a head.
-inline Model make_model(const ModelRecipe& recipe) {
-  if (recipe.shape.layers == 0) throw ConfigError("the configuration names no transformer; set model.from or a shape");
-  return recipe.shape.arch == Architecture::gpt2 ? make_gpt2(recipe) : make_llama(recipe);
-}
+/// What training on one token asks of the whole model, whatever the layout: a forward pass, and a backward pass of
+/// twice its cost. Attention counts at its causal cost, and nothing that is computed again counts twice.
+int64_t training_flops_per_token(const Model& model);
 
 }  // namespace braid

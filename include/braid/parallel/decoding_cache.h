@@ -6,7 +6,7 @@
 
 namespace braid {
 
-/// What layers keep of one sequence while it is generated, a few tokens a pass.
+/// The KV cache: what layers keep of one sequence while it is generated, a few tokens a pass.
 class DecodingCache {
  public:
   /// A layer, and which of its caches.

@@ -24,6 +24,7 @@ struct MicroBatch {
   Tensor labels;             ///< [tokens, Task::label_width] fp32, or absent.
   int64_t first_sample = 0;  ///< In the global batch.
   bool documents = false;    ///< Positions restart with each document, and attention stays within those.
+  Tensor weights;            ///< [tokens] fp32, a factor of each token's cross-entropy. Absent stands for ones.
 
   int64_t tokens() const { return sequences * length; }
 };

@@ -5,7 +5,6 @@
 #define BRAID_CPU_DECODING_INL_H
 #endif
 
-#include "kernels/cpu/simd/arrays-inl.h"
 #include "kernels/cpu/simd/attention-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -34,21 +33,22 @@ void attend_to_rows(T* output, const T* query, Tensor keys, Tensor values, float
   for_steps({0, values.columns}, [=](Step at) { at.write(output, at.read(sums) * all(reciprocal)); });
 }
 
-inline void cached_attention(Workers& workers, Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) {
-  const int64_t past = cache.rows - shape.sequence;
-  convert_rows(workers, cache.slice_rows({past, cache.rows}),
-               qkv.slice_columns({shape.keys().begin, shape.values().end}), Write::assign);
-  const int64_t room = cache.rows + shape.head_size;
+/// Takes one query at a time and reads its keys in place, since too few queries share a tile to pay for packing it.
+inline void decoding_attention(Workers& workers, const AttentionTensors& tensors, const AttentionShape& shape,
+                               const AttentionMask& mask) {
+  const int64_t keys = mask.key_count(shape);
+  const int64_t room = keys + shape.head_size;
   float* scratch = workers.scratch(workers.threads() * room);
-  with_type(qkv.dtype, [&]<class T>(T) {
-    workers.share(shape.heads * shape.sequence, cache.rows * shape.head_size, [&](Range items, int worker) {
+  with_type(tensors.output.dtype, [&]<class T>(T) {
+    workers.share(shape.heads * shape.tokens(), keys * shape.head_size, [&](Range items, int worker) {
       for (int64_t item = items.begin; item < items.end; ++item) {
-        const int64_t head = item / shape.sequence;
-        const int64_t token = item % shape.sequence;
-        const Tensor seen = cache.slice_rows({0, past + token + 1});
-        const Range keys = Range{0, shape.head_size}.shifted(head / (shape.heads / shape.kv_heads) * shape.head_size);
-        attend_to_rows(output.row<T>(token) + head * shape.head_size, qkv.row<T>(token) + head * shape.head_size,
-                       seen.slice_columns(keys), seen.slice_columns(keys.shifted(shape.keys().size())),
+        const Head head{shape, mask, item / shape.sequence / shape.heads, item / shape.sequence % shape.heads};
+        const Head shared{shape, mask, head.sequence, head.index / (shape.heads / shape.kv_heads)};
+        const int64_t query = mask.query_offset + item % shape.sequence;
+        const Range seen{MaskStart(head).start(query), query + 1};
+        const auto own_row = [&](Tensor tensor) { return head.of_queries(tensor, {query, query + 1}).row<T>(); };
+        attend_to_rows(own_row(tensors.output), own_row(tensors.inputs.queries),
+                       shared.of_keys(tensors.inputs.keys, seen), shared.of_keys(tensors.inputs.values, seen),
                        score_scale(shape), scratch + worker * room);
       }
     });

@@ -75,8 +75,9 @@ inline void cross_entropy(const Workers& workers, Tensor losses, const Logits& l
     const SoftmaxPart whole =
         alone ? own_part<keeps, T>(logits, token) : combine(statistics, logits.values.rows, token);
     const double loss = std::log(double{whole.sum}) + (double{whole.maximum} - whole.target);
-    losses.row<float>()[token] = static_cast<float>(loss);
-    const Vector factor = all(scale / whole.sum);
+    const float weight = logits.weights.empty() ? 1 : logits.weights.row<float>()[token];
+    losses.row<float>()[token] = static_cast<float>(weight * loss);
+    const Vector factor = all(scale * weight / whole.sum);
     if (alone && keeps) {
       for_steps(ids, [=](Step at) { at.write(row, at.read(row) * factor); });
     } else {
@@ -84,7 +85,7 @@ inline void cross_entropy(const Workers& workers, Tensor losses, const Logits& l
     }
     // The target's probability less one, which is rounded only once.
     const int64_t target = id - logits.first_id;
-    if (ids.contains(target)) row[target] = T(static_cast<float>(scale * std::expm1(-loss)));
+    if (ids.contains(target)) row[target] = T(static_cast<float>(scale * weight * std::expm1(-loss)));
   });
 }
 

@@ -19,15 +19,25 @@ enum Id : int64_t { queries = 1, keys, values, dqueries, dkeys, dvalues, output,
 /// What a graph is built for. The strides are those of the tensors' gradients too.
 struct Layout {
   AttentionShape shape;
-  int64_t qkv_stride;
+  int64_t query_stride;
+  int64_t key_stride;
+  int64_t value_stride;
   int64_t output_stride;
 
-  std::array<int64_t, 7> key() const {
-    return {shape.batch, shape.sequence, shape.heads, shape.kv_heads, shape.head_size, qkv_stride, output_stride};
+  static Layout of(const Qkv& qkv, Tensor mixed, const AttentionShape& shape) {
+    return {shape, qkv.queries.stride, qkv.keys.stride, qkv.values.stride, mixed.stride};
+  }
+  int64_t stride(Id id) const {
+    if (id >= output) return output_stride;
+    return std::array{query_stride, key_stride, value_stride}.at((id - queries) % 3);
+  }
+  std::array<int64_t, 9> key() const {
+    return {shape.batch,  shape.sequence, shape.heads,  shape.kv_heads, shape.head_size,
+            query_stride, key_stride,     value_stride, output_stride};
   }
 };
 
-/// One pass's graph for one layout. It reads the heads in place, from the fused projection.
+/// One pass's graph for one layout. It reads the heads in place, wherever they lie.
 class Graph {
  public:
   Graph(const Layout& layout, bool backward) : layout_(layout) {
@@ -76,9 +86,8 @@ class Graph {
           .set_stride({shape.heads * shape.sequence, shape.sequence, 1, 1});
       return;
     }
-    const bool fused = id < output;
-    const int64_t heads = fused && id != queries && id != dqueries ? shape.kv_heads : shape.heads;
-    const int64_t row = fused ? layout_.qkv_stride : layout_.output_stride;
+    const int64_t heads = id < output && id != queries && id != dqueries ? shape.kv_heads : shape.heads;
+    const int64_t row = layout_.stride(id);
     tensor.set_dim({shape.batch, heads, shape.sequence, shape.head_size})
         .set_stride({shape.sequence * row, shape.head_size, row, 1});
   }
@@ -103,18 +112,21 @@ class CudnnAttention final : public FusedAttention {
   }
 
   std::optional<std::string> obstacle(const AttentionShape& shape, DType dtype) override {
-    return layout_obstacle({shape, shape.values().end, shape.queries().end}, dtype);
+    const int64_t fused = shape.values().end;
+    return layout_obstacle({shape, fused, fused, fused, shape.queries().end}, dtype);
   }
 
   bool forward(const AttentionTensors& tensors, const AttentionShape& shape) override {
-    return run(&Graphs::forward, addresses_of(tensors, shape), tensors, shape);
+    return run(&Graphs::forward, addresses_of(tensors), tensors, shape);
   }
 
-  bool backward(Tensor dqkv, Tensor given, const AttentionTensors& tensors, const AttentionShape& shape) override {
-    if (dqkv.stride != tensors.qkv.stride || given.stride != tensors.output.stride) return false;
-    Addresses addresses = addresses_of(tensors, shape);
+  bool backward(const Qkv& gradients, Tensor given, const AttentionTensors& tensors,
+                const AttentionShape& shape) override {
+    if (Layout::of(gradients, given, shape).key() != Layout::of(tensors.inputs, tensors.output, shape).key())
+      return false;
+    Addresses addresses = addresses_of(tensors);
     addresses[doutput] = given.data;
-    add_fused(addresses, dqueries, dqkv, shape);
+    add_qkv(addresses, dqueries, gradients);
     return run(&Graphs::backward, std::move(addresses), tensors, shape);
   }
 
@@ -126,15 +138,13 @@ class CudnnAttention final : public FusedAttention {
     std::optional<std::string> obstacle;
   };
 
-  static void add_fused(Addresses& addresses, int64_t id, Tensor fused, const AttentionShape& shape) {
-    for (const Range columns : {shape.queries(), shape.keys(), shape.values()}) {
-      addresses[id++] = fused.slice_columns(columns).data;
-    }
+  static void add_qkv(Addresses& addresses, int64_t id, const Qkv& qkv) {
+    for (const Tensor& tensor : {qkv.queries, qkv.keys, qkv.values}) addresses[id++] = tensor.data;
   }
 
-  static Addresses addresses_of(const AttentionTensors& tensors, const AttentionShape& shape) {
+  static Addresses addresses_of(const AttentionTensors& tensors) {
     Addresses addresses{{output, tensors.output.data}, {statistics, tensors.log_sum_exp.data}};
-    add_fused(addresses, queries, tensors.qkv, shape);
+    add_qkv(addresses, queries, tensors.inputs);
     return addresses;
   }
 
@@ -142,7 +152,9 @@ class CudnnAttention final : public FusedAttention {
     const AttentionShape& shape = layout.shape;
     if (dtype != DType::bf16) return "cuDNN takes only bf16";
     if (shape.head_size % 8 != 0) return "cuDNN needs a head size that is a multiple of 8";
-    if (layout.qkv_stride % 8 != 0 || layout.output_stride % 8 != 0) return "cuDNN needs rows aligned to 16 bytes";
+    for (const Id id : {queries, keys, values, output}) {
+      if (layout.stride(id) % 8 != 0) return "cuDNN needs rows aligned to 16 bytes";
+    }
     // Its front end puts a float for each of them in the workspace, and does not align what follows.
     if (shape.tokens() * shape.heads % 4 != 0) return "cuDNN needs tokens × heads to be a multiple of 4";
     return graphs(layout).obstacle;
@@ -152,8 +164,8 @@ class CudnnAttention final : public FusedAttention {
     for (const auto& [id, address] : addresses) {
       if (reinterpret_cast<uintptr_t>(address) % 16 != 0) return false;
     }
-    const Layout layout{shape, tensors.qkv.stride, tensors.output.stride};
-    if (layout_obstacle(layout, tensors.qkv.dtype)) return false;
+    const Layout layout = Layout::of(tensors.inputs, tensors.output, shape);
+    if (layout_obstacle(layout, tensors.output.dtype)) return false;
     (graphs(layout).*pass).run(handle_.get(), addresses, queue_.workspace);
     return true;
   }
@@ -186,7 +198,7 @@ class CudnnAttention final : public FusedAttention {
 
   Queue queue_;
   Owner<cudnnHandle_t, cudnnDestroy> handle_;
-  std::map<std::array<int64_t, 7>, Graphs> graphs_;
+  std::map<std::array<int64_t, 9>, Graphs> graphs_;
 };
 
 }  // namespace

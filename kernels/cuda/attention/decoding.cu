@@ -6,22 +6,19 @@
 namespace braid::cuda {
 namespace {
 
-/// A block for each row. `to` is dense.
-template <class T, int N>
-__global__ void append_kernel(T* to, const T* from, int64_t from_stride, int width) {
-  for_block<N>(width, [&](int column) {
-    store(to + int64_t{blockIdx.x} * width + column, load<N>(from + blockIdx.x * from_stride + column));
-  });
-}
-
 template <class T>
 struct Decoding {
   T* output;
   const T* queries;
-  const T* cache;
+  const T* keys;
+  const T* values;
   int64_t output_stride;
   int64_t query_stride;
-  int past;
+  int64_t key_stride;
+  int64_t value_stride;
+  const int32_t* positions;  // may be null
+  int query_offset;
+  int sequence;
   int heads;
   int kv_heads;
   int head_size;
@@ -31,18 +28,20 @@ struct Decoding {
 /// A block for each token and head (blockIdx.x), and run of output columns. It goes through the keys with an online
 /// softmax: first each thread scores one key, and then it sums one column of their values.
 template <class T, int N>
-__global__ void cached_attention_kernel(const Decoding<T> job) {
+__global__ void decoding_kernel(const Decoding<T> job) {
   __shared__ float weights[block_threads];
   const int token = static_cast<int>(blockIdx.x) / job.heads;
   const int head = static_cast<int>(blockIdx.x) % job.heads;
   const int thread = static_cast<int>(threadIdx.x);
   const int threads = static_cast<int>(blockDim.x);
   const int column = static_cast<int>(blockIdx.y) * threads + thread;
-  const int visible = job.past + token + 1;
-  const int64_t stride = int64_t{2} * job.kv_heads * job.head_size;
+  const int place = job.query_offset + token % job.sequence;  // among its sequence's keys
+  const int visible = 1 + (job.positions && job.positions[token] < place ? job.positions[token] : place);
+  const int64_t first_row = int64_t{token / job.sequence} * (job.query_offset + job.sequence) + place + 1 - visible;
+  const int first_column = head / (job.heads / job.kv_heads) * job.head_size;
   const T* query = job.queries + token * job.query_stride + head * job.head_size;
-  const T* keys = job.cache + head / (job.heads / job.kv_heads) * job.head_size;
-  const T* values = keys + stride / 2;
+  const T* keys = job.keys + first_row * job.key_stride + first_column;
+  const T* values = job.values + first_row * job.value_stride + first_column;
 
   float maximum = -FLT_MAX;
   float total = 0;
@@ -53,7 +52,7 @@ __global__ void cached_attention_kernel(const Decoding<T> job) {
       score = 0;
       for (int index = 0; index < job.head_size; index += N) {
         const Floats<N> ours = load<N>(query + index);
-        const Floats<N> theirs = load<N>(keys + (first + thread) * stride + index);
+        const Floats<N> theirs = load<N>(keys + (first + thread) * job.key_stride + index);
         for_lanes<N>([&](int i) { score += ours[i] * theirs[i]; });
       }
       score *= job.scale;
@@ -65,7 +64,7 @@ __global__ void cached_attention_kernel(const Decoding<T> job) {
     total = total * factor + block_reduce(weights[thread]);  // and after this one's, all are written
     sum *= factor;
     for (int key = 0; column < job.head_size && key < threads && first + key < visible; ++key) {
-      sum += weights[key] * static_cast<float>(values[(first + key) * stride + column]);
+      sum += weights[key] * static_cast<float>(values[(first + key) * job.value_stride + column]);
     }
   }
   if (column < job.head_size) {
@@ -75,17 +74,28 @@ __global__ void cached_attention_kernel(const Decoding<T> job) {
 
 }  // namespace
 
-void cached_attention(const Queue& queue, Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape) {
-  const int64_t past = cache.rows - shape.sequence;
-  dispatch({qkv, cache}, {shape.head_size}, [&]<class T, int N>() {
-    launch(append_kernel<T, N>, row_grid(shape.sequence, cache.columns / N), queue.stream, cache.row<T>(past),
-           qkv.row<T>() + shape.keys().begin, qkv.stride, cache.columns);
-    const int64_t threads = threads_for(std::max(cache.rows, shape.head_size));
-    launch(cached_attention_kernel<T, N>, {shape.sequence * shape.heads, threads, ceil_div(shape.head_size, threads)},
+void decoding_attention(const Queue& queue, const AttentionTensors& tensors, const AttentionShape& shape,
+                        const AttentionMask& mask) {
+  const Qkv& inputs = tensors.inputs;
+  dispatch({inputs.queries, inputs.keys}, {shape.head_size}, [&]<class T, int N>() {
+    const int64_t threads = threads_for(std::max(mask.key_count(shape), shape.head_size));
+    launch(decoding_kernel<T, N>, {shape.tokens() * shape.heads, threads, ceil_div(shape.head_size, threads)},
            queue.stream,
-           Decoding<T>{output.row<T>(), qkv.row<T>(), cache.row<T>(), output.stride, qkv.stride, static_cast<int>(past),
-                       static_cast<int>(shape.heads), static_cast<int>(shape.kv_heads),
-                       static_cast<int>(shape.head_size), 1 / std::sqrt(static_cast<float>(shape.head_size))});
+           Decoding<T>{.output = tensors.output.row<T>(),
+                       .queries = inputs.queries.row<T>(),
+                       .keys = inputs.keys.row<T>(),
+                       .values = inputs.values.row<T>(),
+                       .output_stride = tensors.output.stride,
+                       .query_stride = inputs.queries.stride,
+                       .key_stride = inputs.keys.stride,
+                       .value_stride = inputs.values.stride,
+                       .positions = pointer<int32_t>(mask.positions),
+                       .query_offset = static_cast<int>(mask.query_offset),
+                       .sequence = static_cast<int>(shape.sequence),
+                       .heads = static_cast<int>(shape.heads),
+                       .kv_heads = static_cast<int>(shape.kv_heads),
+                       .head_size = static_cast<int>(shape.head_size),
+                       .scale = 1 / std::sqrt(static_cast<float>(shape.head_size))});
   });
 }
 

@@ -9,7 +9,7 @@
 
 namespace braid::cuda {
 
-/// A library's fused attention kernels, which serve only some cases.
+/// A library's fused attention kernels, which serve only some shapes, and only the plain causal mask.
 class FusedAttention {
  public:
   virtual ~FusedAttention() = default;
@@ -20,7 +20,8 @@ class FusedAttention {
 
   /// These return false, having done nothing, for a case or for addresses that they do not serve.
   virtual bool forward(const AttentionTensors& tensors, const AttentionShape& shape) = 0;
-  virtual bool backward(Tensor dqkv, Tensor doutput, const AttentionTensors& tensors, const AttentionShape& shape) = 0;
+  virtual bool backward(const Qkv& gradients, Tensor doutput, const AttentionTensors& tensors,
+                        const AttentionShape& shape) = 0;
 };
 
 /// From cudnn.cpp, or null from without_cudnn.cpp: the build chooses.

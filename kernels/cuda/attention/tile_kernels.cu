@@ -29,10 +29,10 @@ __global__ void regroup_kernel(To* to, const From* from, const Grouping layout) 
 template <bool to_heads>
 void regroup(cudaStream_t stream, Tensor to, Tensor from, const AttentionShape& shape) {
   const Tensor& by_token = to_heads ? from : to;
-  const Grouping layout{by_token.stride, static_cast<int>(shape.sequence), static_cast<int>(shape.kv_heads),
-                        static_cast<int>(by_token.columns / shape.kv_heads)};
+  const Grouping layout{by_token.stride, static_cast<int>(by_token.rows / shape.batch),
+                        static_cast<int>(shape.kv_heads), static_cast<int>(by_token.columns / shape.kv_heads)};
   dispatch({to, from}, {layout.width}, [&]<class T, int N>() {
-    const Grid grid = row_grid(shape.tokens(), by_token.columns / N);
+    const Grid grid = row_grid(by_token.rows, by_token.columns / N);
     if (to_heads || from.dtype == to.dtype) {
       launch(regroup_kernel<T, T, N, to_heads>, grid, stream, pointer<T>(to), pointer<T>(from), layout);
     } else {
@@ -52,6 +52,7 @@ struct TileLayout {
   int group;
   int sequence;
   int kv_heads;
+  int query_offset;
   const int32_t* positions;  // may be null
 };
 
@@ -66,9 +67,10 @@ struct Row {
     const int64_t matrix = index / tile.group / tile.tokens;
     const int position = tile.first_token + static_cast<int>(index / tile.group % tile.tokens);
     statistic = (matrix * tile.group + index % tile.group) * tile.sequence + position;
-    start = tile.positions ? position - tile.positions[matrix / tile.kv_heads * tile.sequence + position] : 0;
-    visible = position + 1;
-    keys = tile.first_token + tile.tokens;
+    const int own_key = tile.query_offset + position;
+    start = tile.positions ? own_key - tile.positions[matrix / tile.kv_heads * tile.sequence + position] : 0;
+    visible = own_key + 1;
+    keys = tile.query_offset + tile.first_token + tile.tokens;
   }
 
   /// Calls `body` with the first column of each of this thread's packets.
@@ -142,7 +144,7 @@ __global__ void softmax_gradient_kernel(T* weights, T* dscores, const float* sco
   });
 }
 
-TileLayout layout_of(const ScoreTile& tile, const AttentionTensors& tensors, const AttentionShape& shape) {
+TileLayout layout_of(const ScoreTile& tile, const AttentionShape& shape, const AttentionMask& mask) {
   return {tile.scores.rows,
           tile.scores.stride,
           static_cast<int>(tile.tokens.begin),
@@ -150,7 +152,8 @@ TileLayout layout_of(const ScoreTile& tile, const AttentionTensors& tensors, con
           static_cast<int>(shape.heads / shape.kv_heads),
           static_cast<int>(shape.sequence),
           static_cast<int>(shape.kv_heads),
-          pointer<int32_t>(tensors.positions)};
+          static_cast<int>(mask.query_offset),
+          pointer<int32_t>(mask.positions)};
 }
 
 Grid warp_grid(int64_t rows) {
@@ -167,20 +170,20 @@ void group_by_token(cudaStream_t stream, Tensor by_token, Tensor by_head, const 
   regroup<false>(stream, by_token, by_head, shape);
 }
 
-void causal_softmax(cudaStream_t stream, const ScoreTile& tile, const AttentionTensors& tensors,
-                    const AttentionShape& shape) {
+void causal_softmax(cudaStream_t stream, const ScoreTile& tile, Tensor log_sum_exp, const AttentionShape& shape,
+                    const AttentionMask& mask) {
   with_type(tile.weights.dtype, [&]<class T>() {
     launch(softmax_kernel<T>, warp_grid(tile.scores.rows), stream, pointer<T>(tile.weights),
-           pointer<float>(tensors.log_sum_exp), pointer<float>(tile.scores), layout_of(tile, tensors, shape));
+           pointer<float>(log_sum_exp), pointer<float>(tile.scores), layout_of(tile, shape, mask));
   });
 }
 
-void causal_softmax_gradient(cudaStream_t stream, const ScoreTile& tile, const AttentionTensors& tensors,
-                             const AttentionShape& shape) {
+void causal_softmax_gradient(cudaStream_t stream, const ScoreTile& tile, Tensor log_sum_exp,
+                             const AttentionShape& shape, const AttentionMask& mask) {
   with_type(tile.weights.dtype, [&]<class T>() {
     launch(softmax_gradient_kernel<T>, warp_grid(tile.scores.rows), stream, pointer<T>(tile.weights),
            pointer<T>(tile.dscores), pointer<float>(tile.scores), pointer<float>(tile.dweights),
-           pointer<float>(tensors.log_sum_exp), layout_of(tile, tensors, shape));
+           pointer<float>(log_sum_exp), layout_of(tile, shape, mask));
   });
 }
 

@@ -15,15 +15,19 @@ constexpr int64_t tile_tokens = attention_tiles::tokens;
 /// One call's matrices in the workspace, in the layout of tile_kernels.h.
 class Tiles {
  public:
-  Tiles(const Queue& queue, Blas& blas, Tensor qkv, const AttentionShape& shape)
-      : blas_(blas), shape_(shape), group_(shape.heads / shape.kv_heads), matrices_(shape.batch * shape.kv_heads) {
+  Tiles(const Queue& queue, Blas& blas, const Qkv& inputs, const AttentionShape& shape, const AttentionMask& mask)
+      : blas_(blas),
+        shape_(shape),
+        mask_(mask),
+        group_(shape.heads / shape.kv_heads),
+        matrices_(shape.batch * shape.kv_heads) {
     // A forward pass reserves for the backward pass too, so that the workspace does not grow twice.
-    const int64_t bytes = attention_tiles::workspace_bytes(shape, qkv.dtype);
-    const int64_t placed = lay_out(queue.workspace.reserve(bytes), qkv.dtype);
+    const int64_t bytes = attention_tiles::workspace_bytes(shape, mask, inputs.queries.dtype);
+    const int64_t placed = lay_out(queue.workspace.reserve(bytes), inputs.queries.dtype);
     require(placed == bytes, "tiled attention takes {} bytes of a workspace of {}", placed, bytes);
-    group_by_head(queue.stream, queries, qkv.slice_columns(shape.queries()), shape);
-    group_by_head(queue.stream, keys, qkv.slice_columns(shape.keys()), shape);
-    group_by_head(queue.stream, values, qkv.slice_columns(shape.values()), shape);
+    group_by_head(queue.stream, queries, inputs.queries, shape);
+    group_by_head(queue.stream, keys, inputs.keys, shape);
+    group_by_head(queue.stream, values, inputs.values, shape);
   }
 
   float scale() const { return 1 / std::sqrt(static_cast<float>(shape_.head_size)); }
@@ -33,9 +37,10 @@ class Tiles {
   void for_each(const Body& body) {
     for (int64_t index = ceil_div(shape_.sequence, tile_tokens) - 1; index >= 0; --index) {
       const Range tokens{index * tile_tokens, std::min((index + 1) * tile_tokens, shape_.sequence)};
+      const int64_t visible = mask_.query_offset + tokens.end;
       const auto cut = [&](Tensor storage) {
-        return Tensor{storage.data, storage.dtype, matrices_ * tokens.size() * group_, tokens.end,
-                      round_up(tokens.end, row_alignment)};
+        return Tensor{storage.data, storage.dtype, matrices_ * tokens.size() * group_, visible,
+                      round_up(visible, row_alignment)};
       };
       const ScoreTile tile{tokens, cut(room_.scores), cut(room_.weights), cut(room_.dweights), cut(room_.dscores)};
       multiply({batch(tile.scores), own(queries, tile), seen(keys, tile).transpose(), {}, {}, scale()});
@@ -51,7 +56,9 @@ class Tiles {
   Operand own(Tensor stacked, const ScoreTile& tile) const {
     return batch(stacked).slice_rows(tile.tokens.scaled(group_));
   }
-  Operand seen(Tensor stacked, const ScoreTile& tile) const { return batch(stacked).slice_rows({0, tile.tokens.end}); }
+  Operand seen(Tensor stacked, const ScoreTile& tile) const {
+    return batch(stacked).slice_rows({0, tile.scores.columns});
+  }
 
   void multiply(Product product) {
     product.batches = matrices_;
@@ -73,11 +80,12 @@ class Tiles {
     };
     for (Tensor* tensor : {&queries, &output, &dqueries})
       *tensor = place(dtype, shape_.sequence * group_, shape_.head_size);
-    for (Tensor* tensor : {&keys, &values}) *tensor = place(dtype, shape_.sequence, shape_.head_size);
-    for (Tensor* tensor : {&dkeys, &dvalues}) *tensor = place(DType::f32, shape_.sequence, shape_.head_size);
+    const int64_t key_count = mask_.key_count(shape_);
+    for (Tensor* tensor : {&keys, &values}) *tensor = place(dtype, key_count, shape_.head_size);
+    for (Tensor* tensor : {&dkeys, &dvalues}) *tensor = place(DType::f32, key_count, shape_.head_size);
 
     const int64_t rows = std::min(tile_tokens, shape_.sequence) * group_;
-    const int64_t columns = round_up(shape_.sequence, row_alignment);
+    const int64_t columns = round_up(key_count, row_alignment);
     for (Tensor* tensor : {&room_.scores, &room_.dweights}) *tensor = place(DType::f32, rows, columns);
     for (Tensor* tensor : {&room_.weights, &room_.dscores}) *tensor = place(dtype, rows, columns);
     return bytes;
@@ -85,6 +93,7 @@ class Tiles {
 
   Blas& blas_;
   AttentionShape shape_;
+  AttentionMask mask_;
   int64_t group_;
   int64_t matrices_;
   ScoreTile room_;  // for the largest tile
@@ -92,25 +101,26 @@ class Tiles {
 
 }  // namespace
 
-void tiled_attention(const Queue& queue, Blas& blas, const AttentionTensors& tensors, const AttentionShape& shape) {
+void tiled_attention(const Queue& queue, Blas& blas, const AttentionTensors& tensors, const AttentionShape& shape,
+                     const AttentionMask& mask) {
   if (tensors.output.empty()) return;
-  Tiles tiles(queue, blas, tensors.qkv, shape);
+  Tiles tiles(queue, blas, tensors.inputs, shape, mask);
   tiles.for_each([&](const ScoreTile& tile) {
-    causal_softmax(queue.stream, tile, tensors, shape);
+    causal_softmax(queue.stream, tile, tensors.log_sum_exp, shape, mask);
     tiles.multiply({tiles.own(tiles.output, tile), tiles.batch(tile.weights), tiles.seen(tiles.values, tile)});
   });
   group_by_token(queue.stream, tensors.output, tiles.output, shape);
 }
 
-void tiled_attention_gradient(const Queue& queue, Blas& blas, Tensor dqkv, Tensor doutput,
-                              const AttentionTensors& tensors, const AttentionShape& shape) {
-  if (dqkv.empty()) return;
-  Tiles tiles(queue, blas, tensors.qkv, shape);
+void tiled_attention_gradient(const Queue& queue, Blas& blas, const Qkv& gradients, Tensor doutput,
+                              const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) {
+  if (doutput.empty()) return;
+  Tiles tiles(queue, blas, tensors.inputs, shape, mask);
   group_by_head(queue.stream, tiles.output, doutput, shape);
   tiles.for_each([&](const ScoreTile& tile) {
     const Operand given = tiles.own(tiles.output, tile);
     tiles.multiply({tiles.batch(tile.dweights), given, tiles.seen(tiles.values, tile).transpose()});
-    causal_softmax_gradient(queue.stream, tile, tensors, shape);
+    causal_softmax_gradient(queue.stream, tile, tensors.log_sum_exp, shape, mask);
 
     const Operand dscores = tiles.batch(tile.dscores);
     const auto accumulate = [&](Tensor total, const Operand& left, const Operand& right, float scale) {
@@ -121,9 +131,9 @@ void tiled_attention_gradient(const Queue& queue, Blas& blas, Tensor dqkv, Tenso
     accumulate(tiles.dkeys, dscores.transpose(), tiles.own(tiles.queries, tile), tiles.scale());
     tiles.multiply({tiles.own(tiles.dqueries, tile), dscores, tiles.seen(tiles.keys, tile), {}, {}, tiles.scale()});
   });
-  group_by_token(queue.stream, dqkv.slice_columns(shape.queries()), tiles.dqueries, shape);
-  group_by_token(queue.stream, dqkv.slice_columns(shape.keys()), tiles.dkeys, shape);
-  group_by_token(queue.stream, dqkv.slice_columns(shape.values()), tiles.dvalues, shape);
+  group_by_token(queue.stream, gradients.queries, tiles.dqueries, shape);
+  group_by_token(queue.stream, gradients.keys, tiles.dkeys, shape);
+  group_by_token(queue.stream, gradients.values, tiles.dvalues, shape);
 }
 
 }  // namespace braid::cuda

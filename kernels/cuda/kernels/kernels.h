@@ -34,7 +34,9 @@ void norm_gradient(const Queue& queue, const NormGradients& gradients, Tensor dy
                    Tensor statistics, const NormWeights& weights);
 
 void rotate(const Queue& queue, Tensor x, Tensor positions, Tensor table, bool inverse);
-void cached_attention(const Queue& queue, Tensor output, Tensor cache, Tensor qkv, const AttentionShape& shape);
+/// attention() where log_sum_exp is absent.
+void decoding_attention(const Queue& queue, const AttentionTensors& tensors, const AttentionShape& shape,
+                        const AttentionMask& mask);
 
 void swiglu(const Queue& queue, Tensor y, Tensor x);
 void swiglu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);

@@ -15,9 +15,11 @@ struct LogitRows {
   int width;
   const int32_t* targets;
   int64_t first_id;
+  const float* weights;  // may be null
 
   __device__ T* row() const { return values + blockIdx.x * stride; }
   __device__ bool masked() const { return targets[blockIdx.x] < 0; }
+  __device__ float weight() const { return weights ? weights[blockIdx.x] : 1; }
   /// The target's column, or -1.
   __device__ int target() const {
     const int64_t column = targets[blockIdx.x] - first_id;
@@ -114,14 +116,15 @@ __global__ void __launch_bounds__(most_loss_threads)
 
   const RowStatistics whole = statistics ? combine_statistics(statistics, ranks) : read_statistics<N>(logits);
   const RunningSoftmax all = whole.softmax;
-  if (threadIdx.x == 0) losses[blockIdx.x] = logf(all.sum) + (all.maximum - whole.target_logit);
+  if (threadIdx.x == 0) losses[blockIdx.x] = logits.weight() * (logf(all.sum) + (all.maximum - whole.target_logit));
 
   const int target = logits.target();
   const float reciprocal = 1 / all.sum;
+  const float factor = scale * logits.weight();
   for_block<N>(packed,
-               [&](int column) { write_gradient<N>(row + column, target - column, all.maximum, reciprocal, scale); });
+               [&](int column) { write_gradient<N>(row + column, target - column, all.maximum, reciprocal, factor); });
   for_block<1>(logits.width - packed, [&](int rest) {
-    write_gradient<1>(row + packed + rest, target - packed - rest, all.maximum, reciprocal, scale);
+    write_gradient<1>(row + packed + rest, target - packed - rest, all.maximum, reciprocal, factor);
   });
 }
 
@@ -129,9 +132,10 @@ template <class Body>
 void dispatch_rows(const Logits& logits, const Body& body) {
   const Tensor& values = logits.values;
   dispatch({values}, {values.stride}, [&]<class T, int N>() {
-    body.template operator()<N>(row_grid(values.rows, values.columns / N),
-                                LogitRows<T>{values.row<T>(), values.stride, static_cast<int>(values.columns),
-                                             pointer<int32_t>(logits.targets), logits.first_id});
+    body.template operator()<N>(
+        row_grid(values.rows, values.columns / N),
+        LogitRows<T>{values.row<T>(), values.stride, static_cast<int>(values.columns), pointer<int32_t>(logits.targets),
+                     logits.first_id, pointer<float>(logits.weights)});
   });
 }
 

@@ -20,10 +20,9 @@ HuggingFaceConfig parse(const std::string& type, const std::string& more = "") {
 }
 
 TEST(HuggingFaceConfig, MissingKeysTakeTransformersDefaults) {
-  EXPECT_EQ(parse("llama").shape,
-            (ModelShape{Architecture::llama, 4096, 32, 32, 32, 128, 11008, 32000, 2048, false, 10000, 1e-6}));
+  EXPECT_EQ(parse("llama").shape, (ModelShape{"llama", 4096, 32, 32, 32, 128, 11008, 32000, 2048, false, 10000, 1e-6}));
   EXPECT_EQ(parse("gpt2", R"("n_inner": null, "attn_pdrop": 0.1, "pruned_heads": {})").shape,
-            (ModelShape{Architecture::gpt2, 768, 12, 12, 12, 64, 3072, 50257, 1024, true, 10000, 1e-5}));
+            (ModelShape{"gpt2", 768, 12, 12, 12, 64, 3072, 50257, 1024, true, 10000, 1e-5}));
   EXPECT_EQ(parse("gpt2", R"("hidden_size": 24, "activation_function": "gelu_pytorch_tanh")").shape.ffn, 96);
   EXPECT_EQ(parse("llama", R"("head_dim": 16)").shape.head_size, 16);
   EXPECT_EQ(parse("llama", R"("head_dim": null, "num_key_value_heads": null)").shape, parse("llama").shape);
@@ -38,22 +37,11 @@ TEST(HuggingFaceConfig, ReadsBothSpellingsOfRope) {
 }
 
 TEST(HuggingFaceConfig, EachFamilyHasItsOwnDefaults) {
-  EXPECT_EQ(parse("mistral").shape, (ModelShape{Architecture::mistral,
-                                                4096,
-                                                32,
-                                                32,
-                                                8,
-                                                128,
-                                                14336,
-                                                32000,
-                                                131072,
-                                                false,
-                                                1e4,
-                                                1e-6,
-                                                {},
-                                                SlidingWindow{4096}}));
+  EXPECT_EQ(
+      parse("mistral").shape,
+      (ModelShape{"mistral", 4096, 32, 32, 8, 128, 14336, 32000, 131072, false, 1e4, 1e-6, {}, SlidingWindow{4096}}));
   EXPECT_EQ(parse("qwen2", R"("hidden_size": 64)").shape,
-            (ModelShape{Architecture::qwen2, 64, 32, 32, 32, 2, 22016, 151936, 32768, false, 1e4, 1e-6}));
+            (ModelShape{"qwen2", 64, 32, 32, 32, 2, 22016, 151936, 32768, false, 1e4, 1e-6}));
   EXPECT_EQ(parse("qwen3", R"("hidden_size": 64)").shape.head_size, 128);
   EXPECT_TRUE(parse("qwen3").special_ids.empty());
 }
@@ -156,14 +144,13 @@ TEST(HuggingFaceConfig, KeepsOnlySpecialIdsWithinTheVocabulary) {
 
 TEST(HuggingFaceConfig, ReadsBackWhatItWrites) {
   const TemporaryFolder folder;
-  for (const ModelShape& shape :
-       {*small_info().shape,
-        {Architecture::gpt2, 6, 2, 3, 3, 2, 7, 11, 5, false, 1e4, 1e-3},
-        {Architecture::llama, 6, 2, 3, 1, 4, 7, 11, 5, true, 5e5, 1e-3, RopeScaling{8, 2, 3, 4}},
-        {Architecture::mistral, 6, 2, 3, 1, 4, 7, 11, 5},
-        {Architecture::mistral, 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3}},
-        {Architecture::qwen2, 6, 2, 3, 1, 4, 7, 11, 5},
-        {Architecture::qwen3, 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3, 1}}}) {
+  for (const ModelShape& shape : {*small_info().shape,
+                                  {"gpt2", 6, 2, 3, 3, 2, 7, 11, 5, false, 1e4, 1e-3},
+                                  {"llama", 6, 2, 3, 1, 4, 7, 11, 5, true, 5e5, 1e-3, RopeScaling{8, 2, 3, 4}},
+                                  {"mistral", 6, 2, 3, 1, 4, 7, 11, 5},
+                                  {"mistral", 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3}},
+                                  {"qwen2", 6, 2, 3, 1, 4, 7, 11, 5},
+                                  {"qwen3", 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3, 1}}}) {
     const std::string text = format_hugging_face_config({shape}, DType::f32);
     EXPECT_EQ(read_hugging_face_config(folder.write("config.json", text)).shape, shape);
   }

@@ -62,7 +62,7 @@ CheckpointInfo small_info(int64_t step) {
   return {.step = step,
           .updates = step - 1,
           .samples = (int64_t{1} << 33) + 1,
-          .shape = ModelShape{Architecture::llama, 4, 1, 2, 1, 6, 3, 5, 9, true, 500000.5, 1e-6},
+          .shape = ModelShape{"llama", 4, 1, 2, 1, 6, 3, 5, 9, true, 500000.5, 1e-6},
           .tensors = {{.name = "model.embed_tokens.weight", .rows = 5, .columns = 4},
                       {.name = "model.turned.weight", .rows = 3, .columns = 5, .transposed = true},
                       {.name = "model.norm.weight", .rows = 2, .vector = true}},
@@ -95,7 +95,7 @@ fs::path save_marked(const fs::path& run, const CheckpointInfo& info, int ranks)
 }
 
 std::vector<GlobalTensor> tensors_of(const ModelShape& shape) {
-  const bool gpt2 = shape.arch == Architecture::gpt2;
+  const bool gpt2 = shape.arch == "gpt2";
   const int64_t hidden = shape.hidden;
   std::vector<GlobalTensor> tensors;
   const auto linear = [&](const std::string& name, int64_t outputs, int64_t inputs) {

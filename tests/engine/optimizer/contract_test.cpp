@@ -29,6 +29,7 @@ std::vector<ValidCall> valid_calls() {
   constexpr Write add = Write::add;
   const Tensor x = shaped(6, 4), y = shaped(6, 8), w = shaped(8, 4), row = shaped(1, 4), ids = shaped(1, 6, i32);
   const Tensor total = shaped(1, 1, f64), fixed = shaped(1, 4, i64), flag = shaped(1, 1, i64);
+  const Tensor kv = shaped(8, 2);  // with a query offset of 1
   const Tensor words = shaped(1, exact_sum_words, i64);
   return {
       {"convert", {x, x}, [](Operators& o, T t) { o.convert(t[0], t[1], add); }},
@@ -55,12 +56,13 @@ std::vector<ValidCall> valid_calls() {
        }},
       {"rotate", {y, ids, x}, [](Operators& o, T t) { o.rotate(t[0], t[1], t[2], false); }},
       {"attention",
-       {y, x, shaped(4, 3), ids},
-       [](Operators& o, T t) { o.attention({t[0], t[1], t[2], t[3]}, six_tokens); }},
+       {x, kv, kv, x, shaped(4, 3), ids},
+       [](Operators& o, T t) { o.attention({{t[0], t[1], t[2]}, t[3], t[4]}, six_tokens, {1, t[5]}); }},
       {"attention_gradient",
-       {y, x, y, x, shaped(4, 3)},
-       [](Operators& o, T t) { o.attention_gradient(t[0], t[1], {t[2], t[3], t[4]}, six_tokens); }},
-      {"cached_attention", {x, w, y}, [](Operators& o, T t) { o.cached_attention(t[0], t[1], t[2], {1, 6, 2, 1, 2}); }},
+       {x, kv, kv, x, x, kv, kv, x, shaped(4, 3)},
+       [](Operators& o, T t) {
+         o.attention_gradient({t[0], t[1], t[2]}, t[3], {{t[4], t[5], t[6]}, t[7], t[8]}, six_tokens, {1});
+       }},
       {"swiglu", {x, y}, [](Operators& o, T t) { o.swiglu(t[0], t[1]); }},
       {"swiglu_gradient", {y, x, y}, [](Operators& o, T t) { o.swiglu_gradient(t[0], t[1], t[2]); }},
       {"gelu", {x, x}, [](Operators& o, T t) { o.gelu(t[0], t[1]); }},
@@ -70,8 +72,8 @@ std::vector<ValidCall> valid_calls() {
        {shaped(6, 3), ids},
        [](Operators& o, T t) { o.softmax_statistics(t[0], {shaped(6, 9), t[1]}); }},
       {"cross_entropy",
-       {shaped(1, 6), ids, shaped(12, 3)},
-       [](Operators& o, T t) { o.cross_entropy(t[0], {shaped(6, 9), t[1]}, t[2], 1); }},
+       {shaped(1, 6), ids, shaped(12, 3), shaped(1, 6)},
+       [](Operators& o, T t) { o.cross_entropy(t[0], {shaped(6, 9), t[1], 0, t[3]}, t[2], 1); }},
       {"adamw",
        {row, shaped(1, 4, bf16), row, total, row, row},
        [](Operators& o, T t) { o.adamw({t[0], t[1], t[2], t[3]}, {t[4], t[5]}); }},
@@ -112,7 +114,7 @@ TEST(Contracts, TheMessageShowsTheArgumentAndBothShapes) {
   EXPECT_TRUE(throws<Bug>([&] { operators.zero(strided); }, {"stride 8"}));
   EXPECT_NO_THROW(operators.convert(strided, shaped(6, 4, DType::bf16), Write::add));
   EXPECT_TRUE(throws<Bug>([&] { operators.convert(strided, shaped(4, 6), Write::add); }, {"must be 4 x 6"}));
-  EXPECT_TRUE(throws<Bug>([&] { operators.attention({}, {1, 1, 3, 2, 4}); }, {"3 heads", "2 KV heads"}));
+  EXPECT_TRUE(throws<Bug>([&] { operators.attention({}, {1, 1, 3, 2, 4}, {}); }, {"3 heads", "2 KV heads"}));
 }
 
 }  // namespace

@@ -93,15 +93,17 @@ class FaultyDevice final : public Device, Operators {
                 (const NormGradients& all, T dy, T residual, T x, T statistics, const NormWeights& weights), all.gain,
                 all, dy, residual, x, statistics, weights)
   BRAID_FORWARD(rotate, (T x, T positions, T table, bool inverse), x, x, positions, table, inverse)
-  void attention(const AttentionTensors& all, const AttentionShape& shape) override {
-    inner_->operators().attention(all, shape);
-    const bool packed = !all.positions.empty();
-    if (culprit_ == "attention" || (packed && culprit_ == "packed attention"))
+  void attention(const AttentionTensors& all, const AttentionShape& shape, const AttentionMask& mask) override {
+    inner_->operators().attention(all, shape, mask);
+    const bool packed = !mask.positions.empty();
+    if (culprit_ == (all.log_sum_exp.empty() ? "decoding attention" : "attention") ||
+        (packed && culprit_ == "packed attention"))
       spoil(inner_->compute(), all.output, fault_);
   }
-  BRAID_FORWARD(attention_gradient, (T dqkv, T given, const AttentionTensors& all, const AttentionShape& shape), dqkv,
-                dqkv, given, all, shape)
-  BRAID_FORWARD(cached_attention, (T y, T cache, T qkv, const AttentionShape& shape), y, y, cache, qkv, shape)
+  BRAID_FORWARD(attention_gradient,
+                (const Qkv& gradients, T given, const AttentionTensors& all, const AttentionShape& shape,
+                 const AttentionMask& mask),
+                gradients.queries, gradients, given, all, shape, mask)
   BRAID_FORWARD(swiglu, (T y, T x), y, y, x)
   BRAID_FORWARD(swiglu_gradient, (T dx, T dy, T x), dx, dx, dy, x)
   BRAID_FORWARD(gelu, (T y, T x), y, y, x)

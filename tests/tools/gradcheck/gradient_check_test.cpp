@@ -22,10 +22,10 @@ testing::AssertionResult blames(const GradientCheck& check, std::string_view ten
   return testing::AssertionFailure() << check;
 }
 
-class BuiltInLayers : public testing::TestWithParam<Architecture> {};
+class BuiltInLayers : public testing::TestWithParam<std::string> {};
 
 TEST_P(BuiltInLayers, Pass) {
-  const bool gpt2 = GetParam() == Architecture::gpt2;
+  const bool gpt2 = GetParam() == "gpt2";
   // The tensor ranks share a KV head.
   GradientCheckOptions options{.ids = 11,
                                .shape = {.arch = GetParam(),
@@ -47,9 +47,7 @@ TEST_P(BuiltInLayers, Pass) {
   EXPECT_TRUE(passes(check_gradients([](const ModelRecipe& recipe) { return make_model(recipe).head; }, options)));
 }
 
-INSTANTIATE_TEST_SUITE_P(Families, BuiltInLayers,
-                         testing::Values(Architecture::llama, Architecture::gpt2, Architecture::qwen2,
-                                         Architecture::qwen3));
+INSTANTIATE_TEST_SUITE_P(Families, BuiltInLayers, testing::Values("llama", "gpt2", "qwen2", "qwen3"));
 
 TEST(GradientChecks, TheLayersForOwnModelsPass) {
   for (const uint64_t seed : {0, 1, 2}) {

@@ -1,4 +1,4 @@
-#include "models/nn/rotary_table.h"
+#include "models/nn/rotary.h"
 
 #include <algorithm>
 #include <cmath>

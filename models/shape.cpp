@@ -1,22 +1,15 @@
-#include <braid/config/model_shape.h>
+#include "models/shape.h"
 
-#include <bit>
+#include <algorithm>
 
 #include "config/keys.h"
 #include "core/check.h"
+#include "models/family.h"
 
 namespace braid {
 namespace {
 
 constexpr int64_t byte_vocab = 256;
-
-// SwiGLU has three matrices where GPT-2 has two, so 8/3 x hidden gives the same parameters. Llama rounds that up to a
-// multiple of 256; narrow models take a finer step, which keeps them within 10% of it.
-int64_t usual_ffn(Architecture arch, int64_t hidden) {
-  if (arch == Architecture::gpt2) return 4 * hidden;
-  const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(hidden / 4)));
-  return round_up(ceil_div(8 * hidden, 3), std::clamp<int64_t>(step, 1, 256));
-}
 
 std::optional<RopeScaling> new_rope_scaling(const Config& config) {
   const RopeScalingConfig& given = config.model.rope_scaling;
@@ -34,30 +27,25 @@ std::optional<RopeScaling> new_rope_scaling(const Config& config) {
   return scaling;
 }
 
-ModelShape new_shape(const Config& config) {
-  const ModelConfig& model = config.model;
-  const auto required = [&](const std::optional<int64_t>& value, const std::string& key) {
-    require<ConfigError>(value.value_or(0) > 0,
-                         "{} is missing; give the model's hidden, layers and heads, or set model.from",
+ModelShape new_shape(const Config& config, const Family& family) {
+  ModelShape shape{.arch = std::string(family.name),
+                   .vocab = byte_vocab,
+                   .positions = config.data.seq_len,
+                   .tie_embeddings = family.ties_embeddings};
+  for_each_shape_field([&](const auto& field) {
+    if (field.key) shape.*field.member = (config.model.*field.key).value_or(shape.*field.member);
+  });
+  for (const auto& [key, value] :
+       {std::pair{"model.hidden", shape.hidden}, {"model.layers", shape.layers}, {"model.heads", shape.heads}}) {
+    require<ConfigError>(value > 0, "{} is missing; give the model's hidden, layers and heads, or set model.from",
                          config.locate(key));
-    return *value;
-  };
-  ModelShape shape;
-  shape.arch = model.arch.value_or(shape.arch);
-  shape.hidden = required(model.hidden, "model.hidden");
-  shape.layers = required(model.layers, "model.layers");
-  shape.heads = required(model.heads, "model.heads");
+  }
   require<ConfigError>(shape.hidden % shape.heads == 0, "{} ({}) does not divide model.hidden ({}); change one of them",
                        config.locate("model.heads"), shape.heads, shape.hidden);
-  shape.kv_heads = model.kv_heads.value_or(shape.heads);
-  shape.head_size = model.head_size.value_or(shape.hidden / shape.heads);
-  shape.ffn = model.ffn.value_or(usual_ffn(shape.arch, shape.hidden));
-  shape.vocab = model.vocab.value_or(byte_vocab);
-  shape.positions = config.data.seq_len;
-  shape.tie_embeddings = model.tie_embeddings.value_or(shape.arch == Architecture::gpt2);
-  shape.rope_theta = model.rope_theta.value_or(shape.rope_theta);
+  if (!config.model.kv_heads) shape.kv_heads = shape.heads;
+  if (!config.model.head_size) shape.head_size = shape.hidden / shape.heads;
+  if (!config.model.ffn) shape.ffn = family.usual_ffn(shape.hidden);
   shape.rope_scaling = new_rope_scaling(config);
-  shape.norm_eps = model.norm_eps.value_or(shape.norm_eps);
   return shape;
 }
 
@@ -82,20 +70,11 @@ void check_agreement(const Config& config, const ModelShape& stored) {
   }
 }
 
-/// Starts a message about a part of the shape, which may have come from model.from.
-std::string locate(const Config& config, const std::string& part) {
-  return config.model.from.empty() ? config.locate("model." + part) : config.locate("model.from") + ": " + part;
-}
-
-void check_gpt2(const Config& config, const ModelShape& shape) {
-  require<ConfigError>(shape.kv_heads == shape.heads, "{} ({}) must equal model.heads ({}) for gpt2; leave the key out",
-                       locate(config, "kv_heads"), shape.kv_heads, shape.heads);
-  require<ConfigError>(shape.head_size * shape.heads == shape.hidden,
-                       "{} ({}) must be model.hidden / model.heads for gpt2; leave the key out",
-                       locate(config, "head_size"), shape.head_size);
+void check_learned_positions(const Config& config, const ModelShape& shape) {
   require<ConfigError>(!config.model.rope_theta && !shape.rope_scaling,
-                       "{} does not apply to gpt2, which learns its positions; leave it out",
-                       config.locate(shape.rope_scaling ? "model.rope_scaling.factor" : "model.rope_theta"));
+                       "{} does not apply to {}, which learns its positions; leave it out",
+                       config.locate(shape.rope_scaling ? "model.rope_scaling.factor" : "model.rope_theta"),
+                       shape.arch);
   require<ConfigError>(config.data.seq_len <= shape.positions,
                        "{} ({}) is past the {} positions of the model in {}; lower it", config.locate("data.seq_len"),
                        config.data.seq_len, shape.positions, stored_folder(config));
@@ -103,16 +82,18 @@ void check_gpt2(const Config& config, const ModelShape& shape) {
 
 void check_possible(const Config& config, const ModelShape& shape) {
   require<ConfigError>(shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0,
-                       "{} ({}) does not divide model.heads ({}); choose a divisor", locate(config, "kv_heads"),
-                       shape.kv_heads, shape.heads);
+                       "{} ({}) does not divide model.heads ({}); choose a divisor",
+                       locate_shape_field(config, "kv_heads"), shape.kv_heads, shape.heads);
   require<ConfigError>(shape.head_size <= most::width / shape.heads,
-                       "{} ({}) times {} heads is wider than {}; lower one of them", locate(config, "head_size"),
-                       shape.head_size, shape.heads, most::width);
-  if (shape.arch == Architecture::gpt2) return check_gpt2(config, shape);
+                       "{} ({}) times {} heads is wider than {}; lower one of them",
+                       locate_shape_field(config, "head_size"), shape.head_size, shape.heads, most::width);
+  const Family& family = family_of(shape);
+  if (family.check_shape) family.check_shape(config, shape);
+  if (family.learned_positions) return check_learned_positions(config, shape);
   require<ConfigError>(shape.head_size % 2 == 0,
                        "{} gives a head size of {}, but rotary embeddings need an even one; change model.head_size, "
                        "model.heads or model.hidden",
-                       locate(config, config.model.head_size ? "head_size" : "heads"), shape.head_size);
+                       locate_shape_field(config, config.model.head_size ? "head_size" : "heads"), shape.head_size);
   if (shape.window && config.data.seq_len > shape.window->tokens) {
     fail<ConfigError>(
         "{0} ({1}) is longer than the sliding_window of the model in {2}, which Braid does not implement; "
@@ -123,9 +104,14 @@ void check_possible(const Config& config, const ModelShape& shape) {
 
 }  // namespace
 
+std::string locate_shape_field(const Config& config, const std::string& name) {
+  return config.model.from.empty() ? config.locate("model." + name) : config.locate("model.from") + ": " + name;
+}
+
 ModelShape resolve_shape(const Config& config, const std::optional<ModelShape>& stored) {
+  const Family& named = family_of(config);
   if (stored) check_agreement(config, *stored);
-  ModelShape shape = stored ? *stored : new_shape(config);
+  ModelShape shape = stored ? *stored : new_shape(config, named);
   check_possible(config, shape);
   shape.positions = std::max(shape.positions, config.data.seq_len);
   return shape;
@@ -138,38 +124,18 @@ ModelShape adapt_shape(ModelShape source, const Config& config) {
   return source;
 }
 
-void inherit_model(Config& config, const Config& source, const std::string& origin) {
-  Config defaults;
-  Config theirs = source;
-  const auto usual = settings::keys_of(defaults);
-  const auto inherited = settings::keys_of(theirs);
-  const auto own = settings::keys_of(config);
-  for (size_t i = 0; i < own.size(); ++i) {
-    const std::string name(own[i].name);
-    if (!name.starts_with("model.") || name == "model.from" || name == "model.init") continue;
-    if (config.origins.contains(name) || own[i].field.write().text != usual[i].field.write().text) continue;
-    own[i].field.read(inherited[i].field.write(), {});
-    config.origins[name] = origin;
-  }
-}
-
 void write_shape(ModelConfig& model, const ModelShape& shape) {
   model.arch = shape.arch;
-  model.hidden = shape.hidden;
-  model.layers = shape.layers;
-  model.heads = shape.heads;
-  model.kv_heads = shape.kv_heads;
-  model.head_size = shape.head_size * shape.heads == shape.hidden ? std::nullopt : std::optional(shape.head_size);
-  model.ffn = shape.ffn;
-  model.vocab = shape.vocab;
-  model.tie_embeddings = shape.tie_embeddings;
-  if (shape.arch != Architecture::gpt2) model.rope_theta = shape.rope_theta;
+  for_each_shape_field([&](const auto& field) {
+    if (field.key) model.*field.key = shape.*field.member;
+  });
+  if (shape.head_size * shape.heads == shape.hidden) model.head_size.reset();
+  if (family_of(shape).learned_positions) model.rope_theta.reset();
   model.rope_scaling = {};
   if (const auto& scaling = shape.rope_scaling) {
     model.rope_scaling = {scaling->factor, scaling->low_freq_factor, scaling->high_freq_factor,
                           scaling->original_positions};
   }
-  model.norm_eps = shape.norm_eps;
 }
 
 }  // namespace braid

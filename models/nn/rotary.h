@@ -8,7 +8,7 @@ namespace braid {
 /// The cosines and sines of rotary position embeddings, which all blocks of a model share.
 class RotaryTable {
  public:
-  RotaryTable(int64_t positions, const ModelShape& shape) : positions_(positions), shape_(shape) {}
+  RotaryTable(int64_t positions, ModelShape shape) : positions_(positions), shape_(std::move(shape)) {}
 
   /// Uploads the table unless that was done before.
   void prepare(Device& device, Arena& arena);

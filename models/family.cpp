@@ -1,0 +1,64 @@
+#include "models/family.h"
+
+#include <algorithm>
+
+#include "config/fields.h"
+#include "core/check.h"
+
+// Declares the function that models/families/NAME.cpp defines, and calls it.
+#define BRAID_FAMILY(name)         \
+  [] {                             \
+    extern Family name##_family(); \
+    return name##_family();        \
+  }()
+
+namespace braid {
+
+const std::vector<Family>& families() {
+  static const std::vector<Family> table{
+      BRAID_FAMILY(llama),    //
+      BRAID_FAMILY(gpt2),     //
+      BRAID_FAMILY(qwen2),    //
+      BRAID_FAMILY(qwen3),    //
+      BRAID_FAMILY(mistral),  //
+  };
+  return table;
+}
+
+namespace {
+
+const Family& choose_family(const std::string& name, const std::string& key) {
+  std::vector<std::string_view> names;
+  for (const Family& family : families()) names.push_back(family.name);
+  try {
+    return families()[settings::read_choice(settings::Value::scalar(name), names)];
+  } catch (const ConfigError& error) {
+    fail<ConfigError>("{} {}", key, error.what());
+  }
+}
+
+}  // namespace
+
+const Family* find_family(std::string_view name) {
+  const auto found = std::ranges::find(families(), name, &Family::name);
+  return found == families().end() ? nullptr : &*found;
+}
+
+const Family& family_of(const ModelShape& shape) { return choose_family(shape.arch, "the shape's arch"); }
+
+const Family& family_of(const Config& config) {
+  return choose_family(config.model.arch.value_or(ModelShape().arch), config.locate("model.arch"));
+}
+
+Model make_model(const ModelRecipe& recipe) {
+  require<ConfigError>(recipe.shape.layers != 0, "the configuration names no transformer; set model.from or a shape");
+  return family_of(recipe.shape).build(recipe);
+}
+
+int64_t training_flops_per_token(const Model& model) {
+  int64_t forward = 0;
+  for (int index = 0; index < model.size(); ++index) forward += model.module(index).cost();
+  return 3 * forward;
+}
+
+}  // namespace braid

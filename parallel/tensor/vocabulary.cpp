@@ -1,0 +1,75 @@
+#include "parallel/tensor/vocabulary.h"
+
+#include "parallel/tensor/exchange.h"
+
+namespace braid {
+
+std::vector<Parameter*> Embedding::parameters() {
+  std::vector list{tokens_.get()};
+  if (positions_) list.push_back(&*positions_);
+  return list;
+}
+
+Buffer Embedding::forward(const Pass& pass, Buffer /*input*/, Saved& /*saved*/) {
+  // One rank has each token's row and the others give zeros, so the sum rounds as one rank's would.
+  const Buffer term = allocate_term(pass, output_width());
+  pass.operators().embedding(term, pass.batch.inputs, tokens_->value(), first_id(), Write::assign);
+  if (positions_ && pass.tensor_group.rank() == 0) {
+    pass.operators().embedding(term, pass.batch.positions, positions_->value(), 0, Write::add);
+  }
+  const Buffer sum = sum_terms(pass, term).await();
+  // A rank's own tokens leave the term, which would otherwise stay allocated in full.
+  return pass.token_parts() > 1 || dropout_.drops(pass) ? dropout_.forward(pass, sum, {}) : sum;
+}
+
+Buffer Embedding::backward(const Pass& pass, Buffer output_gradient, Saved& /*saved*/) {
+  const Buffer own = dropout_.backward(pass, output_gradient);
+  weight_gradient_of_all_tokens(pass, own, [this, batch = pass.batch](Operators& operators, Tensor dy) {
+    operators.embedding_gradient(tokens_->cleared_gradient(operators), batch.inputs, dy, first_id());
+    if (positions_) operators.embedding_gradient(positions_->cleared_gradient(operators), batch.positions, dy, 0);
+  });
+  return {};
+}
+
+std::vector<Parameter*> OutputHead::parameters() {
+  std::vector<Parameter*> list;
+  norm_.list_parameters(list);
+  list.push_back(weight_.get());
+  return list;
+}
+
+Buffer OutputHead::loss(const Pass& pass, Buffer input, const LossRequest& request) {
+  Saved saved;
+  const Buffer x = gather_tokens(pass, norm_.forward(pass, input, saved)).await();
+  const Buffer dx = request.gradients ? allocate_term(pass, x.columns) : Buffer{};
+  const int64_t chunks = ceil_div(x.rows, pass.device.traits().logit_rows);
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) run_chunk(pass, split(x.rows, chunks, chunk), x, dx, request);
+  if (!request.gradients) return {};
+  return norm_.backward(pass, sum_terms(pass, dx).await(), {}, saved);
+}
+
+Buffer OutputHead::predict(const Pass& pass, Buffer input) {
+  Saved saved;
+  const Buffer x = gather_tokens(pass, norm_.forward(pass, input, saved)).await();
+  Buffer logits = pass.allocate_inner(weight_->rows());
+  pass.operators().linear(logits, x, weight_->value(), {}, {});
+  return logits;
+}
+
+void OutputHead::run_chunk(const Pass& pass, Range tokens, Tensor x, Tensor dx, const LossRequest& request) {
+  Operators& operators = pass.operators();
+  const Tensor weight = weight_->value();
+
+  constexpr int64_t row_alignment = 8;  // 16 bytes in bf16, which fast products need whatever the vocabulary
+  const Buffer storage = pass.allocate(pass.options.dtype, tokens.size(), round_up(weight.rows, row_alignment));
+  const Tensor logits = storage.slice_columns({0, weight.rows});
+  operators.linear(logits, x.slice_rows(tokens), weight, {}, {});
+  objective_->apply(pass, logits, tokens, own_columns(), request);
+  if (dx.empty()) return;
+
+  operators.linear_input_gradient(dx.slice_rows(tokens), logits, weight);
+  const auto [dweight, write] = weight_->gradient();
+  operators.linear_weight_gradient(dweight, logits, x.slice_rows(tokens), write);
+}
+
+}  // namespace braid

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include <braid/parallel/layer.h>
+#include <braid/parallel/tensor/dropout.h>
+#include <braid/parallel/tensor/norm.h>
+#include "parallel/tensor/objective.h"
+
+namespace braid {
+
+// The two ends of a language model. Each has a table with a row for each id, which they may share. It is split by ids
+// over the tensor group, which Megatron calls vocabulary parallelism, and is never padded.
+
+/// Looks up tokens in a table that is split by ids, and adds learned positions from a replicated one if there is one.
+class Embedding final : public Layer {
+ public:
+  /// A tied head shares `tokens`.
+  Embedding(std::shared_ptr<Parameter> tokens, std::optional<Parameter> positions, DropoutSite dropout)
+      : tokens_(std::move(tokens)), positions_(std::move(positions)), dropout_(dropout) {}
+
+  std::vector<Parameter*> parameters() override;
+  int64_t cost() const override { return tokens_->columns(); }
+  bool allows_split_tokens() const override { return true; }
+  int64_t output_width() const override { return tokens_->columns(); }
+  bool backward_reads_weights() const override { return false; }
+
+  Buffer forward(const Pass& pass, Buffer input, Saved& saved) override;
+  Buffer backward(const Pass& pass, Buffer output_gradient, Saved& saved) override;
+
+ private:
+  int64_t first_id() const { return tokens_->pieces().front().box.rows.begin; }
+
+  std::shared_ptr<Parameter> tokens_;
+  std::optional<Parameter> positions_;
+  DropoutSite dropout_;
+};
+
+/// The last norm and the projection to logits, which an Objective turns into a loss. Tokens go through in chunks. The
+/// objective replaces a chunk's logits with their gradient, and the projection's backward pass uses that at once.
+class OutputHead final : public Head {
+ public:
+  OutputHead(Norm norm, std::shared_ptr<Parameter> weight,
+             std::unique_ptr<Objective> objective = std::make_unique<CrossEntropy>())
+      : norm_(std::move(norm)), weight_(std::move(weight)), objective_(std::move(objective)) {}
+
+  std::vector<Parameter*> parameters() override;
+  int64_t cost() const override { return 2 * weight_->global_count(); }
+  bool allows_split_tokens() const override { return true; }
+  int64_t output_width() const override { return weight_->pieces().front().tensor.rows; }
+  Range own_columns() const override { return weight_->pieces().front().box.rows; }
+
+  Buffer loss(const Pass& pass, Buffer input, const LossRequest& request) override;
+  Buffer predict(const Pass& pass, Buffer input) override;
+
+ private:
+  /// `dx` is absent in evaluation.
+  void run_chunk(const Pass& pass, Range tokens, Tensor x, Tensor dx, const LossRequest& request);
+
+  Norm norm_;
+  std::shared_ptr<Parameter> weight_;
+  std::unique_ptr<Objective> objective_;
+};
+
+}  // namespace braid

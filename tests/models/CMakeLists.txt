@@ -1,0 +1,1 @@
+braid_test(models SOURCES shape_test.cpp USES models)
