@@ -1,4 +1,4 @@
-# A new family needs no line here. Families name their parts alike, so each is compiled alone.
+# A new family needs no line here. Each is compiled alone, so that it may name its parts as the others do.
 file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
 set_source_files_properties(${families} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -1,8 +1,7 @@
 #include "kernels/cuda/operators.h"
 
 #include "core/check.h"
-#include "kernels/cuda/attention/fused.h"
-#include "kernels/cuda/attention/tiled.h"
+#include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/kernels/kernels.h"
 

@@ -6,7 +6,6 @@
 
 #include <sys/mman.h>
 
-#include "kernels/meta/operators.h"
 #include "kernels/meta/stream.h"
 
 namespace braid::meta {

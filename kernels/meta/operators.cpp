@@ -1,11 +1,10 @@
-#include "kernels/meta/operators.h"
-
 #include <span>
 
 #include "core/check.h"
 #include "kernels/attention_tiles.h"
 #include "kernels/fixed_point.h"
 #include "kernels/meta/contract.h"
+#include "kernels/meta/stream.h"
 
 namespace braid::meta {
 namespace {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 
 #include <braid/core/device.h>
+#include <braid/kernels/operators.h>
 #include "kernels/meta/trace.h"
 
 namespace braid::meta {
@@ -56,5 +58,9 @@ class MetaStream final : public Stream {
   Trace* trace_;
   size_t index_;
 };
+
+/// Operators that only check their arguments, and note on `stream` what they would cost: their kind of work, their
+/// arithmetic and their memory traffic.
+std::unique_ptr<Operators> make_operators(MetaStream& stream);
 
 }  // namespace braid::meta

@@ -4,7 +4,7 @@
 #include <cudnn_frontend.h>
 
 #include "core/check.h"
-#include "kernels/cuda/attention/fused.h"
+#include "kernels/cuda/attention/attention.h"
 
 namespace braid::cuda {
 namespace {

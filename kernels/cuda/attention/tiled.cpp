@@ -1,9 +1,8 @@
-#include "kernels/cuda/attention/tiled.h"
-
 #include <cmath>
 
 #include "core/check.h"
 #include "kernels/attention_tiles.h"
+#include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/attention/tile_kernels.h"
 
 namespace braid::cuda {

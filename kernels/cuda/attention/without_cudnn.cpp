@@ -1,4 +1,4 @@
-#include "kernels/cuda/attention/fused.h"
+#include "kernels/cuda/attention/attention.h"
 
 namespace braid::cuda {
 
