@@ -1,6 +1,5 @@
 braid_layer(parallel
   SOURCES gradient_sums.cpp layer.cpp layout.cpp local_model.cpp mesh.cpp partition.cpp pipeline/executor.cpp
     pipeline/lowering.cpp pipeline/schedule.cpp sync/averaging.cpp sync/compression.cpp sync/replica_sync.cpp
-    tensor/dropout.cpp tensor/embedding.cpp tensor/exchange.cpp tensor/heads.cpp tensor/linear.cpp tensor/norm.cpp
-    tensor/output_head.cpp
+    tensor/exchange.cpp tensor/heads.cpp tensor/linear.cpp tensor/norm.cpp tensor/objective.cpp tensor/vocabulary.cpp
   USES config memory)

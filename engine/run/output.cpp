@@ -49,7 +49,8 @@ void Output::open(const CheckpointInfo& start, Worker& worker) {
 bool Output::saves_in_background(Worker& worker) const {
   const std::optional<bool> asked = config_.checkpoint.background;
   if (!asked.value_or(config_.parallel.offload != Offload::disk && !config_.sync.averages())) return false;
-  const std::string shortage = host_memory_shortage(world_, worker.io.owned_bytes() + worker.untouched_host_bytes());
+  const std::string shortage =
+      host_memory_shortage(world_, worker.io.owned_bytes() + worker.resources.untouched_host_bytes());
   if (shortage.empty()) return true;
   require<ConfigError>(!asked, "{}: with a copy of their state, {}. Set it to false.",
                        config_.locate("checkpoint.background"), shortage);

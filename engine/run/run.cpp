@@ -1,11 +1,11 @@
 #include "engine/run/run.h"
 
+#include <braid/models/models.h>
 #include "core/check.h"
 #include "engine/backend/backend.h"
 #include "engine/run/data_identity.h"
 #include "engine/run/restore.h"
 #include "engine/run/startup.h"
-#include "models/flops.h"
 
 namespace braid {
 
@@ -17,8 +17,8 @@ Run::Run(Config config, Task task, World world, EngineOptions options)
           agree_on_job(std::move(config), world_, {.task = std::move(task), .on_progress = options_.on_data_progress})),
       output_(job_.config, world_, log_),
       worker_(job_, world_, options_),
-      profiler_(job_.config, world_, worker_.device, worker_.facts(), log_),
-      peak_(peak_flops(job_.config, worker_.device, world_)),
+      profiler_(job_.config, world_, worker_.resources.device, worker_.facts(), log_),
+      peak_(peak_flops(job_.config, worker_.resources.device, world_)),
       flops_per_token_(static_cast<double>(training_flops_per_token(worker_.trainer.local().model))) {
   if (!job_.data.train_files.empty()) files_.emplace(job_, *job_.data.train, world_.rank());
   describe();
@@ -44,16 +44,16 @@ Run::~Run() {
 }
 
 void Run::describe() {
-  const std::vector<std::string> ranks = world_.all_gather(
-      describe_rank(job_, world_.rank(), worker_.trainer.local().partition, worker_.device, worker_.planned_memory()));
+  const std::vector<std::string> ranks = world_.all_gather(describe_rank(
+      job_, world_.rank(), worker_.trainer.local().partition, worker_.resources.device, worker_.resources.planned));
   for (const std::string& line : describe_job(job_)) log_(line);
   for (const std::string& line : ranks) log_(line);
   if (const std::optional<AttentionShape> shape = job_.attention()) {
     log_("attention: " + (job_.packs_documents()
                               ? "tiled, within documents"
-                              : worker_.device.operators().attention_method(*shape, job_.precision())));
+                              : worker_.resources.device.operators().attention_method(*shape, job_.precision())));
   }
-  log_("transport: " + worker_.transport().description());
+  log_("transport: " + worker_.resources.transport->description());
   if (peak_) log_(fmt::format("peak: {:.4g} TFLOP/s on all ranks together, which mfu is a share of", *peak_ / 1e12));
 }
 
@@ -143,7 +143,7 @@ void Run::load(const std::filesystem::path& folder) {
 }
 
 RankUsage Run::usage() const {
-  return {world_.rank(), worker_.trainer.local().memory_usage(), peak_rss_bytes(), worker_.bytes_sent()};
+  return {world_.rank(), worker_.trainer.local().memory_usage(), peak_rss_bytes(), worker_.resources.bytes_sent()};
 }
 
 std::vector<WeightShard> Run::local_weights() {

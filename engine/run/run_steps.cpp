@@ -88,12 +88,12 @@ Votes Run::train_on(const Dataset& dataset, Range batch, StepMetrics& metrics) {
   const StepPlan plan{.number = metrics.step, .updates = progress_.updates, .rate = metrics.lr, .vote = [&] {
                         return vote(metrics.step);
                       }};
-  worker_.device.begin_range(fmt::format("step {}", metrics.step).c_str());
+  worker_.resources.device.begin_range(fmt::format("step {}", metrics.step).c_str());
   profiler_.start_step(metrics.step);
   const auto [loss, norm, votes] = trainer.step(dataset, batch, plan);
   metrics.step_s = seconds_since(start);
   profiler_.finish_step();
-  worker_.device.end_range();
+  worker_.resources.device.end_range();
 
   metrics.loss = loss;
   metrics.grad_norm = norm;

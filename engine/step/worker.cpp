@@ -68,47 +68,50 @@ std::unique_ptr<Storage> open_storage(const Job& job, Device& device, int64_t by
 
 }  // namespace
 
-Worker::Resources::Resources(const Job& job, const World& world, const EngineOptions& options, Device& device) {
-  Rehearsal rehearsal(job, world.rank(), device.traits());
+DeviceResources::DeviceResources(const Job& job, const World& world, const EngineOptions& options)
+    : untimed_device(checked_device(job, world, options)) {
+  Device& bare = *untimed_device;
+  Rehearsal rehearsal(job, world.rank(), bare.traits());
   planned = rehearsal.plan_memory();
-  transport.emplace(options.make_transport ? options.make_transport(device, world)
-                                           : open_transport(device, world, agree_on_sum_order(job, device, world)),
+  transport.emplace(options.make_transport ? options.make_transport(bare, world)
+                                           : open_transport(bare, world, agree_on_sum_order(job, bare, world)),
                     rehearsal.groups());
-  if (needs_checks(device)) check_transport(device, *transport, world);
-  reserve(arena, device, planned, job.config, world);
-  storage = open_storage(job, device, planned.offloaded_bytes, world.rank());
+  if (needs_checks(bare)) check_transport(bare, *transport, world);
+  sent_in_checks = transport->bytes_sent();
+  timed_transport.emplace(*transport);
+  reserve(arena, bare, planned, job.config, world);
+  storage = open_storage(job, bare, planned.offloaded_bytes, world.rank());
+}
+
+int64_t DeviceResources::untouched_host_bytes() const {
+  const auto written = planned.at_peak[size_t(Category::parameters)] + planned.at_peak[size_t(Category::optimizer)];
+  return device.traits().host_addressable ? planned.extent_bytes - written : 0;
 }
 
 Worker::Worker(const Job& job, const World& world, const EngineOptions& options)
-    : bare_device_(checked_device(job, world, options)),
-      resources_(job, world, options, *bare_device_),
-      trainer(job, world.rank(), device, *resources_.arena, timed_transport_, resources_.storage.get()),
+    : resources(job, world, options),
+      trainer(job, world.rank(), resources.device, *resources.arena, *resources.timed_transport,
+              resources.storage.get()),
       io(trainer.local(), trainer.sync().state()),
-      access(job, world.rank(), trainer, io, resources_.scratch) {}
+      access(job, world.rank(), trainer, io, resources.scratch) {}
 
 void Worker::load_weights(const StoredModel& model) {
   io.load_weights(std::bind_front(&StoredModel::read, &model));
   io.publish();
 }
 
-RankFacts Worker::facts() {
+RankFacts Worker::facts() const {
   const LocalModel& local = trainer.local();
   const Coordinates place = local.layout.coordinates(local.rank);
   RankFacts facts{.host = host_name(),
-                  .device = device.description(),
+                  .device = resources.device.description(),
                   .data = place.data,
                   .tensor = place.tensor,
                   .pipeline = place.pipeline,
-                  .bytes = planned_memory().at_peak};
+                  .bytes = resources.planned.at_peak};
   for (const int module : local.partition.own_modules) facts.cost += local.model.module(module).cost();
   for (const Unit& unit : local.units) facts.parameters += unit.layout().size;
   return facts;
-}
-
-int64_t Worker::untouched_host_bytes() const {
-  const MemoryUsage& planned = planned_memory();
-  const auto written = planned.at_peak[size_t(Category::parameters)] + planned.at_peak[size_t(Category::optimizer)];
-  return bare_device_->traits().host_addressable ? planned.extent_bytes - written : 0;
 }
 
 }  // namespace braid
