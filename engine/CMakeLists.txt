@@ -3,7 +3,7 @@ braid_layer(checkpoint
     checkpoint/hugging_face_config.cpp checkpoint/hugging_face_weights.cpp
     checkpoint/manifest.cpp checkpoint/migration.cpp checkpoint/safetensors.cpp checkpoint/staged_folder.cpp
     checkpoint/state_io.cpp checkpoint/stored_model.cpp checkpoint/tokenizer_info.cpp
-  USES data models
+  USES data models world
   LIBRARIES nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
 
 braid_layer(telemetry

@@ -114,9 +114,9 @@ Values head_input_gradient(int64_t tokens, const Values& token_weights) {
   const auto transport = make_solo_transport();
   Channel alone(*device, *transport, {"alone", {0}});
   ShardStore store(*device, arena, nullptr);
-  const auto rule = make_sgd(0);
+  const auto rule = make_rule({});
   const Model model = make_llama({.shape = {"llama", 8, 1, 2, 2, 4, 12, 16}, .sequence = tokens});
-  Unit unit({device->operators(), arena, store, alone, *rule, {}, DType::f32}, model.head->parameters(), false);
+  Unit unit({device->operators(), arena, store, alone, rule.get(), {}, DType::f32}, model.head->parameters(), false);
 
   const Values parameters = pattern(unit.layout().size, 0);
   Values values = pattern(tokens * 8, 1);
