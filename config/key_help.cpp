@@ -16,7 +16,7 @@ constexpr std::array key_help = std::to_array<KeyHelp>({
     {"output", "The run's folder. If it has a checkpoint, the run resumes", "runs/<file's name>"},
     {"model.from", "A Hugging Face folder or a run", "none"},
     {"model.init", "random takes only the shape from model.from", "weights with from, else random"},
-    {"model.arch", "The model's family, such as llama, qwen3 or gpt2", "llama"},
+    {"model.arch", "The family", "llama"},
     {"model.hidden", "Width of the residual stream", "required without from"},
     {"model.layers", "Transformer blocks", "required without from"},
     {"model.heads", "Query heads", "required without from"},

@@ -19,7 +19,7 @@ braid_layer(backend
 braid_layer(engine
   SOURCES job/checks.cpp job/earlier_run.cpp job/job.cpp job/job_tokenizer.cpp job/own_data.cpp job/preview.cpp
     step/feeder.cpp step/model_access.cpp step/rehearsal.cpp step/totals.cpp step/trainer.cpp step/worker.cpp
-    run/consensus.cpp run/data_identity.cpp run/engine.cpp run/output.cpp run/read_ahead.cpp run/resources.cpp
+    run/consensus.cpp run/data_identity.cpp run/engine.cpp run/output.cpp run/read_ahead.cpp
     run/restore.cpp run/run.cpp run/run_steps.cpp run/saver.cpp run/startup.cpp inference/decoder.cpp
     inference/evaluation.cpp inference/sampling.cpp
   USES backend checkpoint telemetry

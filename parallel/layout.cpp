@@ -31,7 +31,7 @@ Mesh Layout::mesh(int rank) const {
 }
 
 Coordinates Layout::coordinates(int rank) const {
-  return {.data = rank / tensor % data, .tensor = rank % tensor, .pipeline = rank / ranks_a_stage()};
+  return {.data = rank / tensor % data, .tensor = rank % tensor, .pipeline = rank / ranks_per_stage()};
 }
 
 // The groups' names appear in traces, profiles and plans.

@@ -8,6 +8,12 @@
 
 namespace braid {
 
+/// What decides who holds copies of a parameter, and how it is updated. Parameters share a unit only within a role.
+enum class Role : std::uint8_t {
+  dense,   ///< Every data rank holds it, and the optimizer's rule updates it.
+  frozen,  ///< It has no gradient, master copy or optimizer state.
+};
+
 /// A rank's index along each axis.
 struct Coordinates {
   int data = 0;
@@ -23,10 +29,10 @@ struct Layout {
   /// An unset data degree counts as 1.
   explicit Layout(const ParallelConfig& parallel = {}, const SyncConfig& sync = {});
 
-  int ranks() const { return static_cast<int>(data * ranks_a_replica()); }
-  /// Those that one more in the data degree adds. It is exact also for degrees that are yet to be refused.
-  int64_t ranks_a_replica() const { return int64_t{tensor} * pipeline.stages; }
-  int ranks_a_stage() const { return data * tensor; }
+  int ranks() const { return static_cast<int>(data * ranks_per_replica()); }
+  /// It does not overflow for degrees that are yet to be refused.
+  int64_t ranks_per_replica() const { return int64_t{tensor} * pipeline.stages; }
+  int ranks_per_stage() const { return data * tensor; }
   Coordinates coordinates(int rank) const;
   int rank_at(Coordinates place) const { return (place.pipeline * data + place.data) * tensor + place.tensor; }
   int shard_groups() const { return data / shard_size; }
@@ -66,6 +72,9 @@ struct Layout {
 struct ProcessGroups {
   /// Collective.
   ProcessGroups(const Layout& layout, int rank, std::span<const int> tied_stages, Device& device, Transport& transport);
+
+  /// The ranks that hold copies of a unit with this role, or under ZeRO its shards. So far all roles have the same.
+  Channel& replicas_of(Role /*role*/) { return shard_group; }
 
   Channel world;
   Channel replica;

@@ -22,7 +22,7 @@ void LocalModel::make_units(std::optional<FixedPoint> fixed_point) {
     const UnitContext context{.operators = device.operators(),
                               .arena = arena,
                               .store = store,
-                              .replicas = groups.shard_group,
+                              .replicas = groups.replicas_of(plan.role),
                               .rule = plan.role == Role::frozen ? nullptr : rule.get(),
                               .zero = layout.zero,
                               .compute_type = options.dtype,
@@ -30,11 +30,6 @@ void LocalModel::make_units(std::optional<FixedPoint> fixed_point) {
     units.emplace_back(context, plan.parameters, plan.copy || repeats_a_shard_group);
   }
   for (const int index : partition.own_modules) model.module(index).prepare(device, arena);
-}
-
-void LocalModel::publish_weights() {
-  publish_masters(units);
-  device.compute().synchronize();
 }
 
 MemoryUsage LocalModel::memory_usage() const {

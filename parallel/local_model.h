@@ -18,8 +18,6 @@ struct LocalModel {
 
   /// Gives each of the partition's units its state, as its Role says.
   void make_units(std::optional<FixedPoint> fixed_point);
-  /// Collective, and synchronises. Hands on weights that were written to the units' masters.
-  void publish_weights();
   MemoryUsage memory_usage() const;
 
   const Layout layout;

@@ -5,7 +5,7 @@
 
 #include <braid/core/range.h>
 #include <braid/parallel/layer.h>
-#include <braid/parallel/pipeline/schedule.h>
+#include "parallel/layout.h"
 
 namespace braid {
 
@@ -16,11 +16,6 @@ struct ChunkCost {
   int64_t weight_gradient = 1;
 };
 
-/// What decides who holds copies of a parameter, and how it is updated. Parameters share a unit only within a role.
-enum class Role : std::uint8_t {
-  dense,   ///< Every data rank holds it, and the optimizer's rule updates it.
-  frozen,  ///< It has no gradient, master copy or optimizer state.
-};
 using RoleOf = std::function<Role(const Parameter&)>;
 
 /// How a model is cut into pipeline chunks and into units, and which units one stage holds.

@@ -29,7 +29,8 @@ bool has(const Json& object, const char* field) {
 }
 
 bool has_content(const Json& object, const char* field) {
-  return has(object, field) && object[field] != std::string_view();
+  if (!has(object, field)) return false;
+  return !object[field].is_string() || !object[field].get_ref<const std::string&>().empty();
 }
 
 bool is_off(const Json& object, const char* field) {

@@ -1,10 +1,14 @@
 #include "engine/backend/backend.h"
 
 #include <cstdlib>
+#include <limits>
+#include <map>
+#include <sstream>
 
 #include <braid/comm/gpu/gpu.h>
 #include <braid/config/cluster.h>
 #include <braid/core/host.h>
+#include <braid/core/text.h>
 #include "comm/local.h"
 #include "comm/ucx/transport.h"
 #include "core/check.h"
@@ -68,6 +72,29 @@ std::optional<double> peak_flops(const Config& config, const Device& device, con
     sum += static_cast<double>(std::stoll(peak));
   }
   return sum;
+}
+
+std::string host_memory_shortage(const World& world, int64_t bytes) {
+  struct Machine {
+    int64_t needed = 0;
+    int64_t available = 0;
+  };
+  const int64_t available = available_memory().value_or(std::numeric_limits<int64_t>::max());
+  std::map<std::string, Machine> machines;
+  for (const std::string& line :
+       world.all_gather("checking memory", fmt::format("{} {} {}", bytes, available, host_name()))) {
+    Machine rank;
+    std::string host;
+    std::istringstream(line) >> rank.needed >> rank.available >> host;
+    Machine& machine = machines[host];
+    machine = {machine.needed + rank.needed, std::max(machine.available, rank.available)};
+  }
+  for (const auto& [host, machine] : machines) {
+    if (machine.needed <= machine.available) continue;
+    return fmt::format("the ranks on {} need {} of its memory, and {} are free", host, format_bytes(machine.needed),
+                       format_bytes(machine.available));
+  }
+  return "";
 }
 
 std::unique_ptr<Transport> open_transport(Device& device, const World& world, SumOrder order) {

@@ -25,6 +25,9 @@ std::unique_ptr<Device> open_device(const Config& config, const World& world);
 /// Collective. The FLOP/s that all ranks' devices could reach together, if that is known for each.
 std::optional<double> peak_flops(const Config& config, const Device& device, const World& world);
 
+/// Collective. Empty if each machine has the memory that its ranks ask for together, and otherwise says which lacks it.
+std::string host_memory_shortage(const World& world, int64_t bytes);
+
 /// Collective. A transport for the device's memory.
 std::unique_ptr<Transport> open_transport(Device& device, const World& world, SumOrder order = SumOrder::fixed);
 

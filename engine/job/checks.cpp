@@ -58,7 +58,7 @@ int resolve_data_degree(const Config& config, ModelDepth depth, std::optional<in
   const ParallelConfig& parallel = config.parallel;
   check_pipeline(config, depth);
 
-  const int64_t replica = Layout(parallel).ranks_a_replica();
+  const int64_t replica = Layout(parallel).ranks_per_replica();
   const auto filling = [&] { return std::max<int64_t>(1, (ranks ? *ranks : count_devices(config)) / replica); };
   const int64_t data = parallel.data ? *parallel.data : filling();
   const std::string layout =

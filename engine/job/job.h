@@ -31,8 +31,8 @@ struct JobOptions {
 };
 
 /// A configuration, resolved: checked against its files and its number of ranks, with its model's shape, its Layout and
-/// its data. Nothing changes it afterward. Making one writes only the data's cache
-/// and needs no other rank, so bad input is found before any process or device is started.
+/// its data. Nothing changes it afterward. Making one writes only the data's cache and needs no other rank, so bad
+/// input is found before any process or device is started.
 struct Job {
   /// Without `ranks`, the configuration decides. Throws ConfigError or DataError.
   Job(Config requested, std::optional<int> ranks, const JobOptions& options = {});

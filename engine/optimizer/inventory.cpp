@@ -100,12 +100,12 @@ void require_same_replicas(Grid& grid, std::span<const Bucket> buckets, std::str
   }
 }
 
-std::vector<GlobalTensor> join_parts(const std::vector<std::string>& outlines) {
+std::vector<GlobalTensor> join_parts(const std::vector<std::string>& descriptions) {
   std::vector<GlobalTensor> tensors;
   std::vector<GlobalTensor> copies;
   std::map<std::string, Box> boxes;
-  for (const std::string& outline : outlines) {
-    std::istringstream lines(outline);
+  for (const std::string& description : descriptions) {
+    std::istringstream lines(description);
     for (TrainedTensor line; lines >> line.weights.rows >> line.weights.columns >> line.copy;) {
       std::getline(lines.ignore(), line.name);
       const GlobalTensor& tensor = (line.copy ? copies : tensors).emplace_back(global_tensor_of(line));

@@ -158,7 +158,10 @@ bool Run::evaluates_after(int64_t step) const {
 void Run::record(StepMetrics& metrics) {
   if (evaluates_after(metrics.step)) metrics.val_loss = score();
   output_.append(metrics);
-  if (metrics.skipped) log_(fmt::format("step {} was skipped: its gradient is not finite", metrics.step));
+  if (metrics.skipped) {
+    log_(fmt::format("step {} was skipped {}: its gradient is not finite", metrics.step,
+                     sync_.independent_replicas() > 1 ? "by a replica" : "on all ranks"));
+  }
 }
 
 void Run::announce() {

@@ -16,7 +16,7 @@ namespace braid {
 namespace {
 
 /// The configuration, and what can be seen of a task.
-std::string outline(const Job& job) {
+std::string describe_settings(const Job& job) {
   std::string text = to_yaml(job.config);
   if (job.task.train) text += fmt::format("\ntraining samples: {}", job.task.train->size());
   if (job.task.validation) text += fmt::format("\nvalidation samples: {}", job.task.validation->size());
@@ -28,7 +28,7 @@ std::string outline(const Job& job) {
 }
 
 void require_same_config(const World& world, const Job& job) {
-  const std::string yaml = outline(job);
+  const std::string yaml = describe_settings(job);
   const auto hashes = world.all_gather(std::to_string(std::hash<std::string>{}(yaml)));
   const auto odd = std::ranges::find_if(hashes, [&](const std::string& hash) { return hash != hashes.front(); });
   if (odd == hashes.end()) return;

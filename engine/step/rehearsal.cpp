@@ -50,7 +50,7 @@ void Rehearsal::train() {
 }
 
 MemoryUsage Rehearsal::plan_memory() {
-  trainer_.local().publish_weights();
+  io().publish();
   if (job_.trains()) train();
   if (job_.prompt_tokens > 0) {  // every later token allocates as the first does
     Decoder decoder(trainer_.local(), job_.config.data.seq_len, job_.shape.vocab);

@@ -7,7 +7,6 @@
 #include "core/check.h"
 #include "engine/backend/backend.h"
 #include "engine/backend/self_check.h"
-#include "engine/run/resources.h"
 #include "engine/step/rehearsal.h"
 
 namespace braid {

@@ -15,8 +15,8 @@ struct Workload {
   float gradient_scale = 1;
   /// If set, the head predicts instead of scoring, and this gets each result as soon as it is queued.
   std::function<void(const MicroBatch&, Tensor predictions)> on_predictions;
-  DecodingCache* cache =
-      nullptr;             ///< For generating: the batch is one sequence's new tokens, and only the last predicts.
+  /// For generating: the batch is one sequence's new tokens, and only the last predicts.
+  DecodingCache* cache = nullptr;
   Arena* arena = nullptr;  ///< For activations, in place of the model's.
 };
 

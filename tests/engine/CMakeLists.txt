@@ -3,11 +3,13 @@ braid_test(engine
     parity_test.cpp reproducible_test.cpp
   USES test_training)
 braid_test(task SOURCES access_test.cpp task_test.cpp USES test_training)
-braid_test(resume
+braid_test_program(resume
   SOURCES changed_data_test.cpp exports_test.cpp faulty_disk.cpp file_errors_test.cpp release_test.cpp resume_test.cpp
     run_lock_test.cpp saving_test.cpp
   USES plan test_training
   LIBRARIES ${CMAKE_DL_LIBS})
+braid_register_tests(resume resume. cpu -Slow/*)
+braid_register_tests(resume resume. slow Slow/*)
 set_source_files_properties(faulty_disk.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 braid_test(diagnosis SOURCES diagnosis_test.cpp USES test_training)
 braid_test(text_runs SOURCES text_runs_test.cpp USES test_training)

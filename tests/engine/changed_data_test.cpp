@@ -55,12 +55,13 @@ TEST_F(ChangedData, StopsReplicasThatStepAlone) {
 
 TEST_F(ChangedData, OneByteBetweenTheProbedSamplesRefusesAResume) {
   const fs::path large = folder_.write("large.txt", std::string((1 << 25) + 1, 'a'));  // every other sample is probed
-  const Config settings = config("data.shuffle=false data.seq_len=64 data.train=" + large.string());
+  const Config settings =
+      config("data.shuffle=false data.seq_len=512 model.layers=1 train.global_batch=1 data.train=" + large.string());
   const auto write_at = [&](int64_t offset, char byte) { std::fstream(large).seekp(offset).put(byte); };
   train(settings, 1);
-  write_at(100, 'b');
+  write_at(800, 'b');
   EXPECT_TRUE(throws<ConfigError>([&] { Engine{settings}; }, {"large.txt has other content"}));
-  write_at(100, 'a');
+  write_at(800, 'a');
   EXPECT_EQ(Engine(settings).steps_done(), 1);
 }
 

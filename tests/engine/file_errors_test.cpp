@@ -108,8 +108,10 @@ TEST_P(FileErrors, LeaveAnExportWholeOrAbsentAndItsRunAsItWas) {
   EXPECT_TRUE(calls_.contains("pread") && calls_.contains("flock") && calls_.contains("rename"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Injected, FileErrors, testing::Values(EIO, ENOSPC, ENOLCK),
-                         [](const auto& info) { return std::string(strerrorname_np(info.param)); });
+std::string name_error(const testing::TestParamInfo<int>& info) { return strerrorname_np(info.param); }
+
+INSTANTIATE_TEST_SUITE_P(Injected, FileErrors, testing::Values(EIO), name_error);
+INSTANTIATE_TEST_SUITE_P(Slow, FileErrors, testing::Values(ENOSPC, ENOLCK), name_error);
 
 }  // namespace
 }  // namespace braid::test

@@ -9,8 +9,8 @@
 namespace braid::test {
 namespace {
 
-// The steps of a training run happen to await every return before they borrow the same run again.
-TEST(ShardStore, LendsWhatWasLastGivenBackEvenIfThatIsStillOnItsWay) {
+// The steps of a training run happen to await every write-back before they fetch the same run again.
+TEST(ShardStore, FetchesWhatWasLastWrittenBackEvenIfThatIsStillOnItsWay) {
   constexpr int64_t count = 64;
   constexpr int64_t bytes = count * sizeof(float);
   const TemporaryFolder folder;
@@ -28,9 +28,9 @@ TEST(ShardStore, LendsWhatWasLastGivenBackEvenIfThatIsStillOnItsWay) {
     device->compute().upload(ones, pinned.get());
 
     for (const Range run : {Range{0, 32}, {32, 64}, {16, 48}, {0, 64}}) {
-      ShardHandle loan = store.fetch(shard, run, Access::modify);
-      device->operators().convert(store.await(loan), ones.slice(run), Write::add);
-      store.write_back(std::move(loan));
+      ShardHandle handle = store.fetch(shard, run, Access::modify);
+      device->operators().convert(store.await(handle), ones.slice(run), Write::add);
+      store.write_back(std::move(handle));
     }
     store.await_write_backs();
     device->compute().synchronize();

@@ -2,9 +2,20 @@
 
 #include <fmt/core.h>
 
+#include "config/spelling.h"
+#include "models/family.h"
 #include "tools/cli/terminal.h"
 
 namespace braid::cli {
+namespace {
+
+std::string family_names() {
+  std::vector<std::string_view> names;
+  for (const Family& family : families()) names.push_back(family.name);
+  return settings::join(names, "or");
+}
+
+}  // namespace
 
 Settings::Settings(std::vector<std::string> words) : overrides(std::move(words)) {
   if (overrides.empty()) return;
@@ -28,8 +39,11 @@ int list_ready(ReadyKind kind) {
 }
 
 int list_keys() {
-  for (const auto& [name, default_value, meaning] : describe_keys())
-    print_line(fmt::format("{:<38} {} [{}]", name, meaning, default_value));
+  for (const auto& [name, default_value, meaning] : describe_keys()) {
+    const std::string text =
+        name == "model.arch" ? fmt::format("{}: {}", meaning, family_names()) : std::string(meaning);
+    print_line(fmt::format("{:<38} {} [{}]", name, text, default_value));
+  }
   return 0;
 }
 

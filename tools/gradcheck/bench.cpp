@@ -48,7 +48,7 @@ Bench::Bench(const Subject& subject, TensorSplit split, Device& device, Device& 
       alone_(device, transport, {"data", {split.rank}}),
       rule_(make_rule({})),
       module_(subject.make(split)) {
-  // As under ZeRO-3, weights and gradients are lent in fresh memory.
+  // As under ZeRO-3, weights and gradients are bound in fresh memory.
   const UnitContext context{device.operators(), arena_, store_, alone_, rule_.get(), {true, true, true}, DType::f32};
   for (Parameter* parameter : module_->parameters()) units_.emplace_back(context, std::vector{parameter}, false);
   module_->prepare(device, arena_);
@@ -91,7 +91,7 @@ void Bench::run_layer(Layer& layer, const std::vector<double>& input) {
   if (trial_.releases_weights && layer.backward_reads_weights()) bind_weights(true);
   std::vector<WeightGradient> deferred;
   if (trial_.defers) pass.deferred = &deferred;
-  if (!trial_.defers) lend_gradients(true);
+  if (!trial_.defers) bind_gradients(true);
   {
     const Buffer dx = layer.backward(
         pass, upload_rows(output_name, pass, subject_.example.output_gradient, subject_.output_width, 0), saved);
@@ -103,10 +103,10 @@ void Bench::run_layer(Layer& layer, const std::vector<double>& input) {
   if (trial_.defers) {
     saved = {};
     pass.batch = make_pass(subject_.other, subject_.other.input).batch;  // an engine's Pass is gone by now
-    lend_gradients(true);
+    bind_gradients(true);
     for (const WeightGradient& work : deferred) work(device_.operators());
   }
-  lend_gradients(false);
+  bind_gradients(false);
 }
 
 void Bench::run_head(Head& head, const std::vector<double>& input) {
@@ -124,11 +124,11 @@ void Bench::run_head(Head& head, const std::vector<double>& input) {
   const Pass pass = make_pass(subject_.example, input);
   const Buffer total = fresh_total();
   for (int i = 0; i < trial_.repeats; ++i) {
-    if (trial_.backward) lend_gradients(true);
+    if (trial_.backward) bind_gradients(true);
     const Buffer dx =
         head.loss(pass, upload_rows(input_name, pass, input, width, 1), {total, trial_.backward, trial_.scale});
     if (trial_.backward) read_rows(input_name, "loss", pass, dx, width);
-    if (trial_.backward) lend_gradients(false);
+    if (trial_.backward) bind_gradients(false);
   }
   require_unchanged("loss");
   results_[loss_name] = split_.rank == 0 ? download(total) : std::vector{0.0};
@@ -185,9 +185,9 @@ void Bench::write_weights(const Values& point) {
 }
 
 // The first uploads are the weights', in the units' order.
-void Bench::bind_weights(bool lends) {
+void Bench::bind_weights(bool bound) {
   for (size_t i = 0; i < units_.size(); ++i) {
-    if (!lends) {
+    if (!bound) {
       units_[i].release();
       continue;
     }
@@ -200,8 +200,8 @@ void Bench::bind_weights(bool lends) {
   }
 }
 
-void Bench::lend_gradients(bool lends) {
-  for (Unit& unit : units_) lends ? unit.gradient().bind() : unit.gradient().unbind();
+void Bench::bind_gradients(bool bound) {
+  for (Unit& unit : units_) bound ? unit.gradient().bind() : unit.gradient().unbind();
 }
 
 void Bench::read_gradients() {

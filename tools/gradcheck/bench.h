@@ -43,8 +43,8 @@ class Bench {
   Pass make_pass(const Example& example, const std::vector<double>& input);
 
   void write_weights(const Values& point);
-  void bind_weights(bool lends);
-  void lend_gradients(bool lends);
+  void bind_weights(bool bound);
+  void bind_gradients(bool bound);
   void read_gradients();
 
   template <class T>

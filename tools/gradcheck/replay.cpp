@@ -74,8 +74,8 @@ class ReplayCommunicator final : public Communicator {
   static Tensor half(Tensor tensor, int index) { return tensor.slice(split(tensor.count(), 2, index)); }
 
   void collective(Stream& stream, std::string_view name, Tensor given, Tensor taken, Use use) {
-    own_.outline +=
-        fmt::format("{}{} of {} {}", own_.outline.empty() ? "" : ", ", name, given.count(), name_of(given.dtype));
+    own_.calls_text +=
+        fmt::format("{}{} of {} {}", own_.calls_text.empty() ? "" : ", ", name, given.count(), name_of(given.dtype));
     give(stream, given, own_.collectives);
     take(stream, taken, peer_.collectives, own_.collectives.size() - 1, use);
   }
@@ -120,7 +120,8 @@ std::unique_ptr<Transport> Replay::transport(int rank) { return std::make_unique
 
 size_t Replay::rounds() const {
   const auto& [first, second] = tapes_;
-  require(first.outline == second.outline, "rank 0 calls [{}], but rank 1 calls [{}]", first.outline, second.outline);
+  require(first.calls_text == second.calls_text, "rank 0 calls [{}], but rank 1 calls [{}]", first.calls_text,
+          second.calls_text);
   require(first.sends.size() == second.receives && second.sends.size() == first.receives,
           "the ranks' sends and receives do not pair up");
   return 1 + first.collectives.size() + first.receives + second.receives;

@@ -20,7 +20,7 @@ class Replay {
   struct Tape {
     std::vector<std::vector<std::byte>> collectives;
     std::vector<std::vector<std::byte>> sends;
-    std::string outline;  ///< The collectives in words.
+    std::string calls_text;  ///< The collectives in words.
     size_t receives = 0;
   };
 

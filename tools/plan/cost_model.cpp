@@ -19,7 +19,7 @@ double tree_depth(int64_t members) { return std::bit_width(static_cast<uint64_t>
 CostModel::CostModel(const Job& job, const Cluster& cluster)
     : cluster_(cluster),
       placement_(cluster, job.layout.ranks(), job.config.train.threads),
-      stage_ranks_(job.layout.ranks_a_stage()),
+      stage_ranks_(job.layout.ranks_per_stage()),
       product_rate_(placement_.speed * cluster.peak_flops(job.precision()) * cluster.efficiency.products),
       attention_rate_(placement_.speed * cluster.peak_flops(job.precision()) * cluster.efficiency.attention),
       memory_rate_(placement_.speed * giga * cluster.device.memory_gb_per_s * cluster.efficiency.memory),

@@ -17,7 +17,7 @@ Plan make_plan(const Config& config, const Cluster& cluster, const PlanOptions& 
   const Planner planner(config, cluster, options.task);
   Config laid_out = planner.config();
   ParallelConfig& parallel = laid_out.parallel;
-  const int64_t replica = Layout(parallel).ranks_a_replica();
+  const int64_t replica = Layout(parallel).ranks_per_replica();
   if (options.ranks) {
     require<ConfigError>(*options.ranks > 0 && *options.ranks % replica == 0,
                          "{}: {} ranks make no whole replicas of tensor {} × pipeline {}. Change either.",

@@ -216,7 +216,7 @@ std::vector<int> rank_counts(const Planner& planner) {
   const Config& config = planner.config();
   const ParallelConfig& parallel = config.parallel;
   const std::set<std::string_view> given = given_layout_keys(config);
-  const int64_t least = parallel.data.value_or(1) * Layout(parallel).ranks_a_replica();
+  const int64_t least = parallel.data.value_or(1) * Layout(parallel).ranks_per_replica();
   if (least > 1 << 20) planner.job(config);  // which refuses it
   const bool complete = given.contains("parallel.tensor") && given.contains("parallel.pipeline");
   if (parallel.data && (complete || !parallel.automatic)) return {static_cast<int>(least)};
