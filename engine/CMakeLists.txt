@@ -1,7 +1,6 @@
 braid_layer(checkpoint
   SOURCES checkpoint/checkpoint.cpp checkpoint/checkpoint_reader.cpp checkpoint/export.cpp checkpoint/history.cpp
-    checkpoint/hugging_face_config.cpp checkpoint/hugging_face_weights.cpp
-    checkpoint/manifest.cpp checkpoint/migration.cpp checkpoint/safetensors.cpp checkpoint/staged_folder.cpp
+    checkpoint/hugging_face.cpp checkpoint/manifest.cpp checkpoint/safetensors.cpp checkpoint/staged_folder.cpp
     checkpoint/state_io.cpp checkpoint/stored_model.cpp checkpoint/tokenizer_info.cpp
   USES data models world
   LIBRARIES nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
@@ -19,9 +18,8 @@ braid_layer(backend
 braid_layer(engine
   SOURCES job/checks.cpp job/earlier_run.cpp job/job.cpp job/job_tokenizer.cpp job/own_data.cpp job/preview.cpp
     step/feeder.cpp step/model_access.cpp step/rehearsal.cpp step/totals.cpp step/trainer.cpp step/worker.cpp
-    run/consensus.cpp run/data_identity.cpp run/engine.cpp run/output.cpp run/read_ahead.cpp
-    run/restore.cpp run/run.cpp run/run_steps.cpp run/saver.cpp run/startup.cpp inference/decoder.cpp
-    inference/evaluation.cpp inference/sampling.cpp
+    run/consensus.cpp run/data_changes.cpp run/engine.cpp run/output.cpp run/restore.cpp run/run.cpp run/run_steps.cpp
+    run/saver.cpp run/startup.cpp inference/decoder.cpp inference/evaluation.cpp inference/sampling.cpp
   USES backend checkpoint telemetry
   LIBRARIES OpenMP::OpenMP_CXX)
 

@@ -2,7 +2,8 @@
 
 #include "core/check.h"
 #include "core/checksum.h"
-#include "engine/checkpoint/migration.h"
+#include "data/encoder.h"
+#include "io/folders.h"
 
 namespace braid {
 namespace {
@@ -24,6 +25,38 @@ std::string checksum_of(const File& file, Range bytes) {
 [[noreturn]] void fail_damaged(const fs::path& file, std::string_view part) {
   fail<DataError>("{}: the file is damaged: {} does not match its checksum; restore it, or use another checkpoint",
                   file.string(), part);
+}
+
+DType dtype_of_source(const ModelConfig& model) {
+  try {
+    const bool published = loads_weights(model) && is_present(model.from / "config.json");
+    return published ? StoredModel::open(model.from)->read_dtype() : DType::f32;
+  } catch (const DataError&) {
+    return DType::f32;  // the source has lost its weights, and this type loses nothing
+  }
+}
+
+TokenizerInfo trained_tokenizer(const TokenizerInfo& stored, Config config, const std::filesystem::path& folder) {
+  config.data.tokenizer = folder.string();
+  try {
+    const Encoder encoder = Encoder::of(config);
+    return as_trained(stored, encoder, config.data.chat_template || knows_chat_template(*encoder.tokenizer()));
+  } catch (const DataError&) {
+    return stored;  // Braid cannot run this tokenizer, so the run read token files
+  } catch (const ConfigError&) {
+    return stored;  // it lacks a token that a key names, so the run never used that key
+  }
+}
+
+/// Braid 0.1.0 wrote manifests without a `dtype`, and beside them the tokenizer's files and the context length as they
+/// were before training. This derives what it left out from the run's configuration, and changes nothing in `folder`.
+void migrate(CheckpointInfo& info, const std::filesystem::path& folder) {
+  const Config config = parse_config(info.config, folder.string());
+  if (!info.shape) return;
+  info.shape->positions = std::max(info.shape->positions, config.data.seq_len);
+  info.dtype = dtype_of_source(config.model);
+  if (info.tokenizer.files.contains("tokenizer.json"))
+    info.tokenizer = trained_tokenizer(info.tokenizer, config, folder);
 }
 
 }  // namespace

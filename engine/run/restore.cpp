@@ -6,7 +6,7 @@
 #include "engine/checkpoint/checkpoint_reader.h"
 #include "engine/checkpoint/history.h"
 #include "engine/job/earlier_run.h"
-#include "engine/run/data_identity.h"
+#include "engine/run/data_changes.h"
 
 namespace braid {
 namespace {

@@ -3,7 +3,7 @@
 #include <braid/models/models.h>
 #include "core/check.h"
 #include "engine/backend/backend.h"
-#include "engine/run/data_identity.h"
+#include "engine/run/data_changes.h"
 #include "engine/run/restore.h"
 #include "engine/run/startup.h"
 

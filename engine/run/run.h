@@ -3,8 +3,8 @@
 #include <chrono>
 
 #include "engine/run/consensus.h"
+#include "engine/run/data_changes.h"
 #include "engine/run/output.h"
-#include "engine/run/read_ahead.h"
 #include "engine/telemetry/profiler.h"
 
 namespace braid {

@@ -1,9 +1,8 @@
-#include "parallel/sync/compression.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "parallel/gradient_sums.h"
+#include "parallel/sync/replica_sync.h"
 
 namespace braid {
 namespace {

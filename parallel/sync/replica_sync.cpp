@@ -2,7 +2,6 @@
 
 #include "parallel/gradient_sums.h"
 #include "parallel/sync/averaging.h"
-#include "parallel/sync/compression.h"
 
 namespace braid {
 

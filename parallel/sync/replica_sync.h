@@ -65,6 +65,9 @@ class ReplicaSync {
 /// Collective. The way that `config.sync` chooses. The units exist, and all references must outlive the result.
 std::unique_ptr<ReplicaSync> make_replica_sync(const Config& config, LocalModel& local, Transport& transport);
 
+/// Collective. Sums the replicas' gradients in every step, but sends them as sync.compression says.
+std::unique_ptr<ReplicaSync> make_compressed_sync(const Config& config, LocalModel& local, Transport& transport);
+
 /// Whether top-k is Deep Gradient Compression, which takes momentum and clipping over from the optimizer.
 inline bool uses_dgc(const Config& config) {
   return config.sync.compression == Compression::topk && config.optimizer.name == OptimizerKind::sgd;

@@ -1,7 +1,6 @@
 // A config.json is refused, or else an export's says the same.
 
-#include "engine/checkpoint/hugging_face_config.h"
-
+#include "engine/checkpoint/hugging_face.h"
 #include "tests/fuzz/harness.h"
 
 void braid::fuzz::run(std::string_view input) {

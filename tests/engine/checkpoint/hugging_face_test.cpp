@@ -1,9 +1,9 @@
+#include "engine/checkpoint/hugging_face.h"
+
 #include <fmt/core.h>
 
 #include <braid/checkpoint/export.h>
 #include <braid/core/error.h>
-#include "engine/checkpoint/hugging_face_config.h"
-#include "engine/checkpoint/hugging_face_weights.h"
 #include "tests/engine/checkpoint/support.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
