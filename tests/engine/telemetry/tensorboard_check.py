@@ -19,7 +19,7 @@ from pathlib import Path
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-CONFIG = Path(__file__).parent.parent / "fixtures/tiny.yaml"
+CONFIG = Path(__file__).parents[2] / "fixtures/tiny.yaml"
 TAGS = {
     "train/loss": "loss",
     "train/grad_norm": "grad_norm",
