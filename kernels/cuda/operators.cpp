@@ -128,7 +128,9 @@ class CudaOperators final : public Operators {
     convert(y, sum, Write::assign);
   }
 
-  bool may_fuse(const AttentionMask& mask) const { return fused_ && mask.query_offset == 0 && mask.positions.empty(); }
+  bool may_fuse(const AttentionMask& mask) const {
+    return fused_ && mask.query_offset == 0 && mask.positions.empty() && mask.window == 0;
+  }
 
   Workspace workspace_;
   Queue queue_;

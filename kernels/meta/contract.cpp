@@ -47,6 +47,7 @@ Contract check_attention(const char* call, const AttentionTensors& tensors, cons
   require(shape.heads > 0 && shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0 && shape.head_size > 0,
           "Operators::{}(): {} heads of size {} cannot share {} KV heads", call, shape.heads, shape.head_size,
           shape.kv_heads);
+  require(mask.window >= 0, "Operators::{}(): the window is {}, but must not be negative", call, mask.window);
   require(mask.query_offset >= 0, "Operators::{}(): the query offset is {}, but must not be negative", call,
           mask.query_offset);
   const auto& [queries, keys, values] = tensors.inputs;

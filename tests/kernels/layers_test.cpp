@@ -232,7 +232,8 @@ TEST_P(Operator, AttentionStaysWithinDocuments) {
 
 /// The queries from `offset` on meet all keys, in tensors that lie apart with different strides. That must be what
 /// attention over the whole sequences gives when no gradient reaches the earlier queries.
-void check_query_offset(Bench& bench, const AttentionShape& whole, int64_t offset, const Matrix& positions = {}) {
+void check_query_offset(Bench& bench, const AttentionShape& whole, int64_t offset, const Matrix& positions = {},
+                        int64_t window = 0) {
   SCOPED_TRACE(testing::Message() << "offset " << offset << " of " << whole.sequence);
   AttentionShape shape = whole;
   shape.sequence -= offset;
@@ -245,7 +246,13 @@ void check_query_offset(Bench& bench, const AttentionShape& whole, int64_t offse
   Matrix doutput = bench.random(whole.tokens(), whole.queries().size());
   for (int64_t sequence = 0; sequence < whole.batch; ++sequence)
     std::fill_n(&doutput(sequence * whole.sequence, 0), offset * doutput.columns, 0);
-  const reference::Attention expected = reference::attention(whole, bench.dtype(), qkv, doutput, positions);
+  // To the reference, a position is the number of earlier keys that a query sees.
+  Matrix earlier(1, whole.tokens());
+  for (int64_t t = 0; t < whole.tokens(); ++t) {
+    const int64_t position = positions.empty() ? t % whole.sequence : std::lround(positions(0, t).value);
+    earlier(0, t) = static_cast<int>(window > 0 ? std::min(position, window - 1) : position);
+  }
+  const reference::Attention expected = reference::attention(whole, bench.dtype(), qkv, doutput, earlier);
 
   const DType dtype = bench.dtype();
   const Qkv inputs{bench.put(late(qkv)), bench.put(reference::slice_columns(qkv, whole.keys()), dtype, 8),
@@ -253,7 +260,7 @@ void check_query_offset(Bench& bench, const AttentionShape& whole, int64_t offse
   const auto like = [&](Tensor tensor) {
     return bench.output(tensor.rows, tensor.columns, dtype, tensor.stride - tensor.columns);
   };
-  AttentionMask mask{.query_offset = offset};
+  AttentionMask mask{.query_offset = offset, .window = window};
   if (!positions.empty()) {
     mask.positions = bench.put(
         tabulate(1, shape.tokens(), [&](int64_t, int64_t t) { return positions(0, whole_token(t)); }), DType::i32);
@@ -292,6 +299,12 @@ TEST_P(Operator, AttentionContinuesADocument) {
     for (int position = 0; position < length; ++position) positions(0, token++) = position;
   }
   check_query_offset(*this, whole, 75, positions);
+  check_query_offset(*this, whole, 75, positions, /*window=*/33);
+}
+
+TEST_P(Operator, AttentionKeepsToAWindow) {
+  check_query_offset(*this, {1, 200, 2, 1, 8}, 0, {}, /*window=*/70);
+  for (const int64_t window : {1, 4, 100}) check_query_offset(*this, {2, 9, 3, 1, 5}, 5, {}, window);
 }
 
 /// The middle columns of a wider tensor. The others hold NaN, which shows if they are read.

@@ -44,10 +44,11 @@ struct AttentionShape {
 };
 
 /// Which keys a query sees. Attention is causal: query i of a sequence stands at key query_offset + i, and sees that
-/// key and those before it, back to the start of its document.
+/// key and those before it, back to the start of its document or of its window.
 struct AttentionMask {
   int64_t query_offset = 0;  ///< The keys of each sequence that precede its first query, such as those of a KV cache.
   Tensor positions;          ///< [tokens] int32, each query's position in its document. Absent without documents.
+  int64_t window = 0;        ///< The most keys that a query sees, with its own, as in a sliding window. 0 for no limit.
 
   /// The keys of each sequence.
   int64_t key_count(const AttentionShape& shape) const { return query_offset + shape.sequence; }

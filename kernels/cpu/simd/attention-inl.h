@@ -46,13 +46,15 @@ class MaskStart {
  public:
   explicit MaskStart(const Head& head)
       : offset_(head.mask.query_offset),
+        window_(head.mask.window),
         positions_(head.mask.positions.empty()
                        ? nullptr
                        : head.mask.positions.row<int32_t>() + head.sequence * head.shape.sequence) {}
 
   /// The first key that a query sees. It never falls from one query to the next.
   int64_t start(int64_t query) const {
-    return positions_ ? std::max<int64_t>(0, query - positions_[query - offset_]) : 0;
+    const int64_t document = positions_ ? query - positions_[query - offset_] : 0;
+    return std::max<int64_t>({0, document, window_ > 0 ? query + 1 - window_ : 0});
   }
 
   /// Assigns -infinity to the scores of keys before that.
@@ -66,6 +68,7 @@ class MaskStart {
 
  private:
   int64_t offset_;
+  int64_t window_;
   const int32_t* positions_;
 };
 

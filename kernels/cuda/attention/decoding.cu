@@ -18,6 +18,7 @@ struct Decoding {
   int64_t value_stride;
   const int32_t* positions;  // may be null
   int query_offset;
+  int64_t window;
   int sequence;
   int heads;
   int kv_heads;
@@ -36,7 +37,8 @@ __global__ void decoding_kernel(const Decoding<T> job) {
   const int threads = static_cast<int>(blockDim.x);
   const int column = static_cast<int>(blockIdx.y) * threads + thread;
   const int place = job.query_offset + token % job.sequence;  // among its sequence's keys
-  const int visible = 1 + (job.positions && job.positions[token] < place ? job.positions[token] : place);
+  int visible = 1 + (job.positions && job.positions[token] < place ? job.positions[token] : place);
+  if (job.window > 0 && job.window < visible) visible = static_cast<int>(job.window);
   const int64_t first_row = int64_t{token / job.sequence} * (job.query_offset + job.sequence) + place + 1 - visible;
   const int first_column = head / (job.heads / job.kv_heads) * job.head_size;
   const T* query = job.queries + token * job.query_stride + head * job.head_size;
@@ -91,6 +93,7 @@ void decoding_attention(const Queue& queue, const AttentionTensors& tensors, con
                        .value_stride = inputs.values.stride,
                        .positions = pointer<int32_t>(mask.positions),
                        .query_offset = static_cast<int>(mask.query_offset),
+                       .window = mask.window,
                        .sequence = static_cast<int>(shape.sequence),
                        .heads = static_cast<int>(shape.heads),
                        .kv_heads = static_cast<int>(shape.kv_heads),

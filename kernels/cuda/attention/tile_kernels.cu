@@ -54,6 +54,7 @@ struct TileLayout {
   int kv_heads;
   int query_offset;
   const int32_t* positions;  // may be null
+  int64_t window;
 };
 
 struct Row {
@@ -70,6 +71,7 @@ struct Row {
     const int own_key = tile.query_offset + position;
     start = tile.positions ? own_key - tile.positions[matrix / tile.kv_heads * tile.sequence + position] : 0;
     visible = own_key + 1;
+    if (tile.window > 0 && tile.window < visible - start) start = visible - static_cast<int>(tile.window);
     keys = tile.query_offset + tile.first_token + tile.tokens;
   }
 
@@ -153,7 +155,8 @@ TileLayout layout_of(const ScoreTile& tile, const AttentionShape& shape, const A
           static_cast<int>(shape.sequence),
           static_cast<int>(shape.kv_heads),
           static_cast<int>(mask.query_offset),
-          pointer<int32_t>(mask.positions)};
+          pointer<int32_t>(mask.positions),
+          mask.window};
 }
 
 Grid warp_grid(int64_t rows) {
