@@ -163,6 +163,10 @@ ModelDepth Job::resolve_model() {
 
   const Model first = model(0);
   tensors = first.tensors();
+  metric_names = first.head->metric_names();
+  require<ConfigError>(metric_names.empty() || !config.sync.averages(),
+                       "{}: replicas that step alone cannot report a head's own metrics. Leave out one or the other.",
+                       config.locate("sync"));
   if (dynamic_cast<const OutputHead*>(first.head.get())) format.classes = first.head->output_width();
   return {first.size() - 2, task.model ? first.size() : shape.layers};
 }

@@ -73,6 +73,7 @@ struct Job {
   ModelShape shape;  ///< Without layers if the task's model is made from no transformer.
   std::vector<GlobalTensor> tensors;
   std::vector<GlobalTensor> stored_tensors;  ///< Those that start from the weights of model.from.
+  std::vector<std::string> metric_names;     ///< The head's.
   Layout layout;
   SampleFormat format;
   Datasets data;                   ///< Either may be missing.

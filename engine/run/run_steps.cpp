@@ -90,13 +90,14 @@ Votes Run::train_on(const Dataset& dataset, Range batch, StepMetrics& metrics) {
                       }};
   worker_.resources.device.begin_range(fmt::format("step {}", metrics.step).c_str());
   profiler_.start_step(metrics.step);
-  const auto [loss, norm, votes] = trainer.step(dataset, batch, plan);
+  const auto [loss, norm, votes, of_head] = trainer.step(dataset, batch, plan);
   metrics.step_s = seconds_since(start);
   profiler_.finish_step();
   worker_.resources.device.end_range();
 
   metrics.loss = loss;
   metrics.grad_norm = norm;
+  metrics.head = of_head;
   metrics.skipped = !std::isfinite(norm);
   if (part > 0) {
     progress_.noise.add({static_cast<double>(part), part_squares}, {static_cast<double>(batch.size()), norm * norm});

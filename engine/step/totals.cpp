@@ -1,22 +1,22 @@
 #include "engine/step/totals.h"
 
-#include <numeric>
-
 #include <braid/kernels/operators.h>
 #include "kernels/fixed_point.h"
 
 namespace braid {
 
-Totals::Totals(Device& device, Arena& arena, int micro_batches, int replicas, bool exact)
+Totals::Totals(Device& device, Arena& arena, int micro_batches, int replicas, int metrics, bool exact)
     : device_(device),
       replicas_(replicas),
-      reals_(arena.allocate(Category::buffers, DType::f64, 1, vote_slots.end + int64_t{micro_batches} * replicas)),
+      width_(1 + metrics),
+      reals_(arena.allocate(Category::buffers, DType::f64, 1,
+                            vote_slots.end + int64_t{micro_batches} * replicas * width_)),
       integers_(arena.allocate(Category::buffers, DType::i64, 1, exact ? 1 + exact_sum_words : 0)),
       pinned_(device.allocate_pinned(reals_.bytes())) {}
 
 Tensor Totals::losses() const {
   const Tensor all = reals_.slice({vote_slots.end, reals_.count()});
-  return all.reshape(all.count() / replicas_, replicas_);
+  return all.reshape(all.count() / replicas_ / width_, replicas_ * width_);
 }
 
 void Totals::forget_losses() { device_.operators().zero(losses()); }
@@ -40,8 +40,19 @@ void Totals::sum_over_ranks(Channel& ranks, Votes votes) {
 double Totals::read(double& loss) {
   device_.compute().download(pinned_.get(), reals_);
   device_.compute().synchronize();
-  loss = std::accumulate(on_host() + vote_slots.end, on_host() + reals_.count(), loss);
+  loss = add_column(0, loss);
   return on_host()[0];
+}
+
+double Totals::add_column(int column, double sum) const {
+  for (int64_t place = vote_slots.end + column; place < reals_.count(); place += width_) sum += on_host()[place];
+  return sum;
+}
+
+std::vector<double> Totals::metrics() const {
+  std::vector<double> sums;
+  for (int column = 1; column < width_; ++column) sums.push_back(add_column(column, 0));
+  return sums;
 }
 
 Votes Totals::votes() const {

@@ -18,13 +18,13 @@ struct Votes {
 class Totals {
  public:
   /// With `exact`, squares are those of fixed-point gradients.
-  Totals(Device& device, Arena& arena, int micro_batches, int replicas, bool exact);
+  Totals(Device& device, Arena& arena, int micro_batches, int replicas, int metrics, bool exact);
 
   void clear();
   /// Takes this rank's losses out of the sum.
   void forget_losses();
-  /// [micro-batches, 1] fp64, for one replica to add to.
-  Tensor losses(int replica) const { return losses().slice_columns({replica, replica + 1}); }
+  /// [micro-batches, 1 + metrics] fp64, for one replica to add its loss and the head's metrics to.
+  Tensor losses(int replica) const { return losses().slice_columns(Range{replica, replica + 1}.scaled(width_)); }
   /// For this rank's share of the squared norm.
   Tensor squares() const;
   /// [1] int64, if exact: whether a gradient did not fit fixed point.
@@ -36,17 +36,20 @@ class Totals {
 
   /// Synchronises. Adds the losses to `loss`, and returns the squared norm.
   double read(double& loss);
-  /// After read().
+  /// These come after read().
+  std::vector<double> metrics() const;
   Votes votes() const;
 
  private:
   static constexpr Range vote_slots{1, 4};
 
   Tensor losses() const;
+  double add_column(int column, double sum) const;
   double* on_host() const { return reinterpret_cast<double*>(pinned_.get()); }
 
   Device& device_;
   int replicas_;
+  int width_;        // of a micro-batch's slot
   Buffer reals_;     // the squared norm, the votes, then the losses
   Buffer integers_;  // the faults, then the words of the exact sum
   Memory pinned_;

@@ -50,7 +50,7 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
       evaluation_round_(evaluation_round_of(job)),
       local_(local_model_of(job, rank, device, arena, transport, storage)),
       totals_(device, arena, batch_.micro_batches(job.config.train.global_batch), batch_.replicas,
-              job.config.train.reproducible),
+              static_cast<int>(job.metric_names.size()), job.config.train.reproducible),
       feeder_(device, arena, batch_, place_.data, job.config.train.global_batch),
       optimizer_(local_.units, local_.store, device.operators(), arena, job.tensors,
                  job.trains() && local_.rule->needs_norms()) {
@@ -82,7 +82,10 @@ Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, const S
 
   double loss = 0;
   const double squared_norm = totals_.read(loss);
-  return {.loss = loss / targets, .gradient_norm = std::sqrt(squared_norm), .votes = totals_.votes()};
+  StepResult result{.loss = loss / targets, .gradient_norm = std::sqrt(squared_norm), .votes = totals_.votes()};
+  const std::vector<double> sums = totals_.metrics();
+  for (size_t i = 0; i < sums.size(); ++i) result.metrics[job_.metric_names[i]] = sums[i] / targets;
+  return result;
 }
 
 double Trainer::compute_gradient(const Dataset& dataset, Range samples, const StepPlan& plan) {

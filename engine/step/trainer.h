@@ -25,6 +25,7 @@ class Trainer {
     double loss;
     double gradient_norm;  ///< If it is not finite, every rank has skipped the update.
     Votes votes;
+    std::map<std::string, double> metrics;  ///< The head's.
   };
 
   /// Collective. The weights start at zero. All arguments must outlive the trainer, and `storage` is null unless the

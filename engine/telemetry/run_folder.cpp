@@ -46,6 +46,7 @@ std::string RunFolder::format(const StepMetrics& metrics) {
   if (metrics.skipped) line["skipped"] = true;
   if (metrics.val_loss) line["val_loss"] = *metrics.val_loss;
   if (metrics.save_s) line["save_s"] = *metrics.save_s;
+  if (!metrics.head.empty()) line["head"] = metrics.head;
   return line.dump();
 }
 
@@ -64,6 +65,9 @@ StepMetrics RunFolder::parse(const std::string& line) {
   };
   require<DataError>(number("step") >= 1 && number("step") < 1e18 && parsed["step"].is_number_integer(),
                      "its step is not a whole number from 1");
+  std::map<std::string, double> head;
+  const Json listed = parsed.value("head", Json::object());
+  for (const auto& [name, value] : listed.items()) head[name] = value.is_number() ? value.get<double>() : NAN;
   return {
       .step = parsed["step"].get<int64_t>(),
       .loss = number("loss"),
@@ -76,7 +80,8 @@ StepMetrics RunFolder::parse(const std::string& line) {
       .noise_scale = optional("noise_scale"),
       .skipped = parsed.contains("skipped") && parsed["skipped"] == true,
       .val_loss = optional("val_loss"),
-      .save_s = optional("save_s")};
+      .save_s = optional("save_s"),
+      .head = std::move(head)};
 }
 
 RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml, int64_t step, bool tensorboard)

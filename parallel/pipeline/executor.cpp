@@ -169,8 +169,11 @@ class Executor {
   }
 
   void loss(const Action& action) {
-    const LossRequest request{work_.losses.slice_rows({action.micro_batch, action.micro_batch + 1}), training(),
-                              work_.gradient_scale};
+    const Tensor sums = work_.losses.slice_rows({action.micro_batch, action.micro_batch + 1});
+    const LossRequest request{.total = sums.slice({0, 1}),
+                              .gradients = training(),
+                              .scale = work_.gradient_scale,
+                              .metrics = sums.columns > 1 ? sums.slice({1, sums.columns}) : Tensor{}};
     bind_weights(action);
     const Buffer input = activations_.take({action.module, action.micro_batch});
     contribute(action, training(), [&] { pass_back(action, local_.model.head->loss(pass(action), input, request)); });

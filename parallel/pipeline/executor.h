@@ -10,7 +10,7 @@ namespace braid {
 /// What a program runs on.
 struct Workload {
   std::span<const MicroBatch> batches;
-  Tensor losses;                         ///< fp64, with a row for each micro-batch to add its tokens' losses to.
+  Tensor losses;                         ///< fp64, a row for each micro-batch: its loss, then the head's metrics.
   std::optional<int64_t> training_step;  ///< Empty in evaluation.
   float gradient_scale = 1;
   /// If set, the head predicts instead of scoring, and this gets each result as soon as it is queued.

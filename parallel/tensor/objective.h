@@ -14,6 +14,8 @@ class Objective {
   /// `logits` is [tokens, ids]: some of the micro-batch's tokens, and this rank's share of the vocabulary. Adds their
   /// losses to request.total, and replaces the logits with request.scale times the gradient of that sum.
   virtual void apply(const Pass& pass, Tensor logits, Range tokens, Range ids, const LossRequest& request) const = 0;
+  /// What apply() adds to request.metrics.
+  virtual std::vector<std::string> metric_names() const { return {}; }
 };
 
 /// The sum over unmasked tokens of weight × -log p(target), with MicroBatch::weights. Ranks exchange three numbers a

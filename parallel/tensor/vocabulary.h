@@ -53,6 +53,7 @@ class OutputHead final : public Head {
 
   Buffer loss(const Pass& pass, Buffer input, const LossRequest& request) override;
   Buffer predict(const Pass& pass, Buffer input) override;
+  std::vector<std::string> metric_names() const override { return objective_->metric_names(); }
 
  private:
   /// `dx` is absent in evaluation.

@@ -68,6 +68,43 @@ TEST(Task, ALayerAddedToAStoredModelStartsAtRandomAndTheRestAsStored) {
   EXPECT_EQ(start, run(config).start);
 }
 
+/// Also reports its loss as a metric, once and twice over.
+class Reporting final : public Head {
+ public:
+  explicit Reporting(std::unique_ptr<Head> head) : head_(std::move(head)) {}
+  std::vector<Parameter*> parameters() override { return head_->parameters(); }
+  int64_t cost() const override { return head_->cost(); }
+  int64_t output_width() const override { return head_->output_width(); }
+  Range own_columns() const override { return head_->own_columns(); }
+  Buffer predict(const Pass& pass, Buffer input) override { return head_->predict(pass, input); }
+  std::vector<std::string> metric_names() const override { return {"once", "twice"}; }
+
+  Buffer loss(const Pass& pass, Buffer input, const LossRequest& request) override {
+    for (const int64_t index : {0, 1, 1}) head_->loss(pass, input, {request.metrics.slice({index, index + 1}), false});
+    return head_->loss(pass, input, request);
+  }
+
+ private:
+  std::unique_ptr<Head> head_;
+};
+
+TEST(Task, AHeadsOwnMetricsAreMeansOverTheBatchInAnyLayout) {
+  Task task = classifier_task();
+  task.model = [plain = task.model](const ModelRecipe& recipe) {
+    Model model = plain(recipe);
+    model.head = std::make_unique<Reporting>(std::move(model.head));
+    return model;
+  };
+  const TemporaryFolder folder;
+  on_ranks(8, [&](World& world) {
+    const StepMetrics metrics = Engine(bare(cube + "output=" + (folder / "run").string()), task, world).step();
+    EXPECT_NEAR(metrics.head.at("once"), metrics.loss, 1e-9);
+    EXPECT_NEAR(metrics.head.at("twice"), 2 * metrics.loss, 1e-9);
+  });
+  EXPECT_TRUE(contains(read_file(folder / "run/metrics.jsonl"), {R"("head":{"once":)"}));
+  EXPECT_TRUE(throws<ConfigError>([&] { Engine(bare("sync.period=2"), task); }, {"own metrics"}));
+}
+
 TEST(Task, TakesAValidationFractionAndEpochs) {
   Task task = classifier_task();
   task.validation = nullptr;

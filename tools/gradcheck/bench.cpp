@@ -116,17 +116,20 @@ void Bench::run_head(Head& head, const std::vector<double>& input) {
     device_.operators().zero(total);
     return total;
   };
+  const int64_t metric_count = std::ssize(head.metric_names());
+  const Buffer metrics = metric_count > 0 ? arena_.allocate(Category::buffers, DType::f64, 1, metric_count) : Buffer{};
+  if (metric_count > 0) device_.operators().zero(metrics);
   bind_weights(true);
   if (trial_.overtaken) {
     const Pass pass = make_pass(subject_.other, subject_.other.input);
-    head.loss(pass, upload_rows(input_name, pass, subject_.other.input, width, 1), {fresh_total(), false});
+    head.loss(pass, upload_rows(input_name, pass, subject_.other.input, width, 1), {fresh_total(), false, 1, metrics});
   }
   const Pass pass = make_pass(subject_.example, input);
   const Buffer total = fresh_total();
   for (int i = 0; i < trial_.repeats; ++i) {
     if (trial_.backward) bind_gradients(true);
-    const Buffer dx =
-        head.loss(pass, upload_rows(input_name, pass, input, width, 1), {total, trial_.backward, trial_.scale});
+    const Buffer dx = head.loss(pass, upload_rows(input_name, pass, input, width, 1),
+                                {total, trial_.backward, trial_.scale, metrics});
     if (trial_.backward) read_rows(input_name, "loss", pass, dx, width);
     if (trial_.backward) bind_gradients(false);
   }

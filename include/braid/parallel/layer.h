@@ -44,6 +44,8 @@ struct LossRequest {
   Tensor total;           ///< [1] fp64, to add the losses of all unmasked tokens to. The first tensor rank's counts.
   bool gradients = true;  ///< False in evaluation.
   float scale = 1;        ///< Of the gradients: one over the global batch's unmasked tokens.
+  Tensor
+      metrics;  ///< [Head::metric_names()] fp64, to add to like `total`. Each is reported as a mean over those tokens.
 };
 
 /// Ends a model. Loss and gradients come from one pass, so no logits are kept between a forward and a backward.
@@ -57,6 +59,8 @@ class Head : public Module {
   virtual Buffer loss(const Pass& pass, Buffer input, const LossRequest& request) = 0;
   /// [all tokens, own_columns()]
   virtual Buffer predict(const Pass& pass, Buffer input) = 0;
+  /// What loss() measures beside the loss, such as an accuracy.
+  virtual std::vector<std::string> metric_names() const { return {}; }
 };
 
 /// Modules are numbered in order, with the head last.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 
 #include <braid/core/arena.h>
 
@@ -14,13 +16,14 @@ struct StepMetrics {
   double lr = 0;
   double step_s = 0;
   double tokens_per_s = 0;
-  std::optional<double> mfu;          ///< Model FLOP/s over the devices' peak, where that is known.
-  int64_t peak_bytes = 0;             ///< This rank's, so far.
-  int64_t tokens = 0;                 ///< Trained on so far, this step's included.
-  std::optional<double> noise_scale;  ///< In sequences, where train.noise_every measured it.
-  bool skipped = false;               ///< The gradient was not finite, so nothing was changed.
-  std::optional<double> val_loss;     ///< After the update.
-  std::optional<double> save_s;       ///< How long training then waited, if a checkpoint was due.
+  std::optional<double> mfu;           ///< Model FLOP/s over the devices' peak, where that is known.
+  int64_t peak_bytes = 0;              ///< This rank's, so far.
+  int64_t tokens = 0;                  ///< Trained on so far, this step's included.
+  std::optional<double> noise_scale;   ///< In sequences, where train.noise_every measured it.
+  bool skipped = false;                ///< The gradient was not finite, so nothing was changed.
+  std::optional<double> val_loss;      ///< After the update.
+  std::optional<double> save_s;        ///< How long training then waited, if a checkpoint was due.
+  std::map<std::string, double> head;  ///< By Head::metric_names().
 };
 
 enum class RunStatus : std::uint8_t {
