@@ -157,11 +157,12 @@ ModelDepth Job::resolve_model() {
     shape = resolve_shape(config, held);
     check_tensor_degree(config, shape);
     format.vocab = shape.vocab;
-    if (loads_weights(given)) stored_tensors = make_model(recipe(0)).tensors();
   }
-  if (task.model) check_model(config, [this](int tensor_rank) { return model(tensor_rank); });
+  models = ModelFactory(config, shape, task, trains() ? Role::dense : Role::frozen);
+  if (loads_weights(given)) stored_tensors = models.transformer_tensors();
+  if (task.model) check_model(config, [this](int tensor_rank) { return models.make(tensor_rank); });
 
-  const Model first = model(0);
+  const Model first = models.make(0);
   tensors = first.tensors();
   metric_names = first.head->metric_names();
   require<ConfigError>(metric_names.empty() || !config.sync.averages(),
@@ -192,15 +193,6 @@ void Job::open_data(const OnDataProgress& progress) {
   config.train.steps = steps;
 }
 
-ModelRecipe Job::recipe(int tensor_rank) const {
-  return {.shape = shape,
-          .sequence = config.data.seq_len,
-          .init_deviation = static_cast<float>(config.model.init_std),
-          .split = {tensor_rank, config.parallel.tensor, config.parallel.sequence},
-          .dropout_rate = static_cast<float>(config.model.dropout),
-          .seed = config.train.seed};
-}
-
 int64_t Job::steps_of(const TrainConfig& train) const {
   if (!train.epochs) return train.steps;
   const std::string key = config.locate("train.epochs");
@@ -211,28 +203,6 @@ int64_t Job::steps_of(const TrainConfig& train) const {
   require<ConfigError>(steps <= std::numeric_limits<int32_t>::max(), "{} makes {:g} steps, which is too many; lower it",
                        key, steps);
   return static_cast<int64_t>(steps);
-}
-
-Model Job::model(int tensor_rank) const {
-  return task.model ? task.model(recipe(tensor_rank)) : make_model(recipe(tensor_rank));
-}
-
-Partition Job::partition(const Model& model, int stage) const {
-  std::vector<int64_t> sizes = config.parallel.layers_per_stage;
-  if (!sizes.empty()) {
-    ++sizes.front();  // the embedding
-    ++sizes.back();   // the head
-  }
-  const Role role = trains() ? Role::dense : Role::frozen;
-  return {model, layout.pipeline, stage, sizes, [role](const Parameter&) { return role; }};
-}
-
-std::optional<AttentionShape> Job::attention() const {
-  if (shape.layers == 0) return std::nullopt;
-  AttentionShape local = recipe(0).attention_shapes().front();
-  local.batch = config.train.micro_batch;
-  local.sequence = config.data.seq_len;
-  return local;
 }
 
 BatchSchedule Job::batches() const { return batches_of(config.train); }

@@ -9,6 +9,7 @@
 #include "engine/job/checks.h"
 #include "engine/job/earlier_run.h"
 #include "engine/job/job_tokenizer.h"
+#include "engine/job/model_factory.h"
 #include "engine/job/own_data.h"
 #include "memory/optim/batch_size.h"
 #include "parallel/layout.h"
@@ -39,14 +40,9 @@ struct Job {
 
   bool trains() const { return purpose == JobPurpose::train || purpose == JobPurpose::plan; }
 
-  /// The parts that this rank of a tensor group has of all modules.
-  Model model(int tensor_rank) const;
-  Partition partition(const Model& model, int stage) const;
   PassOptions pass_options() const { return {precision(), config.train.recompute, config.parallel.sequence}; }
   /// A deferred weight gradient keeps about a layer's activations, which would undo full recomputation.
   bool may_defer() const { return config.train.recompute != Recompute::full; }
-  /// The first call of attention that the first rank makes for a micro-batch, if the configuration has a transformer.
-  std::optional<AttentionShape> attention() const;
   DType precision() const { return config.train.precision.value_or(DType::f32); }
   /// The samples that keep the pipeline busy in evaluation.
   int64_t filling_batch() const { return config.train.micro_batch * layout.data * 4 * layout.pipeline.stages; }
@@ -71,6 +67,7 @@ struct Job {
   std::unique_ptr<StoredModel> stored;  ///< model.from, or a checkpoint in its place.
   JobTokenizer tokenizer;
   ModelShape shape;  ///< Without layers if the task's model is made from no transformer.
+  ModelFactory models;
   std::vector<GlobalTensor> tensors;
   std::vector<GlobalTensor> stored_tensors;  ///< Those that start from the weights of model.from.
   std::vector<std::string> metric_names;     ///< The head's.
@@ -84,7 +81,6 @@ struct Job {
   ModelDepth resolve_model();
   void resolve_warmup(const std::optional<EarlierRun>& earlier);
   void open_data(const OnDataProgress& progress);
-  ModelRecipe recipe(int tensor_rank) const;
 };
 
 }  // namespace braid

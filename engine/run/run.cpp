@@ -48,7 +48,7 @@ void Run::describe() {
       job_, world_.rank(), worker_.trainer.local().partition, worker_.resources.device, worker_.resources.planned));
   for (const std::string& line : describe_job(job_)) log_(line);
   for (const std::string& line : ranks) log_(line);
-  if (const std::optional<AttentionShape> shape = job_.attention()) {
+  if (const std::optional<AttentionShape> shape = job_.models.attention()) {
     log_("attention: " + (job_.packs_documents()
                               ? "tiled, within documents"
                               : worker_.resources.device.operators().attention_method(*shape, job_.precision())));

@@ -30,8 +30,8 @@ LocalModel local_model_of(const Job& job, int rank, Device& device, Arena& arena
                           .epsilon = optimizer.eps,
                           .momentum = uses_dgc(job.config) ? 0 : optimizer.momentum};
   const Coordinates place = job.layout.coordinates(rank);
-  Model model = job.model(place.tensor);
-  Partition partition = job.partition(model, place.pipeline);
+  Model model = job.models.make(place.tensor);
+  Partition partition = job.models.partition(model, place.pipeline);
   return {std::move(model), std::move(partition), job.layout, rank, job.pass_options(), rule, device, arena, transport,
           storage};
 }

@@ -20,14 +20,14 @@ bool needs_checks(const Device& device) { return !device.traits().is_cpu; }
 std::unique_ptr<Device> checked_device(const Job& job, const World& world, const EngineOptions& options) {
   auto device = options.make_device ? options.make_device() : open_device(job.config, world);
   if (needs_checks(*device)) {
-    check_device(*device, job.precision(), job.attention().value_or(any_attention), job.packs_documents());
+    check_device(*device, job.precision(), job.models.attention().value_or(any_attention), job.packs_documents());
   }
   return device;
 }
 
 // A run repeats bit for bit unless it uses cuDNN's attention, so only then may its collectives sum in any order.
 SumOrder agree_on_sum_order(const Job& job, Device& device, const World& world) {
-  const std::optional<AttentionShape> shape = job.attention();
+  const std::optional<AttentionShape> shape = job.models.attention();
   const bool fused = shape && !job.packs_documents() &&
                      device.operators().attention_method(*shape, job.precision()).starts_with("cuDNN");
   const std::vector<std::string> methods = world.all_gather("comparing attention methods", fused ? "fused" : "tiled");

@@ -102,7 +102,7 @@ Bounds::Shares Bounds::partition(const Strategy& strategy) const {
   const Job job = planner_.job(
       space_.lay_out({.pipeline = strategy.pipeline, .schedule = strategy.schedule, .chunks = strategy.chunks}, {}));
   const Pipeline pipeline = pipeline_of(job.config.parallel);
-  const Partition cut = job.partition(job.model(0), 0);
+  const Partition cut = job.models.partition(job.models.make(0), 0);
   std::vector<double> costs(pipeline.stages);
   std::vector<int64_t> layers(pipeline.stages);
   for (int chunk = 0; chunk < pipeline.chunks(); ++chunk) {

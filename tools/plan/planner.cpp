@@ -95,7 +95,7 @@ Plan Planner::summarise(const Job& job, PlannedStep step) const {
             .tokens_per_s = static_cast<double>(config.train.global_batch * config.data.seq_len) / step.seconds,
             .ranks = std::move(step.ranks)};
   for (const GlobalTensor& tensor : job.tensors) plan.parameters += tensor.count();
-  plan.mfu = static_cast<double>(training_flops_per_token(job.model(0))) * plan.tokens_per_s /
+  plan.mfu = static_cast<double>(training_flops_per_token(job.models.make(0))) * plan.tokens_per_s /
              (placement.devices * cluster_.peak_flops(job.precision()));
 
   for (RankPlan& rank : plan.ranks) {

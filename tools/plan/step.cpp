@@ -144,7 +144,7 @@ std::vector<meta::Trace> trace_step(const Job& job, DeviceTraits traits) {
 
 SharedCut::SharedCut(Job& job) : layers_(job.config.parallel.layers_per_stage), given_(layers_) {
   if (!given_.empty() || job.config.parallel.pipeline == 1) return;
-  const Partition cut = job.partition(job.model(0), 0);
+  const Partition cut = job.models.partition(job.models.make(0), 0);
   for (const Range chunk : cut.chunks) layers_.push_back(chunk.intersect({1, cut.head()}).size());
 }
 

@@ -39,7 +39,8 @@ std::vector<std::vector<int>> alike_tensor_ranks(const Job& job) {
   std::vector<std::vector<int>> classes{{0}};  // it alone adds biases and residuals
   std::map<std::vector<int64_t>, size_t> class_of;
   for (int rank = 1; rank < job.config.parallel.tensor; ++rank) {
-    const std::vector<int64_t> strategy = job.task.model ? std::vector<int64_t>{rank} : outline_pieces(job.model(rank));
+    const std::vector<int64_t> strategy =
+        job.task.model ? std::vector<int64_t>{rank} : outline_pieces(job.models.make(rank));
     const auto [entry, is_new] = class_of.emplace(strategy, classes.size());
     if (is_new) classes.emplace_back();
     classes[entry->second].push_back(rank);

@@ -1,0 +1,41 @@
+#include "engine/job/model_factory.h"
+
+namespace braid {
+
+ModelFactory::ModelFactory(const Config& config, const ModelShape& shape, const Task& task, Role role)
+    : recipe_{.shape = shape,
+              .sequence = config.data.seq_len,
+              .init_deviation = static_cast<float>(config.model.init_std),
+              .split = {0, config.parallel.tensor, config.parallel.sequence},
+              .dropout_rate = static_cast<float>(config.model.dropout),
+              .seed = config.train.seed},
+      own_model_(task.model),
+      pipeline_(pipeline_of(config.parallel)),
+      layers_per_stage_(config.parallel.layers_per_stage),
+      micro_batch_(config.train.micro_batch),
+      role_(role) {}
+
+Model ModelFactory::make(int tensor_rank) const {
+  ModelRecipe recipe = recipe_;
+  recipe.split.rank = tensor_rank;
+  return own_model_ ? own_model_(recipe) : make_model(recipe);
+}
+
+Partition ModelFactory::partition(const Model& model, int stage) const {
+  std::vector<int64_t> sizes = layers_per_stage_;
+  if (!sizes.empty()) {
+    ++sizes.front();  // the embedding
+    ++sizes.back();   // the head
+  }
+  return {model, pipeline_, stage, sizes, [this](const Parameter&) { return role_; }};
+}
+
+std::optional<AttentionShape> ModelFactory::attention() const {
+  if (recipe_.shape.layers == 0) return std::nullopt;
+  AttentionShape local = recipe_.attention_shapes().front();
+  local.batch = micro_batch_;
+  local.sequence = recipe_.sequence;
+  return local;
+}
+
+}  // namespace braid

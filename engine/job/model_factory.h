@@ -1,0 +1,33 @@
+#pragma once
+
+#include <braid/engine/task.h>
+#include "parallel/partition.h"
+
+namespace braid {
+
+/// Describes a job's model for any rank: the program's own, or else the configuration's transformer. That allocates
+/// nothing, so rehearsals and plans describe it as often as they like.
+class ModelFactory {
+ public:
+  ModelFactory() = default;
+  /// `shape` has no layers if the task's model is made from no transformer. All parameters get `role`.
+  ModelFactory(const Config& config, const ModelShape& shape, const Task& task, Role role);
+
+  /// The parts that this rank of a tensor group has of all modules.
+  Model make(int tensor_rank) const;
+  /// The tensors of the configuration's transformer, also if the program adds to it.
+  std::vector<GlobalTensor> transformer_tensors() const { return make_model(recipe_).tensors(); }
+  Partition partition(const Model& model, int stage) const;
+  /// The first call of attention that the first rank makes for a micro-batch, if there is a transformer.
+  std::optional<AttentionShape> attention() const;
+
+ private:
+  ModelRecipe recipe_;  // of the first tensor rank
+  decltype(Task::model) own_model_;
+  Pipeline pipeline_;
+  std::vector<int64_t> layers_per_stage_;
+  int64_t micro_batch_ = 1;
+  Role role_ = Role::dense;
+};
+
+}  // namespace braid
