@@ -45,6 +45,11 @@ std::optional<double> parse_real(std::string_view text) {
   fail<ConfigError>("must be {}, not \"{}\"", expected, excerpt(value.text));
 }
 
+std::string read_text(const Value& value) {
+  if (value.text.empty()) refuse(value, "text, in quotes if it has brackets");
+  return value.text;
+}
+
 fs::path read_path(const Value& value, const fs::path& folder) {
   if (value.text.empty() || value.text.find_first_of(std::string_view("\n\0", 2)) != std::string::npos) {
     refuse(value, "a path");
@@ -91,15 +96,14 @@ void read_sources(const Value& value, const fs::path& folder, std::vector<std::s
                        paths.size());
 }
 
-Value write_path(const std::string& path, std::string_view word) {
-  return Value::scalar(path == word || path.empty() ? path : fs::absolute(path).string());
-}
+Value write_path(const std::string& path) { return Value::scalar(path.empty() ? path : fs::absolute(path).string()); }
 
 Value write_sources(const std::vector<std::string>& paths, const std::vector<double>& weights) {
   Value list{.kind = Kind::list};
   for (size_t i = 0; i < std::max(paths.size(), weights.size()); ++i) {
     Value source{.kind = Kind::map};
-    if (i < paths.size()) source.add(write_path(paths[i], synthetic_source), "path");
+    if (i < paths.size())
+      source.add(paths[i] == synthetic_source ? Value::scalar(paths[i]) : write_path(paths[i]), "path");
     if (i < weights.size()) source.add(Value::scalar(format_real(weights[i])), "weight");
     list.add(weights.empty() ? *source.items.front().value : source);
   }
@@ -115,6 +119,16 @@ std::optional<std::uint64_t> parse_whole(std::string_view text) {
   const auto number = parse_real(text);
   const bool exact = number && *number >= 0 && *number < 0x1p53 && *number == std::floor(*number);
   return exact ? std::optional(static_cast<std::uint64_t>(*number)) : std::nullopt;
+}
+
+std::optional<std::chrono::year_month_day> parse_date(std::string_view text) {
+  if (text.size() != 10 || text[4] != '-' || text[7] != '-') return std::nullopt;
+  const auto year = parse<uint16_t>(text.substr(0, 4));
+  const auto month = parse<uint8_t>(text.substr(5, 2));
+  const auto day = parse<uint8_t>(text.substr(8));
+  if (!year || !month || !day) return std::nullopt;
+  const std::chrono::year_month_day date = std::chrono::year(*year) / *month / *day;
+  return date.ok() ? std::optional(date) : std::nullopt;
 }
 
 std::string format_real(double value) {
@@ -199,17 +213,53 @@ Field path(fs::path& member) {
           [&member] { return member.empty() ? Value{} : Value::scalar(fs::absolute(member).string()); }};
 }
 
-Field path_or_word(std::optional<std::string>& member, std::string_view word) {
-  return {[&member, word](const Value& value, const fs::path& folder) {
+Field path_or_word(std::optional<std::string>& member, const std::vector<std::string_view>& words) {
+  const auto is_word = [words](const std::string& text) { return std::ranges::count(words, text) > 0; };
+  return {[&member, is_word](const Value& value, const fs::path& folder) {
             member.reset();
-            if (value.kind != Kind::null) member = value.text == word ? value.text : read_path(value, folder).string();
+            if (value.kind == Kind::null) return;
+            member = is_word(lower_case(value.text)) ? lower_case(value.text) : read_path(value, folder).string();
           },
-          [&member, word] { return member ? write_path(*member, word) : Value{}; }};
+          [&member, is_word] {
+            return !member ? Value{} : is_word(*member) ? Value::scalar(*member) : write_path(*member);
+          }};
 }
 
-Field text(std::optional<std::string>& member) {
+Field text(std::optional<std::string>& member) { return scalar(member, &read_text, std::identity()); }
+
+Field text_list(std::vector<std::string>& member) {
+  return {[&member](const Value& value, const fs::path& /*folder*/) {
+            member.clear();
+            if (value.kind == Kind::scalar || value.kind == Kind::map) member.push_back(read_text(value));
+            for (const Value::Item& item : value.items) member.push_back(read_text(*item.value));
+          },
+          [&member] {
+            Value list{.kind = member.empty() ? Kind::null : Kind::list};
+            for (const std::string& text : member) list.add(Value::scalar(text));
+            return list;
+          }};
+}
+
+Field text_map(std::map<std::string, std::string>& member) {
+  return {[&member](const Value& value, const fs::path& /*folder*/) {
+            if (value.kind != Kind::null && value.kind != Kind::map) refuse(value, "pairs, written like {name: value}");
+            member.clear();
+            for (const Value::Item& item : value.items) {
+              member.erase(item.key);
+              if (item.value->kind != Kind::null) member[item.key] = read_text(*item.value);
+            }
+          },
+          [&member] {
+            Value map{.kind = member.empty() ? Kind::null : Kind::map};
+            for (const auto& [key, text] : member) map.add(Value::scalar(text), key);
+            return map;
+          },
+          /*is_map=*/true};
+}
+
+Field date(std::optional<std::string>& member) {
   const auto read = [](const Value& value) {
-    if (value.text.empty()) refuse(value, "text, in quotes if it has brackets");
+    if (!parse_date(value.text)) refuse(value, "a day, written like 2026-12-31");
     return value.text;
   };
   return scalar(member, read, std::identity());

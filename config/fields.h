@@ -3,10 +3,12 @@
 // A field reads one member of a Config from YAML, checks its range, and writes it back. keys.h binds one to each key.
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <limits>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,6 +23,9 @@ namespace braid::settings {
 /// or past 64 bits.
 std::optional<std::uint64_t> parse_whole(std::string_view text);
 
+/// Takes only the form 2026-12-31.
+std::optional<std::chrono::year_month_day> parse_date(std::string_view text);
+
 /// The shortest text that parses back exactly.
 std::string format_real(double value);
 
@@ -30,6 +35,8 @@ struct Field {
   std::function<void(const Value& value, const std::filesystem::path& folder)> read;
   /// Null if the member is not set.
   std::function<Value()> write;
+  /// Its entries may also be set one by one, as in data.fields.prompt=question.
+  bool is_map = false;
 };
 
 /// The real numbers that a key takes. All end up in floats, hence the default limit.
@@ -103,8 +110,13 @@ Field count(int64_t& member, uint64_t most);
 Field whole_list(std::vector<int64_t>& member, uint64_t most);
 Field real_pair(std::array<double, 2>& member, Interval interval);
 Field path(std::filesystem::path& member);
-Field path_or_word(std::optional<std::string>& member, std::string_view word);
+Field path_or_word(std::optional<std::string>& member, const std::vector<std::string_view>& words);
 Field text(std::optional<std::string>& member);
+/// One text may stand for a list of one.
+Field text_list(std::vector<std::string>& member);
+Field text_map(std::map<std::string, std::string>& member);
+/// A day, written like 2026-12-31.
+Field date(std::optional<std::string>& member);
 /// A choice whose names only a later layer knows, and checks. Like any choice, it is read in lower case.
 Field word(std::optional<std::string>& member);
 /// A path, a list of paths or of {path, weight}, or the word "synthetic".

@@ -34,8 +34,16 @@ class Reader {
   void read(const std::string& name, const Value& value, int line) {
     const std::string where = origin_.at(line);
     const auto in_section = [&](const Key& key) { return key.name.starts_with(name + "."); };
+    const auto holds_it = [&](const Key& key) {
+      return key.field.is_map && name.starts_with(std::string(key.name) + ".");
+    };
     if (const auto key = std::ranges::find(keys_, name, &Key::name); key != keys_.end()) {
       set(*key, value, where);
+    } else if (const auto map = std::ranges::find_if(keys_, holds_it); map != keys_.end()) {
+      Value entries{.kind = Value::Kind::map, .items = map->field.write().items};
+      entries.add(value, name.substr(map->name.size() + 1));
+      seen_.erase(map->name);
+      set(*map, entries, where);
     } else if (const auto first = std::ranges::find_if(keys_, in_section); first != keys_.end()) {
       // An empty section is harmless in a file, but `model=null` would look as if it unset something.
       require<ConfigError>(value.kind == Value::Kind::map || (value.kind == Value::Kind::null && origin_.has_lines),

@@ -5,8 +5,9 @@ braid_layer(tokenizer
   LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc)
 
 braid_layer(data
-  SOURCES cache.cpp corpus.cpp datasets.cpp encoder.cpp order.cpp packing.cpp source_files.cpp token_stream.cpp
-    tokenized.cpp watched_file.cpp formats/input_file.cpp formats/megatron.cpp formats/record.cpp
-    formats/token_file.cpp formats/write_megatron.cpp
+  SOURCES cache.cpp corpus.cpp datasets.cpp encoder.cpp file_roles.cpp order.cpp packing.cpp source_files.cpp
+    token_stream.cpp tokenized.cpp watched_file.cpp
+    formats/input_file.cpp formats/json_lines.cpp formats/megatron.cpp formats/record.cpp formats/token_file.cpp
+    formats/write_megatron.cpp
   USES config tokenizer
   LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)

@@ -11,6 +11,7 @@
 #include <braid/core/host.h>
 #include <braid/core/text.h>
 #include "core/check.h"
+#include "data/formats/json_lines.h"
 #include "data/formats/token_file.h"
 #include "io/text_file.h"
 

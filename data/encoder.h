@@ -20,6 +20,7 @@ class Encoder {
   /// Empty for bytes.
   const std::optional<Tokenizer>& tokenizer() const { return tokenizer_; }
   int64_t vocab() const { return tokenizer_ ? tokenizer_->vocab() : 256; }
+  const RecordReader& records() const { return records_; }
   std::optional<int32_t> eos() const { return eos_; }
   /// Throws a DataError that says why if there is none.
   const ChatTemplate& chat() const;
@@ -41,6 +42,7 @@ class Encoder {
   bool is_blank(int32_t id) const;
   void encode_chat(std::span<const Message> messages, Encoded& encoded) const;
 
+  RecordReader records_;
   std::optional<Tokenizer> tokenizer_;
   std::vector<int32_t> prefix_;
   std::optional<int32_t> eos_;

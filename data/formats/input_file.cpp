@@ -7,8 +7,8 @@
 
 #include "core/check.h"
 #include "core/checksum.h"
+#include "data/formats/json_lines.h"
 #include "data/formats/megatron.h"
-#include "data/formats/record.h"
 #include "data/formats/token_file.h"
 #include "io/folders.h"
 #include "io/text_file.h"

@@ -206,20 +206,11 @@ Record parse_record(std::string_view line) {
 
 }  // namespace
 
-void parse_records(std::string_view lines, const std::filesystem::path& path, int64_t first_line,
-                   const std::function<void(const Record&)>& use) {
-  for (int64_t number = first_line; !lines.empty(); ++number) {
-    std::string_view line = lines.substr(0, lines.find('\n'));
-    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
-    line = without_byte_order_mark(line);  // files that were joined keep their marks
-    if (line.find_first_not_of(" \t") == line.npos) continue;
-    if (std::ssize(line) <= most_line_bytes) require_utf8(line, path, number);
-    try {
-      use(parse_record(line));
-    } catch (const DataError& error) {
-      fail<DataError>("{}:{}: {}", path.string(), number, error.what());
-    }
-  }
+Record RecordReader::read(std::string_view json) const { return parse_record(json); }
+
+bool RecordReader::reads(std::string_view column) const {
+  return std::ranges::count(read_fields, column) > 0 ||
+         std::ranges::any_of(fields_, [&](const auto& field) { return field.second == column; });
 }
 
 }  // namespace braid

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <filesystem>
-#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -23,9 +22,20 @@ struct Record {
   std::vector<Message> messages;
 };
 
-/// Calls `use` for each of `lines` that is not blank. They are part of a file, and every DataError, also one from
-/// `use`, starts with that and the line.
-void parse_records(std::string_view lines, const std::filesystem::path& path, int64_t first_line,
-                   const std::function<void(const Record&)>& use);
+/// Says what the rows of any container mean. Threads may share it.
+class RecordReader {
+ public:
+  /// `fields` is data.fields.
+  explicit RecordReader(std::map<std::string, std::string> fields = {}) : fields_(std::move(fields)) {}
+
+  /// Whether a column bears on a record. Of any other, read() needs only the name, and null will do as its value.
+  bool reads(std::string_view column) const;
+  /// `json` is one object in valid UTF-8. Its values may all be strings, as a table's cells are. Throws a DataError
+  /// that does not say where the row is.
+  Record read(std::string_view json) const;
+
+ private:
+  std::map<std::string, std::string> fields_;
+};
 
 }  // namespace braid

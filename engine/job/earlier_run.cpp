@@ -15,11 +15,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The paths of the data and the tokenizer, and data.overlong, are here since the samples are compared instead.
+// The keys that say where the data is, or how to read it, are here since the samples are compared instead.
 constexpr std::array free_keys{"output",
                                "data.train",
                                "data.validation",
                                "data.tokenizer",
+                               "data.fields",
+                               "data.token_type",
+                               "data.chat_template",
+                               "data.template_date",
+                               "data.unrendered",
                                "data.cache_dir",
                                "train.micro_batch",
                                "train.device",

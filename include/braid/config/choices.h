@@ -9,6 +9,8 @@ namespace braid {
 enum class InitKind : std::uint8_t { weights, random };
 enum class Packing : std::uint8_t { stream, documents };
 enum class Overlong : std::uint8_t { error, drop, truncate };
+enum class Unrendered : std::uint8_t { error, drop };
+enum class TokenType : std::uint8_t { uint16, uint32 };
 enum class DeviceKind : std::uint8_t { automatic, cpu, cuda };
 enum class AttentionKind : std::uint8_t { automatic, tiled };
 enum class OptimizerKind : std::uint8_t { adamw, sgd, lamb };

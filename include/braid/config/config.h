@@ -48,6 +48,7 @@ struct ModelConfig {
   std::optional<double> norm_eps;
   double init_std = 0.02;
   double dropout = 0;
+  std::vector<std::string> add_tokens;
 };
 
 /// Whether training starts from the weights of model.from.
@@ -64,9 +65,13 @@ struct DataConfig {
   bool shuffle = true;
   std::optional<Packing> packing;
   std::optional<std::string> eos_token;
-  std::optional<std::string> chat_template;
+  std::optional<std::string> chat_template;  ///< A path, or the word "chatml" or "llama3".
   std::filesystem::path cache_dir;
   Overlong overlong = Overlong::error;
+  Unrendered unrendered = Unrendered::error;
+  std::map<std::string, std::string> fields;  ///< The file's name for each of Braid's fields that has another there.
+  std::optional<TokenType> token_type;
+  std::optional<std::string> template_date;  ///< Such as "2026-12-31". The engine fills it in when a run first starts.
 };
 
 struct ParallelConfig {
@@ -146,6 +151,7 @@ struct CheckpointConfig {
   std::filesystem::path from;
   std::optional<bool> background;
   bool enabled = true;
+  bool keep_best = true;
 };
 
 struct TelemetryConfig {
