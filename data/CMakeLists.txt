@@ -1,13 +1,24 @@
 braid_layer(tokenizer
-  SOURCES tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/chat.cpp tokenizer/normalizer.cpp
+  SOURCES tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/normalizer.cpp
     tokenizer/pipeline.cpp tokenizer/pre_tokenizer.cpp tokenizer/regex.cpp tokenizer/tokenizer.cpp tokenizer/unicode.cpp
   USES io
   LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc)
 
+braid_layer(jinja
+  SOURCES jinja/filters.cpp jinja/format.cpp jinja/lexer.cpp jinja/literal.cpp jinja/methods.cpp jinja/operators.cpp
+    jinja/parser.cpp jinja/template.cpp jinja/text.cpp jinja/value.cpp
+  USES tokenizer
+  LIBRARIES nlohmann_json::nlohmann_json PkgConfig::utf8proc)
+
+braid_layer(records
+  SOURCES chat/chat_template.cpp chat/loss_mask.cpp chat/transcript.cpp formats/messages.cpp formats/record.cpp
+    formats/row.cpp
+  USES config jinja)
+
 braid_layer(data
   SOURCES cache.cpp corpus.cpp datasets.cpp encoder.cpp file_roles.cpp order.cpp packing.cpp source_files.cpp
     token_stream.cpp tokenized.cpp watched_file.cpp
-    formats/input_file.cpp formats/json_lines.cpp formats/megatron.cpp formats/record.cpp formats/token_file.cpp
+    formats/input_file.cpp formats/json_lines.cpp formats/megatron.cpp formats/token_file.cpp
     formats/write_megatron.cpp
-  USES config tokenizer
+  USES records
   LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)

@@ -1,5 +1,7 @@
 #include "data/encoder.h"
 
+#include <fmt/ranges.h>
+
 #include "config/fields.h"
 #include "core/check.h"
 #include "io/folders.h"
@@ -16,17 +18,40 @@ int32_t id_of_eos(const Tokenizer& tokenizer, const std::string& token, const Co
                     config.locate("data.eos_token"), token, tokenizer.path().string());
 }
 
+RecordReader record_reader(const Config& config) {
+  try {
+    return RecordReader(config.data.fields);
+  } catch (const ConfigError& error) {
+    fail<ConfigError>("{} {}", config.locate("data.fields"), error.what());
+  }
+}
+
+// A document whose ids are all there, its start and end included.
+void add_document(std::span<const int32_t> ids, std::span<const Range> targets, Encoded& encoded) {
+  const int64_t first = std::ssize(encoded.ids);
+  encoded.ids.insert(encoded.ids.end(), ids.begin(), ids.end());
+  int64_t done = 0;
+  const auto mask_up_to = [&](int64_t end) {
+    if (done < end) encoded.prompts.push_back({first + done, first + end});
+  };
+  for (const Range range : targets) {
+    mask_up_to(range.begin);
+    done = range.end;
+  }
+  mask_up_to(std::ssize(ids));
+  encoded.ends.push_back(std::ssize(encoded.ids));
+}
+
 }  // namespace
 
-Encoder::Encoder(Tokenizer tokenizer, const Config& config)
-    : prefix_(tokenizer.prefix_ids()), eos_(tokenizer.eos_id()), chat_name_(config.data.chat_template.value_or("")) {
-  if (config.data.eos_token) eos_ = id_of_eos(tokenizer, *config.data.eos_token, config);
-  std::optional<ChatKind> kind;
-  if (!chat_name_.empty()) kind = chat_name_ == "chatml" ? ChatKind::chatml : ChatKind::llama3;
+// Only a chat needs the model's template, so a fault in that waits for one.
+void Encoder::use_tokenizer(Tokenizer tokenizer, const Config& config) {
+  prefix_ = tokenizer.prefix_ids();
+  eos_ = config.data.eos_token ? id_of_eos(tokenizer, *config.data.eos_token, config) : tokenizer.eos_id();
   try {
-    chat_.emplace(tokenizer, kind);
-  } catch (const ConfigError& error) {
-    if (kind) fail<ConfigError>("{}: {}", config.locate("data.chat_template"), error.what());
+    chat_.emplace(tokenizer, eos_, config);
+  } catch (const Error& error) {
+    if (config.data.chat_template) throw;
     why_no_chat_ = error.what();
   }
   tokenizer_ = std::move(tokenizer);
@@ -34,25 +59,45 @@ Encoder::Encoder(Tokenizer tokenizer, const Config& config)
 
 Encoder Encoder::of(const Config& config) {
   const DataConfig& data = config.data;
+  Encoder encoder;
+  encoder.records_ = record_reader(config);
   if (!data.tokenizer || data.tokenizer == byte_tokenizer) {
-    require<ConfigError>(!data.eos_token && !data.chat_template,
+    require<ConfigError>(!data.eos_token && !data.chat_template && config.model.add_tokens.empty(),
                          "{} needs a tokenizer, since nothing is added to bytes; leave it out, or give a tokenizer",
-                         config.locate(data.eos_token ? "data.eos_token" : "data.chat_template"));
-    return {};
+                         config.locate(data.eos_token       ? "data.eos_token"
+                                       : data.chat_template ? "data.chat_template"
+                                                            : "model.add_tokens"));
+    return encoder;
   }
   const std::filesystem::path path = settings::resolve_path(*data.tokenizer, {});
   require<ConfigError>(is_present(path), "{}: {} does not exist; give bytes, or a tokenizer.json or its folder",
                        config.locate("data.tokenizer"), path.string());
-  return {Tokenizer::load(is_folder(path) ? path / "tokenizer.json" : path), config};
+  encoder.use_tokenizer(Tokenizer::load(is_folder(path) ? path / "tokenizer.json" : path, config.model.add_tokens),
+                        config);
+  return encoder;
 }
 
 std::string Encoder::stamp() const {
-  return tokenizer_ ? fmt::format("{} {} {}\n", tokenizer_->fingerprint(), eos_.value_or(-1), chat_name_) : "bytes\n";
+  return fmt::format("{} {} {} {}\n", tokenizer_ ? tokenizer_->fingerprint() : "bytes", eos_.value_or(-1),
+                     chat_ ? chat_->stamp() : "", records_.names().columns());
 }
 
 // The prompt is encoded by itself, as it is when the model is asked to complete it.
 void Encoder::encode(const Record& record, Encoded& encoded) const {
-  if (record.kind == Record::Kind::chat) return encode_chat(record.messages, encoded);
+  DocumentCounts& documents = encoded.documents;
+  documents.fields_found |= record.fields_found;
+  if (record.kind == Record::Kind::chat) {
+    const ChatTemplate::Encoded chat = this->chat().encode(record.chat);
+    documents.omissions += chat.omissions;
+    if (chat.ids.empty()) return;
+    ++documents.chats;
+    return add_document(chat.ids, chat.answers, encoded);
+  }
+  if (record.kind == Record::Kind::tokens) {
+    if (record.ids.empty()) return;
+    ++(record.masks_ids() ? documents.completions : documents.texts);
+    return add_document(record.ids, record.targets, encoded);
+  }
   if (record.prompt.empty() && record.text.empty()) return;
   const int64_t begin = std::ssize(encoded.ids);
   if (!record.prompt.empty()) {
@@ -61,7 +106,7 @@ void Encoder::encode(const Record& record, Encoded& encoded) const {
   }
   add_ids(record.text, /*starts=*/record.prompt.empty(), /*ends=*/true, encoded.ids);
   encoded.ends.push_back(std::ssize(encoded.ids));
-  ++(record.kind == Record::Kind::text ? encoded.documents.texts : encoded.documents.completions);
+  ++(record.kind == Record::Kind::text ? documents.texts : documents.completions);
 }
 
 void Encoder::encode(std::string_view part, bool starts, bool ends, Encoded& encoded) const {
@@ -109,20 +154,6 @@ bool Encoder::is_blank(int32_t id) const {
 const ChatTemplate& Encoder::chat() const {
   if (!chat_) throw DataError(why_no_chat_);
   return *chat_;
-}
-
-// The template has its own start and end.
-void Encoder::encode_chat(std::span<const Message> messages, Encoded& encoded) const {
-  const ChatTemplate::Encoded chat = this->chat().encode(messages, /*generation_prompt=*/false);
-  for (size_t i = 0; i < chat.ids.size(); ++i) {
-    const int64_t token = std::ssize(encoded.ids);
-    encoded.ids.push_back(chat.ids[i]);
-    if (chat.answer[i]) continue;
-    if (encoded.prompts.empty() || encoded.prompts.back().end < token) encoded.prompts.push_back({token, token});
-    ++encoded.prompts.back().end;
-  }
-  ++encoded.documents.chats;
-  encoded.ends.push_back(std::ssize(encoded.ids));
 }
 
 size_t Encoder::last_cut(std::string_view text) const { return tokenizer_ ? tokenizer_->safe_cut(text) : text.size(); }

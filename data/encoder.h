@@ -3,6 +3,7 @@
 #include <optional>
 
 #include <braid/config/config.h>
+#include "data/chat/chat_template.h"
 #include "data/formats/record.h"
 #include "data/tokenized.h"
 
@@ -14,7 +15,7 @@ class Encoder {
  public:
   /// Each byte is its own id, and nothing is added.
   Encoder() = default;
-  /// Follows data.tokenizer, which is bytes if it is not set, data.eos_token and data.chat_template.
+  /// Follows data.tokenizer, which is bytes if it is not set, model.add_tokens and the keys for records and chats.
   static Encoder of(const Config& config);
 
   /// Empty for bytes.
@@ -22,6 +23,7 @@ class Encoder {
   int64_t vocab() const { return tokenizer_ ? tokenizer_->vocab() : 256; }
   const RecordReader& records() const { return records_; }
   std::optional<int32_t> eos() const { return eos_; }
+  bool has_chat() const { return chat_.has_value(); }
   /// Throws a DataError that says why if there is none.
   const ChatTemplate& chat() const;
   /// Changes with all that changes the ids.
@@ -36,18 +38,15 @@ class Encoder {
   std::string decode(std::span<const int32_t> ids) const;
 
  private:
-  Encoder(Tokenizer tokenizer, const Config& config);
-
+  void use_tokenizer(Tokenizer tokenizer, const Config& config);
   void add_ids(std::string_view part, bool starts, bool ends, std::vector<int32_t>& ids) const;
   bool is_blank(int32_t id) const;
-  void encode_chat(std::span<const Message> messages, Encoded& encoded) const;
 
   RecordReader records_;
   std::optional<Tokenizer> tokenizer_;
   std::vector<int32_t> prefix_;
   std::optional<int32_t> eos_;
   std::optional<ChatTemplate> chat_;
-  std::string chat_name_;
   std::string why_no_chat_ = "a chat needs a tokenizer with a template; set data.tokenizer or model.from";
 };
 

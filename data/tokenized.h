@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/cache.h"
+#include "data/formats/record.h"
 #include "data/token_stream.h"
 
 namespace braid {
@@ -11,11 +12,13 @@ namespace braid {
 //   prompts  one bit for each token, lowest first, set where it belongs to a prompt
 //   summary  one TokenizedSummary
 
-/// Documents by kind.
+/// Documents by kind, and what else the user is told about them.
 struct DocumentCounts {
   int64_t texts = 0;
   int64_t completions = 0;
   int64_t chats = 0;
+  OmissionCounts omissions;
+  FieldsFound fields_found = 0;
 
   int64_t total() const { return texts + completions + chats; }
   bool has_examples() const { return completions + chats > 0; }
@@ -23,6 +26,8 @@ struct DocumentCounts {
     texts += more.texts;
     completions += more.completions;
     chats += more.chats;
+    omissions += more.omissions;
+    fields_found |= more.fields_found;
     return *this;
   }
 };

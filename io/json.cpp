@@ -81,6 +81,7 @@ JsonField JsonField::load(const std::filesystem::path& file, int64_t most_bytes)
 
 bool JsonField::present() const { return value_ != nullptr && !value_->is_null(); }
 bool JsonField::is_list() const { return present() && value_->is_array(); }
+bool JsonField::is_object() const { return present() && value_->is_object(); }
 bool JsonField::is_text() const { return present() && value_->is_string(); }
 
 JsonField JsonField::operator[](const std::string& key) const {

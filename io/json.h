@@ -32,6 +32,7 @@ class JsonField {
   /// Absent, and not by an explicit null.
   bool missing() const { return value_ == nullptr; }
   bool is_list() const;
+  bool is_object() const;
   bool is_text() const;
 
   JsonField operator[](const std::string& key) const;

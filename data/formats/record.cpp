@@ -1,216 +1,245 @@
 #include "data/formats/record.h"
 
-#include <array>
-
-#include <nlohmann/json.hpp>
+#include <algorithm>
 
 #include <braid/core/text.h>
 #include "core/check.h"
-#include "io/json.h"
-#include "io/text_file.h"
+#include "data/formats/messages.h"
+#include "data/jinja/literal.h"
 
 namespace braid {
 namespace {
 
-using Json = nlohmann::json;
+constexpr std::string_view record_kinds =
+    R"(a record needs "text", "messages", "prompt" and "completion", "instruction" and "output", or "input_ids")";
 
-constexpr std::string_view kinds = R"(a record needs "text", or "prompt" and "completion", or "messages")";
-
-// The fields of a record or a message that this file looks at.
-constexpr auto read_fields = std::to_array<std::string_view>(
-    {"text",     "prompt", "completion", "messages", "system",     "tools",         "functions",         "label",
-     "image",    "images", "role",       "content",  "tool_calls", "function_call", "reasoning_content", "reasoning",
-     "thinking", "weight", "loss",       "train"});
-
-// Tables that were joined have null in each other's columns, so null counts as absent.
-bool has(const Json& object, const char* field) {
-  const auto found = object.find(field);
-  return found != object.end() && !found->is_null() && !(found->is_array() && found->empty());
-}
-
-bool has_content(const Json& object, const char* field) {
-  if (!has(object, field)) return false;
-  return !object[field].is_string() || !object[field].get_ref<const std::string&>().empty();
-}
-
-bool is_off(const Json& object, const char* field) {
-  return has(object, field) && (object[field] == false || object[field] == 0);
-}
-
-std::string fields_of(const Json& object) {
-  constexpr size_t most_shown = 100;
-  std::string names;
-  for (auto field = object.begin(); field != object.end() && names.size() < most_shown; ++field) {
-    const std::string_view name = whole_characters(std::string_view(field.key()).substr(0, most_shown));
-    names +=
-        fmt::format(R"({}"{}"{})", names.empty() ? "" : ", ", name, has(object, field.key().c_str()) ? "" : " (empty)");
-  }
-  return names.empty() ? "no field" : names;
-}
-
-std::string take_text(Json& object, const char* field, std::string_view owner = "the record") {
-  if (!has(object, field)) {
-    fail<DataError>(R"({} lacks "{}", and has {}; add it, or rename a field)", owner, field, fields_of(object));
-  }
-  Json& value = object[field];
-  require<DataError>(value.is_string(), R"("{}" of {} has the type {}; make it a string)", field, owner,
-                     value.type_name());
-  return std::move(value.get_ref<std::string&>());
-}
-
-constexpr std::string_view shape_of_messages =
-    R"("messages" must be a list of objects, each with "role" and "content")";
-constexpr std::string_view no_tools =
-    "the chat has tools or calls of them, which Braid's templates lack; write them into the content";
-
-Message take_message(Json& message, size_t number) {
-  require<DataError>(!has(message, "tool_calls") && !has(message, "function_call"), "{}", no_tools);
-  for (const char* field : {"reasoning_content", "reasoning", "thinking"}) {
-    require<DataError>(!has_content(message, field),
-                       R"(Braid's templates lack "{}"; write it into the content, or remove it)", field);
-  }
-  require<DataError>(!has(message, "weight") || message["weight"] == 1,
-                     R"(a message has a "weight", but every answer counts alike; remove the field or the message)");
-  const std::string owner = fmt::format("message {}", number);
-  Message taken{take_text(message, "role", owner), take_text(message, "content", owner)};
-  for (const char* field : {"loss", "train"}) {
-    require<DataError>(taken.role != "assistant" || !is_off(message, field),
-                       R"({} turns "{}" off, but every answer is trained; remove the field or the message)", owner,
-                       field);
-  }
-  return taken;
-}
-
-// Keeps only what a record is made of, since a parsed value takes dozens of times the memory of its text: the
-// messages, and the strings, numbers and flags among the fields. An object stands there empty, and a list with one
-// null if it had anything. Throws DataError.
-class RecordParser final : public Json::json_sax_t {
+/// Reads one row. Training as if a field were not there must never teach something else than the record says.
+class RecordBuilder {
  public:
-  Json record;
-  std::vector<Message> messages;
+  RecordBuilder(const jinja::Value& object, const FieldNames& names)
+      : names_(names), row_(object, names, record_.fields_found) {}
 
-  bool null() override { return add(nullptr); }
-  bool boolean(bool value) override { return add(value); }
-  bool number_integer(number_integer_t value) override { return add(value); }
-  bool number_unsigned(number_unsigned_t value) override { return add(value); }
-  bool number_float(number_float_t value, const string_t&) override { return add(value); }
-  bool string(string_t& value) override { return add(std::move(value)); }
-  bool binary(binary_t&) override { return false; }  // JSON has none
-  bool start_object(size_t) override { return open(Json::value_t::object); }
-  bool start_array(size_t) override { return open(Json::value_t::array); }
-  bool end_array() override { return close(); }
-
-  bool end_object() override {
-    if (in_message()) messages.push_back(take_message(message_, messages.size() + 1));
-    return close();
-  }
-
-  bool key(string_t& name) override {
-    constexpr size_t most_other_fields = 64;  // whose names help to explain a missing one
-    if (depth_ != record_depth && !in_message()) return true;
-    Json& owner = in_message() ? message_ : record;
-    const bool kept = owner.size() < most_other_fields || std::ranges::count(read_fields, name) > 0;
-    field_ = kept ? &owner[name] : nullptr;
-    field_depth_ = depth_;
-    if (depth_ != record_depth) return true;
-    in_messages_ = name == "messages";
-    if (in_messages_) messages.clear();
-    return true;
-  }
-
-  bool parse_error(size_t byte, const std::string&, const Json::exception& error) override {
-    std::string_view cause = error.what();  // "[kind] parse error at line 1, column 5: ... - CAUSE; last read: ..."
-    const size_t dash = cause.find(" - ");
-    cause.remove_prefix(dash == cause.npos ? cause.find(']') + 2 : dash + 3);
-    fail<DataError>("broken JSON at byte {} of the line: {}; mend or remove the line, which must hold one whole object",
-                    byte, cause.substr(0, std::min<size_t>(cause.find("; last read"), 200)));
+  Record build() && {
+    require_only_text(row_);
+    (this->*choose_form())();
+    if (record_.kind != Record::Kind::text) require_good_answer();
+    return std::move(record_);
   }
 
  private:
-  static constexpr int record_depth = 1;
-  static constexpr int message_depth = 3;
+  using Value = jinja::Value;
+  using Form = void (RecordBuilder::*)();
 
-  bool in_message() const { return in_messages_ && depth_ == message_depth; }
+  std::string_view messages_field() const {
+    if (row_.has_content("messages")) return "messages";
+    return has_list("conversations") ? "conversations" : has_list("conversation") ? "conversation" : "messages";
+  }
 
-  bool add(Json value) {
-    if (depth_ == 0) {
-      require<DataError>(value.is_object(), "the line has the type {}, but must be an object: {}", value.type_name(),
-                         kinds);
-      record = std::move(value);
-    } else if (in_messages_ && depth_ == record_depth) {
-      require<DataError>(value.is_array() || value.is_null(), "{}", shape_of_messages);
-    } else if (in_messages_ && depth_ == message_depth - 1) {
-      require<DataError>(value.is_object(), "{}", shape_of_messages);
-      message_ = std::move(value);
-      field_ = nullptr;
-    } else if (field_ != nullptr && depth_ == field_depth_) {
-      *field_ = std::move(value);
-    } else if (field_ != nullptr && field_->is_array() && field_->empty()) {
-      field_->push_back(nullptr);
+  std::string_view output_field() const { return row_.first_of({"output", "response"}); }
+
+  // Data sets often hold a record in several forms, and the one that says the most counts.
+  Form choose_form() const {
+    const auto chosen = [&](auto... fields) { return (row_.is_chosen(fields) || ...); };
+    if (chosen("input_ids")) return &RecordBuilder::read_tokens;
+    if (chosen(messages_field())) return &RecordBuilder::read_chat;
+    if (chosen("instruction", "output")) return &RecordBuilder::read_alpaca;
+    if (chosen("prompt", "completion")) return &RecordBuilder::read_completion;
+    if (chosen("text")) return &RecordBuilder::read_text;
+
+    const bool has_ids = row_.has_content("input_ids");
+    if (has_ids && has_mask()) return &RecordBuilder::read_tokens;
+    if (row_.has_content(messages_field())) return &RecordBuilder::read_chat;
+    if (row_.has_content("completion")) return &RecordBuilder::read_completion;
+    if (row_.has_content("instruction") && row_.has(output_field())) return &RecordBuilder::read_alpaca;
+    if (row_.has_content("text")) return &RecordBuilder::read_lone_text;
+    if (has_ids) return &RecordBuilder::read_tokens;
+    if (row_["chosen"].is_defined() && row_["rejected"].is_defined()) {
+      fail<DataError>(
+          R"(the record has "chosen" and "rejected", but Braid does not train on preferences; to learn the )"
+          "chosen answers, set data.fields.completion=chosen or data.fields.messages=chosen");
     }
-    return true;
+    if (row_.has("prompt") || row_.has("completion")) return &RecordBuilder::read_completion;
+    if (row_.has("instruction")) return &RecordBuilder::read_alpaca;
+    if (row_.has("text")) return &RecordBuilder::read_text;
+    fail<DataError>("{}, but this one has {}; rename a field, as with data.fields.text=NAME", record_kinds,
+                    row_.describe());
   }
 
-  bool open(Json::value_t type) {
-    add(Json(type));
-    require<DataError>(++depth_ <= most_json_depth, "lists or objects are nested more than {} deep; flatten the record",
-                       most_json_depth);
-    return true;
+  void read_text() {
+    record_.text = row_.text("text");
+    require_system_within(record_.text);
   }
 
-  bool close() {
-    --depth_;
-    return true;
+  void read_lone_text() {
+    for (const auto& [question, answer] : {std::pair{"prompt", "completion"}, {"instruction", "output"}}) {
+      require<DataError>(!row_.has_content(question),
+                         R"(the record has "{}" beside "text"; set data.fields.{}=text if the text answers it, or )"
+                         "data.fields.text=text to train on the text alone",
+                         question, answer);
+    }
+    read_text();
   }
 
-  int depth_ = 0;
-  bool in_messages_ = false;
-  Json message_;
-  Json* field_ = nullptr;  // the one that is being read, if it is kept
-  int field_depth_ = 0;
+  void read_completion() {
+    const Value prompt = as_messages("prompt", "completion");
+    const Value completion = as_messages("completion", "prompt");
+    if (!prompt.is_list() && !completion.is_list()) {
+      record_.kind = Record::Kind::completion;
+      record_.prompt = row_.text("prompt");
+      record_.text = row_.text("completion");
+      require_system_within(record_.prompt);
+      if (row_.structure("tools").is_set()) row_.refuse("tools", would_be_lost("tools"));
+      return;
+    }
+    std::vector<Message> messages;
+    const auto add = [&](const Value& value, std::string_view field, const char* role) {
+      if (value.is_list()) return read_messages(value, field, names_, record_.fields_found, messages);
+      messages.push_back({role, row_.text(field)});
+    };
+    // Sets of preferences repeat the prompt in each answer.
+    if (!completion.is_list() || !completion.list().front()["role"].is("user") ||
+        completion.list().front()["content"] != prompt) {
+      add(prompt, "prompt", "user");
+    }
+    for (Message& message : messages) message.masked = true;
+    add(completion, "completion", "assistant");
+    set_chat(std::move(messages));
+  }
+
+  // Text stays text, unless both fields spell lists of messages, as they do in a CSV file.
+  Value as_messages(std::string_view field, std::string_view other) const {
+    const auto spelled = [&](std::string_view name) -> Value {
+      if (!row_[name].is_text() || !row_[name].bytes().starts_with("[{")) return {};
+      try {
+        const Value list = jinja::parse_cell(row_[name].bytes());
+        return list.list().front()["role"].is_set() ? list : Value();
+      } catch (const DataError&) {
+        return {};
+      }
+    };
+    const Value list = spelled(field);
+    return list.is_set() && spelled(other).is_set() ? list : row_[field];
+  }
+
+  void read_chat() {
+    std::vector<Message> messages;
+    const std::string_view field = messages_field();
+    read_messages(row_.structure(field), field, names_, record_.fields_found, messages);
+    set_chat(std::move(messages));
+  }
+
+  void read_alpaca() {
+    std::vector<Message> messages;
+    for (const Value& pair : jinja::elements_of(row_.structure("history"))) {
+      if (!pair.is_list() || pair.list().size() != 2 || !std::ranges::all_of(pair.list(), &Value::is_text))
+        row_.refuse("history", "must be a list of pairs, each with a question and its answer");
+      messages.push_back({"user", pair.list()[0]});
+      messages.push_back({"assistant", pair.list()[1]});
+    }
+    std::string question = row_.text("instruction");
+    if (const std::string_view input = row_.first_of({"input", "context"}); row_.has_content(input))
+      question += (question.empty() ? "" : "\n\n") + row_.text(input);
+    messages.push_back({"user", std::move(question)});
+    messages.push_back({"assistant", row_.text(output_field())});
+    set_chat(std::move(messages));
+  }
+
+  void set_chat(std::vector<Message> messages) {
+    record_.kind = Record::Kind::chat;
+    record_.chat = make_chat(std::move(messages), row_);
+  }
+
+  // A single label is a class, and says nothing of the tokens.
+  bool has_list(std::string_view field) const {
+    return row_[field].is_list() || (row_[field].is_text() && row_[field].bytes().starts_with('['));
+  }
+
+  bool has_mask() const {
+    return has_list("labels") || has_list("completion_mask") || has_list("assistant_masks") || has_list("loss_mask");
+  }
+
+  // Empty if the record has no such list.
+  std::vector<int64_t> integers(std::string_view field, std::optional<size_t> count = std::nullopt) const {
+    std::vector<int64_t> numbers;
+    if (count && !has_list(field)) return numbers;
+    const Value list = row_.structure(field);
+    for (const Value& number : jinja::elements_of(list)) {
+      if (!number.is_whole())
+        row_.refuse(field, fmt::format("must be a list of integers, but has {}", number.describe()));
+      numbers.push_back(number.integer());
+    }
+    if (count && numbers.size() != count)
+      row_.refuse(field, fmt::format(R"(has {} values, but "input_ids" has {})", numbers.size(), *count));
+    return numbers;
+  }
+
+  void read_tokens() {
+    constexpr int64_t ignored_label = -100;
+    record_.kind = Record::Kind::tokens;
+    const std::vector<int64_t> ids = integers("input_ids");
+    const std::vector<int64_t> labels = integers("labels", ids.size());
+    const std::vector<int64_t> attended = integers("attention_mask", ids.size());
+    std::vector<std::vector<int64_t>> masks;
+    for (const char* field : {"completion_mask", "assistant_masks", "loss_mask"})
+      masks.push_back(integers(field, ids.size()));
+    if (has_list("seq_lengths") && integers("seq_lengths").size() > 1)
+      row_.refuse("seq_lengths",
+                  "says that it is packed; give the examples as they were before, since Braid packs them");
+
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (!attended.empty() && attended[i] == 0) continue;  // padding
+      if (ids[i] < 0 || ids[i] >= INT32_MAX) row_.refuse("input_ids", fmt::format("has {}, which is no id", ids[i]));
+      if (!labels.empty() && labels[i] != ignored_label && labels[i] != ids[i]) {
+        row_.refuse("labels",
+                    fmt::format("has {} at place {}, where the id is {}; a label must be that id, not shifted, "
+                                "or -100",
+                                labels[i], i, ids[i]));
+      }
+      const int64_t place = std::ssize(record_.ids);
+      record_.ids.push_back(static_cast<int32_t>(ids[i]));
+      if (!labels.empty() && labels[i] == ignored_label) continue;
+      if (std::ranges::any_of(masks, [&](const auto& mask) { return !mask.empty() && mask[i] == 0; })) continue;
+      if (record_.targets.empty() || record_.targets.back().end < place) record_.targets.push_back({place, place});
+      ++record_.targets.back().end;
+    }
+  }
+
+  static std::string would_be_lost(std::string_view field) {
+    return fmt::format(
+        "would be lost, since the record is no chat; make it one, as with data.fields.instruction=prompt "
+        "data.fields.output=completion, or set data.fields.{}=none",
+        field);
+  }
+
+  void require_system_within(const std::string& text) const {
+    const std::string_view field = row_.first_of({"system", "system_prompt"});
+    if (row_.has_content(field) && jinja::find(text, row_.text(field)) == text.npos)
+      row_.refuse(field, would_be_lost(field));
+  }
+
+  // As in KTO's data.
+  void require_good_answer() const {
+    for (const char* field : {"label", "kto_tag"}) {
+      if (flag_in(row_[field]) != false) continue;
+      row_.refuse(field, fmt::format("is false, which marks a bad answer, but every answer is trained; remove such "
+                                     "records, or set data.fields.{}=none if it means something else",
+                                     field));
+    }
+  }
+
+  const FieldNames& names_;
+  Record record_;
+  Row row_;
 };
-
-// Training as if these were not there would teach something else than the record says.
-void require_no_other_meaning(const Json& record, bool has_system_message) {
-  require<DataError>(has_system_message || !has_content(record, "system"),
-                     R"(the field "system" would be lost; make it the first message, or the start of the prompt)");
-  require<DataError>(!has(record, "label") || record["label"] != false,
-                     R"("label" is false, which marks a bad answer, but every answer is trained; remove such records)");
-  require<DataError>(!has_content(record, "image") && !has_content(record, "images"),
-                     "the record has images, but Braid trains on text alone; remove the field or the record");
-}
-
-Record parse_record(std::string_view line) {
-  require<DataError>(std::ssize(line) <= most_line_bytes, "the line is longer than {}; split its record",
-                     format_bytes(most_line_bytes));
-  RecordParser parser;
-  Json::sax_parse(line, &parser);
-  Json& record = parser.record;
-  if (!parser.messages.empty()) {
-    require<DataError>(!has(record, "tools") && !has_content(record, "functions"), "{}", no_tools);
-    require_no_other_meaning(record, parser.messages.front().role == "system");
-    return {.kind = Record::Kind::chat, .messages = std::move(parser.messages)};
-  }
-  if (has(record, "prompt") ? has(record, "completion") || !has(record, "text") : has(record, "completion")) {
-    Record taken{Record::Kind::completion, take_text(record, "prompt"), take_text(record, "completion")};
-    const Json& system = record["system"];
-    require_no_other_meaning(record,
-                             system.is_string() && taken.prompt.find(system.get<std::string>()) != std::string::npos);
-    return taken;
-  }
-  if (!has(record, "text")) {
-    fail<DataError>("{}, but this one has {}; rename the fields, such as with jq", kinds, fields_of(record));
-  }
-  return {.text = take_text(record, "text")};
-}
 
 }  // namespace
 
-Record RecordReader::read(std::string_view json) const { return parse_record(json); }
-
-bool RecordReader::reads(std::string_view column) const {
-  return std::ranges::count(read_fields, column) > 0 ||
-         std::ranges::any_of(fields_, [&](const auto& field) { return field.second == column; });
+Record RecordReader::read(std::string_view json) const {
+  if (std::ssize(json) > most_line_bytes)
+    fail<DataError>("the line is longer than {}; split its record", format_bytes(most_line_bytes));
+  const jinja::Value object = jinja::parse_json(json, [this](std::string_view column) { return reads(column); });
+  if (!object.is_dict()) fail<DataError>("this is {}, but must be an object: {}", object.describe(), record_kinds);
+  return RecordBuilder(object, names_).build();
 }
 
 }  // namespace braid

@@ -18,7 +18,8 @@ DeclaredToken read_declaration(const JsonField& token, bool normalized_by_defaul
                        .lstrip = flag_or(token["lstrip"], false),
                        .rstrip = flag_or(token["rstrip"], false)},
           .normalized = flag_or(token["normalized"], normalized_by_default),
-          .place = token};
+          .place = token,
+          .special = flag_or(token["special"], true)};
 }
 
 std::vector<DeclaredToken> read_special_tokens(const TokenizerFiles& files) {
@@ -34,6 +35,7 @@ std::vector<DeclaredToken> read_special_tokens(const TokenizerFiles& files) {
     if (!list.is_list()) continue;
     for (const JsonField& token : list.items()) tokens.push_back(read_declaration(token, false));
   }
+  for (const std::string& token : files.more_tokens) tokens.push_back({.content = token, .place = files.config});
   return tokens;
 }
 
@@ -54,7 +56,8 @@ std::vector<DeclaredToken> read_added_tokens_file(const JsonField& file, const s
   std::vector<DeclaredToken> tokens;
   for (const auto& [content, id] : file.members()) {
     const bool is_special = std::ranges::count(special, content, &DeclaredToken::content) > 0;
-    tokens.push_back({.content = content, .normalized = !is_special, .id = id.integer(), .place = id});
+    tokens.push_back(
+        {.content = content, .normalized = !is_special, .id = id.integer(), .place = id, .special = is_special});
   }
   return tokens;
 }
@@ -76,7 +79,7 @@ void AddedTokens::add(std::string_view content, AddedToken token) {
 }
 
 void AddedTokens::split(std::string_view text, std::vector<int32_t>& ids,
-                        const std::function<void(std::string_view)>& visit) const {
+                        const std::function<void(std::string_view)>& visit, std::vector<TokenEnd>* ends) const {
   size_t done = 0;
   for (size_t begin = 0; begin < text.size() && !edges_.empty(); ++begin) {
     if (!first_bytes_[byte_at(text, begin)]) continue;
@@ -103,6 +106,7 @@ void AddedTokens::split(std::string_view text, std::vector<int32_t>& ids,
     if (token->lstrip) before = trim_end(before);
     if (!before.empty()) visit(before);
     ids.push_back(token->id);
+    if (ends != nullptr) ends->push_back({end, ids.size()});
     done = token->rstrip ? text.size() - trim_start(after).size() : end;
   }
   if (done < text.size()) visit(text.substr(done));
@@ -139,7 +143,9 @@ std::vector<DeclaredToken> declared_tokens(const TokenizerFiles& files) {
     }
   }
   for (const DeclaredToken& token : special) {
-    if (index_of.emplace(token.content, tokens.size()).second) tokens.push_back(token);
+    const auto [known, is_new] = index_of.emplace(token.content, tokens.size());
+    if (is_new) tokens.push_back(token);
+    tokens[known->second].special = true;
   }
   return tokens;
 }

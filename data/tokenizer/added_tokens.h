@@ -20,14 +20,20 @@ struct AddedToken {
   bool rstrip = false;       // and those after it
 };
 
+/// The place after an added token, where encoding starts afresh.
+struct TokenEnd {
+  size_t bytes = 0;
+  size_t ids = 0;
+};
+
 /// Finds tokens that bypass BPE: the leftmost first, and the longest of those.
 class AddedTokens {
  public:
   void add(std::string_view content, AddedToken token);
 
   /// Appends the tokens' ids, and in turn visits the stretches between them that are not empty.
-  void split(std::string_view text, std::vector<int32_t>& ids,
-             const std::function<void(std::string_view)>& visit) const;
+  void split(std::string_view text, std::vector<int32_t>& ids, const std::function<void(std::string_view)>& visit,
+             std::vector<TokenEnd>* ends = nullptr) const;
   /// Whether a cut between these bytes could break a token, or change what it does to its neighbours.
   bool may_touch(unsigned char left, unsigned char right) const {
     return last_bytes_[left] || inner_pairs_[left << 8 | right] || word_first_bytes_[right];
@@ -42,10 +48,11 @@ class AddedTokens {
 
 /// The JSON files of a tokenizer's folder. One that is missing is an empty object.
 struct TokenizerFiles {
-  JsonField tokenizer;       ///< tokenizer.json
-  JsonField config;          ///< tokenizer_config.json
-  JsonField special_tokens;  ///< special_tokens_map.json
-  JsonField added_tokens;    ///< added_tokens.json
+  JsonField tokenizer;                   ///< tokenizer.json
+  JsonField config;                      ///< tokenizer_config.json
+  JsonField special_tokens;              ///< special_tokens_map.json
+  JsonField added_tokens;                ///< added_tokens.json
+  std::vector<std::string> more_tokens;  ///< model.add_tokens
 
   /// A special token such as "eos_token", which may be absent, a string, or an object with the string as `content`.
   JsonField special(const std::string& name) const;
@@ -59,6 +66,7 @@ struct DeclaredToken {
   bool may_be_new = true;   ///< Otherwise it counts only if the vocabulary has it.
   std::optional<int64_t> id;
   JsonField place;  ///< Where the file gives that id.
+  bool special = true;
 };
 
 /// The added tokens of tokenizer.json, and then those that Transformers adds from the files beside it, in its order.

@@ -34,6 +34,7 @@ void Pipeline::add_tokens(const std::vector<DeclaredToken>& tokens) {
     if (id >= vocab()) tokens_.resize(id + 1);
     tokens_[id] = content;
     added_ids_.emplace(content, id);
+    added_.emplace(id, declared);
 
     AddedToken token = declared.matching;
     token.id = id;
@@ -53,18 +54,42 @@ std::optional<int32_t> Pipeline::id_of(std::string_view token) const {
 }
 
 void Pipeline::encode(std::string_view text, bool continues, std::vector<int32_t>& ids) const {
+  encode(text, continues ? Start::cut : Start::document, ids, nullptr);
+}
+
+// The text up to a range's edge is encoded again by itself, from the last added token on. Its ids are those of the
+// whole text, up to a token that spans the edge.
+std::vector<Range> Pipeline::encode_with_ranges(std::string_view text, std::span<const Range> bytes,
+                                                std::vector<int32_t>& ids) const {
+  std::vector<TokenEnd> ends{{0, ids.size()}};
+  encode(text, Start::document, ids, &ends);
+  const auto ids_before = [&](size_t edge, bool with_spanning) -> int64_t {
+    const TokenEnd& last = std::ranges::upper_bound(ends, edge, {}, &TokenEnd::bytes)[-1];
+    std::vector<int32_t> alone;
+    encode(text.substr(last.bytes, edge - last.bytes), last.bytes == 0 ? Start::document : Start::word, alone, nullptr);
+    const auto [own, whole] = std::mismatch(alone.begin(), alone.end(), ids.begin() + last.ids, ids.end());
+    return whole - ids.begin() + (with_spanning && own != alone.end() && whole != ids.end() ? 1 : 0);
+  };
+  std::vector<Range> ranges;
+  for (const Range range : bytes) ranges.push_back({ids_before(range.begin, false), ids_before(range.end, true)});
+  return ranges;
+}
+
+void Pipeline::encode(std::string_view text, Start first, std::vector<int32_t>& ids,
+                      std::vector<TokenEnd>* ends) const {
   std::list<Workspace> borrowed;
   if (const std::lock_guard lock(mutex_); !idle_.empty()) borrowed.splice(borrowed.begin(), idle_, idle_.begin());
   Workspace& workspace = borrowed.empty() ? borrowed.emplace_back() : borrowed.front();
 
   const PreTokenizer::Visit visit_word = [&](std::string_view word) { encode_word(word, workspace, ids); };
-  raw_tokens_.split(text, ids, [&](std::string_view stretch) {
-    const Start start = stretch.data() != text.data() ? Start::word : continues ? Start::cut : Start::document;
+  const auto visit_stretch = [&](std::string_view stretch) {
+    const Start start = stretch.data() != text.data() ? Start::word : first;
     const std::string_view normalized = normalizer_.apply(stretch, start == Start::cut, workspace.normalized);
     normalized_tokens_.split(normalized, ids, [&](std::string_view part) {
       pre_tokenizer_.split(part, part.data() == normalized.data() ? start : Start::word, visit_word);
     });
-  });
+  };
+  raw_tokens_.split(text, ids, visit_stretch, ends);
 
   const std::lock_guard lock(mutex_);
   idle_.splice(idle_.begin(), borrowed);

@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -22,12 +23,16 @@ class Pipeline {
 
   /// As Tokenizer's, for text that is known to be UTF-8.
   void encode(std::string_view text, bool continues, std::vector<int32_t>& ids) const;
+  std::vector<Range> encode_with_ranges(std::string_view text, std::span<const Range> bytes,
+                                        std::vector<int32_t>& ids) const;
   size_t safe_cut(std::string_view text) const;
 
   std::optional<int32_t> id_of(std::string_view token) const;
   /// Empty if there is none.
   std::string_view token(int32_t id) const { return id >= 0 && id < vocab() ? tokens_[id] : std::string_view(); }
   int64_t vocab() const { return std::ssize(tokens_); }
+  /// By id.
+  const std::map<int32_t, DeclaredToken>& added_tokens() const { return added_; }
 
  private:
   struct Workspace {
@@ -37,6 +42,7 @@ class Pipeline {
   };
 
   void add_tokens(const std::vector<DeclaredToken>& tokens);
+  void encode(std::string_view text, Start first, std::vector<int32_t>& ids, std::vector<TokenEnd>* ends) const;
   void encode_word(std::string_view word, Workspace& workspace, std::vector<int32_t>& ids) const;
   bool can_cut(std::string_view left, std::string_view right) const;
 
@@ -45,6 +51,7 @@ class Pipeline {
   PreTokenizer pre_tokenizer_;
   AddedTokens raw_tokens_, normalized_tokens_;
   std::map<std::string, int32_t, std::less<>> added_ids_;
+  std::map<int32_t, DeclaredToken> added_;
   std::vector<std::string> tokens_;  // by id
 
   mutable std::mutex mutex_;

@@ -60,12 +60,34 @@ std::optional<int32_t> read_eos(const JsonField& token, const Pipeline& pipeline
   return id;
 }
 
-std::string read_template(const JsonField& field) {
-  if (!field.is_list()) return field.present() ? field.text() : "";
-  for (const JsonField& named : field.items()) {
-    if (named["name"].text() == "default") return named["template"].text();
+// Files that name no BOS leave it to the defaults of Transformers' classes, which is the token before each text.
+std::map<std::string, std::string> read_named_tokens(const TokenizerFiles& files, const std::string& first) {
+  std::map<std::string, std::string> named;
+  if (!first.empty()) named["bos_token"] = first;
+  for (const JsonField& file : {files.special_tokens, files.config}) {
+    for (const auto& [name, token] : file.members()) {
+      if (!name.ends_with("_token") || name.starts_with("add_")) continue;
+      if (token.is_text() || (token.is_object() && token["content"].is_text()))
+        named[name] = (token.is_text() ? token : token["content"]).text();
+    }
   }
-  return "";
+  return named;
+}
+
+// As in Transformers, templates in files of their own replace all in tokenizer_config.json.
+std::map<std::string, Tokenizer::TemplateSource> read_templates(const fs::path& folder, const JsonField& field) {
+  std::map<std::string, Tokenizer::TemplateSource> templates;
+  const auto add = [&](const std::string& name, std::string text, std::string place) {
+    if (!text.empty()) templates[name] = {std::move(text), std::move(place)};
+  };
+  for (const auto& [name, file] : chat_template_files(folder)) add(name, text_if_there(file), file);
+  if (!templates.empty() || !field.present()) return templates;
+  const std::string config = folder / "tokenizer_config.json";
+  if (!field.is_list()) add("default", field.text(), config + ", chat_template");
+  for (const JsonField& named : field.is_list() ? field.items() : std::vector<JsonField>{})
+    add(named["name"].text(), named["template"].text(),
+        fmt::format("{}, chat_template {}", config, named["name"].text()));
+  return templates;
 }
 
 }  // namespace
@@ -77,34 +99,51 @@ struct Tokenizer::State {
   tokenizer::Decoder decoder;
   std::vector<int32_t> prefix;
   std::optional<int32_t> eos;
-  std::string chat_template;
+  tokenizer::AddedTokens spelled;  // as they are written, without their rules for what stands beside them
+  std::map<std::string, std::string> named_tokens;
+  std::map<std::string, TemplateSource> chat_templates;
+  bool has_more_tokens = false;
   fs::path path;
   std::string fingerprint;
 };
 
-Tokenizer Tokenizer::load(const fs::path& tokenizer_json) {
+std::map<std::string, fs::path> chat_template_files(const fs::path& folder) {
+  std::map<std::string, fs::path> files;
+  if (is_present(folder / "chat_template.jinja")) files["default"] = folder / "chat_template.jinja";
+  const fs::path more = folder / "additional_chat_templates";
+  for (const fs::path name : is_folder(more) ? list_folder(more) : std::vector<std::string>{}) {
+    if (name.extension() == ".jinja") files[name.stem()] = more / name;
+  }
+  return files;
+}
+
+Tokenizer Tokenizer::load(const fs::path& tokenizer_json, std::vector<std::string> more_tokens) {
   require<DataError>(tokenizer_json.extension() != ".model",
                      "{}: SentencePiece and tiktoken files are not supported; give the model's tokenizer.json",
                      tokenizer_json.string());
   const fs::path config_file = tokenizer_json.parent_path() / "tokenizer_config.json";
   const fs::path special_file = tokenizer_json.parent_path() / "special_tokens_map.json";
   const fs::path added_file = tokenizer_json.parent_path() / "added_tokens.json";
-  const fs::path template_file = tokenizer_json.parent_path() / "chat_template.jinja";
   const TokenizerFiles files{.tokenizer = JsonField::load(tokenizer_json, most_file_bytes),
                              .config = json_if_there(config_file),
                              .special_tokens = json_if_there(special_file),
-                             .added_tokens = json_if_there(added_file)};
+                             .added_tokens = json_if_there(added_file),
+                             .more_tokens = std::move(more_tokens)};
   const auto state = std::make_shared<State>(files);
   state->path = tokenizer_json;
+  state->has_more_tokens = !files.more_tokens.empty();
   state->prefix = read_prefix(files.tokenizer["post_processor"], state->pipeline.vocab());
   state->eos = read_eos(files.special("eos_token"), state->pipeline);
-  state->chat_template = text_if_there(template_file);
-  if (state->chat_template.empty()) state->chat_template = read_template(files.config["chat_template"]);
+  for (const auto& [id, token] : state->pipeline.added_tokens()) state->spelled.add(token.content, {id});
+  state->named_tokens =
+      read_named_tokens(files, state->prefix.empty() ? "" : Tokenizer(state).name_of(state->prefix[0]));
+  state->chat_templates = read_templates(tokenizer_json.parent_path(), files.config["chat_template"]);
 
   std::string checksums;
-  for (const fs::path& file : {tokenizer_json, config_file, special_file, added_file, template_file}) {
+  for (const fs::path& file : {tokenizer_json, config_file, special_file, added_file})
     checksums += checksum_of(text_if_there(file));
-  }
+  for (const auto& [name, source] : state->chat_templates) checksums += checksum_of(name + source.text);
+  for (const std::string& token : files.more_tokens) checksums += checksum_of(token);
   state->fingerprint = checksum_of(checksums);
   return Tokenizer(state);
 }
@@ -143,6 +182,24 @@ void Tokenizer::encode(const std::function<std::string_view()>& next_piece,
   flush(held.size());
 }
 
+std::vector<Range> Tokenizer::encode_with_ranges(std::string_view text, std::span<const Range> bytes,
+                                                 std::vector<int32_t>& ids) const {
+  require_encodable(text, 0);
+  return state_->pipeline.encode_with_ranges(text, bytes, ids);
+}
+
+std::vector<Tokenizer::Match> Tokenizer::find_added_tokens(std::string_view text) const {
+  std::vector<int32_t> ids;
+  std::vector<tokenizer::TokenEnd> ends;
+  state_->spelled.split(text, ids, [](std::string_view) {}, &ends);
+  std::vector<Match> matches;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const tokenizer::DeclaredToken& token = added_tokens().at(ids[i]);
+    matches.push_back({ends[i].bytes - token.content.size(), ends[i].bytes, ids[i], token.special});
+  }
+  return matches;
+}
+
 size_t Tokenizer::safe_cut(std::string_view text) const { return state_->pipeline.safe_cut(text); }
 std::vector<int32_t> Tokenizer::prefix_ids() const { return state_->prefix; }
 
@@ -155,10 +212,22 @@ std::string Tokenizer::decode(std::span<const int32_t> ids, bool starts_text) co
   return text;
 }
 
+std::string Tokenizer::name_of(int32_t id) const {
+  const auto added = added_tokens().find(id);
+  return added != added_tokens().end() ? added->second.content : decode({&id, 1}, /*starts_text=*/false);
+}
+
 std::optional<int32_t> Tokenizer::id_of(std::string_view token) const { return state_->pipeline.id_of(token); }
 std::optional<int32_t> Tokenizer::eos_id() const { return state_->eos; }
+bool Tokenizer::has_more_tokens() const { return state_->has_more_tokens; }
 int64_t Tokenizer::vocab() const { return state_->pipeline.vocab(); }
-const std::string& Tokenizer::chat_template() const { return state_->chat_template; }
+const std::map<std::string, std::string>& Tokenizer::named_tokens() const { return state_->named_tokens; }
+const std::map<int32_t, tokenizer::DeclaredToken>& Tokenizer::added_tokens() const {
+  return state_->pipeline.added_tokens();
+}
+const std::map<std::string, Tokenizer::TemplateSource>& Tokenizer::chat_templates() const {
+  return state_->chat_templates;
+}
 const fs::path& Tokenizer::path() const { return state_->path; }
 std::string Tokenizer::fingerprint() const { return state_->fingerprint; }
 

@@ -15,11 +15,6 @@ bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
 bool is_space(Character character) { return character.bytes > 0 && category_of(character.code) == Category::space; }
 int combining_class(int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
-void append_character(char32_t code, std::string& text) {
-  std::array<uint8_t, 4> bytes;
-  text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
-}
-
 void append_normal_form(std::string_view text, int options, std::string& result) {
   std::vector<int32_t> codes;
   while (!text.empty()) {
@@ -67,6 +62,11 @@ Character last_character(std::string_view text) {
     if (character.bytes == bytes) return character;
   }
   return {};
+}
+
+void append_character(char32_t code, std::string& text) {
+  std::array<uint8_t, 4> bytes;
+  text.append(reinterpret_cast<const char*>(bytes.data()), utf8proc_encode_char(code, bytes.data()));
 }
 
 Category category_of(char32_t code) {

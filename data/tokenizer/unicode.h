@@ -14,6 +14,7 @@ struct Character {
 
 Character first_character(std::string_view text);
 Character last_character(std::string_view text);
+void append_character(char32_t code, std::string& text);
 
 enum class Category { letter, mark, number, space, other, unassigned };
 

@@ -40,7 +40,7 @@ TokenizerInfo trained_tokenizer(const TokenizerInfo& stored, Config config, cons
   config.data.tokenizer = folder.string();
   try {
     const Encoder encoder = Encoder::of(config);
-    return as_trained(stored, encoder, config.data.chat_template || knows_chat_template(*encoder.tokenizer()));
+    return as_trained(stored, encoder, encoder.has_chat());
   } catch (const DataError&) {
     return stored;  // Braid cannot run this tokenizer, so the run read token files
   } catch (const ConfigError&) {

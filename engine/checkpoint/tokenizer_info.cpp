@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/encoder.h"
+#include "data/tokenizer/added_tokens.h"
 #include "data/tokenizer/unicode.h"
 #include "io/file.h"
 #include "io/folders.h"
@@ -65,18 +66,55 @@ void use_pipeline_as_it_is(Settings& config) {
 }
 
 /// The text of a token that may be named as special. Naming an ordinary one would change how text is split.
-std::optional<std::string> special_name(int64_t id, const Tokenizer& tokenizer, const JsonField& pipeline) {
-  const JsonField added = pipeline["added_tokens"];
-  for (const JsonField& token : added.present() ? added.items() : std::vector<JsonField>{}) {
-    if (tokenizer.id_of(token["content"].text()) == id) return token["content"].text();
-  }
-  if (id != tokenizer.eos_id()) return std::nullopt;
-  return tokenizer.decode(std::array{static_cast<int32_t>(id)}, /*starts_text=*/false);
+std::optional<std::string> special_name(int64_t id, const Tokenizer& tokenizer) {
+  const auto token = static_cast<int32_t>(id);
+  if (!tokenizer.added_tokens().contains(token) && id != tokenizer.eos_id()) return std::nullopt;
+  return tokenizer.name_of(token);
 }
 
 void name_token(Settings& settings, const char* key, const std::optional<std::string>& name) {
   const Settings old = settings.value(key, Settings());
   if (name && (old.is_object() ? old.value("content", Settings()) : old) != *name) settings[key] = *name;
+}
+
+// The library numbers added tokens in their order, so those that only other files declare must come before new ones.
+void declare_added_tokens(TokenizerInfo& info, const Tokenizer& tokenizer) {
+  Settings tokens = Settings::array();
+  for (const auto& [id, token] : tokenizer.added_tokens()) {
+    tokens.push_back({{"id", id},
+                      {"content", token.content},
+                      {"single_word", token.matching.single_word},
+                      {"lstrip", token.matching.lstrip},
+                      {"rstrip", token.matching.rstrip},
+                      {"normalized", token.normalized},
+                      {"special", token.special}});
+  }
+  // An ordered object is searched from its start for each key, which a vocabulary is too large for.
+  nlohmann::json pipeline = nlohmann::json::parse(info.files.at("tokenizer.json"));
+  if (pipeline["added_tokens"] == nlohmann::json(tokens)) return;
+  pipeline["added_tokens"] = tokens;
+  info.files["tokenizer.json"] = pipeline.dump();
+  edit(info, "tokenizer_config.json", [&](Settings& config) {
+    if (!config.contains("added_tokens_decoder")) return;
+    for (Settings token : tokens) {
+      const std::string id = token["id"].dump();
+      token.erase("id");
+      config["added_tokens_decoder"][id] = token;
+    }
+  });
+}
+
+// Older clients look only in tokenizer_config.json, which is also the one place for several templates that all know.
+void set_chat_templates(TokenizerInfo& info, const std::map<std::string, std::string>& sources) {
+  const bool single = sources.size() == 1 && sources.contains("default");
+  edit(info, "tokenizer_config.json", [&](Settings& config) {
+    Settings& field = config["chat_template"] = single ? Settings(sources.at("default")) : Settings::array();
+    for (const auto& [name, source] : sources) {
+      if (!single) field.push_back({{"name", name}, {"template", source}});
+    }
+  });
+  info.files.erase("chat_template.jinja");
+  if (single) info.files["chat_template.jinja"] = sources.at("default");
 }
 
 }  // namespace
@@ -91,38 +129,46 @@ std::map<std::string, std::string> read_tokenizer_files(const std::filesystem::p
     refuse_lfs_pointer(file, content);
     files.emplace(name, std::move(content));
   }
-  return files;
+  const auto templates = chat_template_files(tokenizer_json.parent_path());
+  if (templates.size() == templates.count("default")) return files;
+  std::map<std::string, std::string> sources;
+  for (const auto& [name, file] : templates) sources[name] = read_text_file(file, tokenizer_file_limit);
+  TokenizerInfo info{.files = std::move(files)};
+  set_chat_templates(info, sources);
+  return std::move(info.files);
 }
 
 TokenizerInfo as_trained(TokenizerInfo info, const Encoder& encoder, bool chats) {
   const Tokenizer& tokenizer = encoder.tokenizer().value();
   std::vector<int64_t> ends;
   if (encoder.eos()) ends.push_back(*encoder.eos());
-  if (chats) ends.push_back(encoder.chat().end_of_turn());
+  if (chats) std::ranges::copy(encoder.chat().stops(), std::back_inserter(ends));
   add_stops(info, ends);
+  if (tokenizer.has_more_tokens()) declare_added_tokens(info, tokenizer);
 
   const JsonField pipeline = json_file(info, "tokenizer.json");
-  const auto eos = encoder.eos() ? special_name(*encoder.eos(), tokenizer, pipeline) : std::nullopt;
+  const auto eos = encoder.eos() ? special_name(*encoder.eos(), tokenizer) : std::nullopt;
   const auto starts = info.special_ids.find("bos_token_id");
   const bool names_bos = json_file(info, "special_tokens_map.json")["bos_token"].present();
   edit(info, "tokenizer_config.json", [&](Settings& config) {
     use_pipeline_as_it_is(config);
     name_token(config, "eos_token", eos);
-    if (!names_bos && !config.contains("bos_token") && starts != info.special_ids.end())
-      name_token(config, "bos_token", special_name(starts->second.front(), tokenizer, pipeline));
+    if (chats && encoder.chat().mentions("bos_token")) {  // so it must write the same in Transformers
+      const auto bos = tokenizer.named_tokens().find("bos_token");
+      if (bos != tokenizer.named_tokens().end()) name_token(config, "bos_token", bos->second);
+    } else if (!names_bos && !config.contains("bos_token") && starts != info.special_ids.end()) {
+      name_token(config, "bos_token", special_name(starts->second.front(), tokenizer));
+    }
     // Transformers rebuilds the pipeline's first and last steps from these.
     const JsonField space = pipeline["pre_tokenizer"]["add_prefix_space"];
     if (space.present() && space.flag() != (config.value("add_prefix_space", Settings()) == true))
       config["add_prefix_space"] = space.flag();
     if (config.contains("add_bos_token")) config["add_bos_token"] = !tokenizer.prefix_ids().empty();
     if (config.contains("add_eos_token")) config["add_eos_token"] = false;
-    // Older clients look for it only here. A list also holds other templates, such as one for tools.
-    if (chats && encoder.chat().jinja() != tokenizer.chat_template()) config["chat_template"] = encoder.chat().jinja();
   });
   if (info.files.contains("special_tokens_map.json"))
     edit(info, "special_tokens_map.json", [&](Settings& names) { name_token(names, "eos_token", eos); });
-  if (chats && (encoder.chat().jinja() != tokenizer.chat_template() || info.files.contains("chat_template.jinja")))
-    info.files["chat_template.jinja"] = encoder.chat().jinja();
+  if (chats && !encoder.chat().is_tokenizers_own()) set_chat_templates(info, encoder.chat().sources());
   return info;
 }
 

@@ -108,13 +108,14 @@ void sample_model(const Config& config, const Sampling& sampling, const OnText& 
 void chat_with_model(const Config& config, const Sampling& sampling,
                      const std::function<std::optional<std::string>()>& next_message, const OnText& on_text) {
   Sampler sampler(config, sampling);
-  const ChatTemplate& chat = sampler.encoder().chat();
-  std::vector<Message> messages;
-  if (sampling.system) messages.push_back({"system", *sampling.system});
+  const ChatTemplate& chat_template = sampler.encoder().chat();
+  Chat chat;
+  std::vector<Message>& messages = chat.messages;
+  if (sampling.system) messages.push_back({"system", without_broken_utf8(*sampling.system)});
   while (const std::optional<std::string> message = next_message()) {
-    messages.push_back({"user", *message});
+    messages.push_back({"user", without_broken_utf8(*message)});
     std::string answer;
-    sampler.generate(chat.encode(messages, /*generation_prompt=*/true).ids, [&](std::string_view text) {
+    sampler.generate(chat_template.encode_prompt(chat), [&](std::string_view text) {
       answer += text;
       on_text(text);
     });

@@ -22,6 +22,7 @@ function(braid_fuzzer name)
   endforeach()
 endfunction()
 
+braid_fuzzer(chat USES data SEEDS tests/fuzz/seeds/agent.txt tests/fuzz/seeds/expressions.txt)
 braid_fuzzer(configuration USES models
   SEEDS configs/quickstart.yaml tests/fixtures/llama/sgd.yaml tests/fuzz/seeds/anchors.yaml)
 braid_fuzzer(hugging_face_config USES checkpoint

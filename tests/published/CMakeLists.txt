@@ -4,6 +4,9 @@ foreach(model openai-community/gpt2 distilbert/distilgpt2 HuggingFaceTB/SmolLM2-
   set_tests_properties(published.${name} PROPERTIES TIMEOUT 14400 LABELS published)
 endforeach()
 
+add_test(NAME published.chats COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/chats.py $<TARGET_FILE:braid> ${PROJECT_BINARY_DIR}/trl)
+set_tests_properties(published.chats PROPERTIES TIMEOUT 3600 LABELS published)
+
 add_test(NAME published.exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/exports.py $<TARGET_FILE:braid>)
 set_tests_properties(published.exports PROPERTIES TIMEOUT 14400 LABELS published
   ENVIRONMENT TRANSFORMERS_4=${PROJECT_BINARY_DIR}/transformers-4)

@@ -1,2 +1,2 @@
-braid_test(tokenizer SOURCES chat_test.cpp encode_test.cpp fixture.cpp load_test.cpp USES tokenizer
+braid_test(tokenizer SOURCES encode_test.cpp fixture.cpp load_test.cpp USES tokenizer
   LIBRARIES nlohmann_json::nlohmann_json)

@@ -74,9 +74,9 @@ TEST(Loading, TheFilesBesideItGiveTheEndOfTextTheTemplateAndTheFingerprint) {
   EXPECT_EQ(load().eos_id(), 5);
   folder.write("tokenizer_config.json",
                R"({"chat_template": [{"name": "tools", "template": "a"}, {"name": "default", "template": "b"}]})");
-  EXPECT_EQ(load().chat_template(), "b");
+  EXPECT_EQ(load().chat_templates().at("default").text, "b");
   folder.write("chat_template.jinja", "c");
-  EXPECT_EQ(load().chat_template(), "c");
+  EXPECT_EQ(load().chat_templates().at("default").text, "c");
   folder.write("tokenizer_config.json", R"({"eos_token": "<end>"})");
   EXPECT_TRUE(throws<DataError>(load, {"tokenizer_config.json: eos_token is \"<end>\"", "no such token"}));
 }

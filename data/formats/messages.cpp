@@ -1,0 +1,232 @@
+#include "data/formats/messages.h"
+
+#include <algorithm>
+
+#include "config/spelling.h"
+#include "core/check.h"
+
+namespace braid {
+namespace {
+
+using jinja::Dict;
+using jinja::List;
+using jinja::Value;
+using std::string_view;
+
+bool is_one_of(string_view word, std::initializer_list<string_view> words) {
+  return std::ranges::count(words, word) > 0;
+}
+
+std::string usual_role(const std::string& role) {
+  const std::string word = settings::lower_case(role);
+  if (is_one_of(word, {"user", "human"})) return "user";
+  if (is_one_of(word, {"assistant", "gpt", "chatgpt", "bot", "model", "function_call"})) return "assistant";
+  if (is_one_of(word, {"tool", "function", "observation", "function_response"})) return "tool";
+  return word == "system" ? word : role;
+}
+
+std::string join_parts(const Row& message, string_view field) {
+  std::string text;
+  for (const Value& part : message[field].list()) {
+    const Value& type = part["type"];
+    const Value& words = part.is_text() ? part : part["text"];
+    if (type.is_text() && !is_one_of(type.bytes(), {"text", "input_text", "output_text"})) {
+      message.refuse(field,
+                     fmt::format(R"(has a part of the type "{}", but Braid trains on text alone; remove the record)",
+                                 settings::excerpt(type.bytes())));
+    }
+    if (!words.is_text()) message.refuse(field, R"(has a part without a string as its "text")");
+    for (const char* flag : {"weight", "loss", "train"}) {
+      if (part[flag].is_set() && flag_in(part[flag]) != true)
+        message.refuse(field, fmt::format(R"(has a part with its own "{}", but only whole messages are masked)", flag));
+    }
+    text += words.bytes();
+  }
+  return text;
+}
+
+Value read_content(const Row& message, string_view field, bool is_result) {
+  const Value& content = message[field];
+  if (!content.is_list()) return is_result && content.is_set() ? content : message.text(field);
+  const bool is_data = is_result && !content.list().front()["type"].is_text();
+  return is_data ? content : join_parts(message, field);
+}
+
+// Takes OpenAI's form, with a "function" within, or only that.
+ToolCall read_call(const Value& call, const Row& message, string_view field) {
+  const Value& function = call["function"].is_set() ? call["function"] : call;
+  if (!function["name"].is_text() || (call["type"].is_set() && !call["type"].is("function")))
+    message.refuse(field, R"(must call functions, each with a "name" and its "arguments")");
+  const Value& arguments = function[function["parameters"].is_set() ? "parameters" : "arguments"];
+  ToolCall result{function["name"].bytes(), arguments.is_set() && !arguments.is("") ? arguments : Dict{}};
+  for (const auto& [name, value] : call.dict()) {
+    if (value.is_set() && !is_one_of(name.bytes(), {"type", "function", "name", "arguments", "parameters"}))
+      result.fields.emplace_back(name, value);
+  }
+  return result;
+}
+
+void read_calls(const Row& message, string_view field, std::vector<ToolCall>& calls) {
+  const Value given = message.structure(field);
+  for (const Value& call : given.is_dict() ? List(1, given) : jinja::elements_of(given))
+    calls.push_back(read_call(call, message, field));
+}
+
+// Exports often give every message the weight 1, so that does not ask to train on a question.
+bool is_masked(const Row& message, bool is_answer) {
+  if (message.has("train_detail"))
+    message.refuse("train_detail", "masks parts of it, but only whole messages are masked");
+  bool masked = false;
+  for (const string_view field : {"weight", "loss", "train", "training"}) {
+    const std::optional<bool> flag = message.flag(field);
+    if (!is_answer && flag == true && field != "weight")
+      message.refuse(field, "is on, but only the assistant's messages are trained; remove the field");
+    masked = masked || flag == false;
+  }
+  return masked;
+}
+
+Message read_message(const Row& row) {
+  require_only_text(row);
+  const string_view role_field = row.first_of({"role", "from"});
+  const string_view content_field = row.first_of({"content", "value"});
+  Message message{usual_role(row.text(role_field))};
+  const bool content_is_call = row[role_field].is("function_call");
+  read_calls(row, "tool_calls", message.calls);
+  if (message.calls.empty()) {
+    read_calls(row, content_is_call ? content_field : "function_call", message.calls);
+    for (ToolCall& call : message.calls) call.fields = {{"id", nullptr}};  // for number_calls()
+  }
+  if (!message.calls.empty() && !message.is_answer()) row.refuse(role_field, "must be assistant, since it calls tools");
+  if (!content_is_call && (row.has(content_field) || message.calls.empty()))
+    message.content = read_content(row, content_field, message.role == "tool");
+  message.masked = is_masked(row, message.is_answer());
+
+  for (const auto& [name, value] : row.members()) {
+    if (value.is_set() && !is_one_of(name.bytes(), {"role", "from", "content", "value", "tool_calls", "function_call",
+                                                    "weight", "loss", "train", "training"})) {
+      message.fields.emplace_back(name, value);
+    }
+  }
+  return message;
+}
+
+// The older forms have no ids, which some templates need, so results go with the calls in their order.
+void number_calls(std::vector<Message>& messages) {
+  const auto id = [](int64_t number) { return fmt::format("call{:05}", number); };
+  int64_t calls = 0;
+  int64_t results = 0;
+  for (Message& message : messages) {
+    if (!message.calls.empty()) results = calls;
+    for (ToolCall& call : message.calls) {
+      if (!call.fields.empty() && !call.fields[0].second.is_set()) call.fields[0].second = id(++calls);
+    }
+    if (message.role == "tool" && results < calls) jinja::set_member(message.fields, "tool_call_id", id(++results));
+  }
+}
+
+// A table gives each tool the members of all others, as null. In a schema, only a value may really be null.
+Value without_filling(const Value& schema) {
+  if (schema.is_list()) {
+    List items;
+    for (const Value& item : schema.list()) items.push_back(without_filling(item));
+    return items;
+  }
+  if (!schema.is_dict()) return schema;
+  Dict members;
+  for (const auto& [name, value] : schema.dict()) {
+    if (name.is("default") || name.is("const")) {
+      members.emplace_back(name, value);
+    } else if (value.is_set()) {
+      members.emplace_back(name, without_filling(value));
+    }
+  }
+  return members;
+}
+
+// The same happens to calls, where it shows as a null for a parameter that the function does not have.
+void remove_filling(ToolCall& call, const Value& tools) {
+  const auto is_null = [](const auto& argument) { return !argument.second.is_set(); };
+  if (!call.arguments.is_dict() || std::ranges::none_of(call.arguments.dict(), is_null)) return;
+  const auto tool =
+      std::ranges::find_if(tools.list(), [&](const Value& each) { return each["function"]["name"].is(call.name); });
+  if (tool == tools.list().end()) return;
+  Dict arguments = call.arguments.dict();
+  std::erase_if(arguments, [&](const auto& argument) {
+    return is_null(argument) && !(*tool)["function"]["parameters"]["properties"][argument.first.bytes()].is_set();
+  });
+  call.arguments = std::move(arguments);
+}
+
+// OpenAI's older "functions" and ShareGPT's tools are bare schemas.
+Value read_tools(const Row& record) {
+  const string_view field = record.first_of({"tools", "functions"});
+  const Value given = record.structure(field);
+  if (!given.is_set()) return nullptr;
+  const bool bare = field == "functions" || record.has_content("conversations");
+  List tools;
+  for (const Value& tool : given.is_dict() ? List(1, given) : given.list()) {
+    if (!tool.is_dict()) record.refuse(field, "must be a list of objects, each with a function's schema");
+    const bool wraps = bare && !tool["function"].is_set();
+    tools.push_back(without_filling(wraps ? Dict{{"type", "function"}, {"function", tool}} : tool));
+  }
+  return tools;
+}
+
+Dict read_arguments(const Row& record) {
+  constexpr string_view field = "chat_template_kwargs";
+  Dict arguments;
+  if (const std::optional<bool> thinks = record.flag("enable_thinking"))
+    arguments.emplace_back("enable_thinking", *thinks);
+  if (record.has_content("reasoning_effort")) arguments.emplace_back("reasoning_effort", record["reasoning_effort"]);
+  if (const Value documents = record.structure("documents"); documents.is_set())
+    arguments.emplace_back("documents", documents);
+  const Value given = record.structure(field);
+  if (given.is_list()) record.refuse(field, "must be an object");
+  for (const auto& [name, value] : given.is_set() ? given.dict() : Dict{}) {
+    if (!value.is_set() || (name.is("add_generation_prompt") && !value.is_true())) continue;
+    if (is_one_of(name.bytes(), {"messages", "tools", "add_generation_prompt", "continue_final_message"}))
+      record.refuse(field,
+                    fmt::format(R"(sets "{}", which is not the template's own argument; remove it)", name.bytes()));
+    jinja::set_member(arguments, name, value);
+  }
+  return arguments;
+}
+
+}  // namespace
+
+void read_messages(const Value& list, string_view field, const FieldNames& names, FieldsFound& found,
+                   std::vector<Message>& messages) {
+  require<DataError>(list.is_list() && std::ranges::all_of(list.list(), &Value::is_dict),
+                     R"("{}" must be a list of objects, each with "role" and "content")", field);
+  for (const Value& message : list.list())
+    messages.push_back(read_message(Row(message, names, found, messages.size() + 1)));
+}
+
+Chat make_chat(std::vector<Message> messages, const Row& record) {
+  if (const string_view field = record.first_of({"system", "system_prompt"}); record.has_content(field)) {
+    if (messages.front().role != "system") messages.insert(messages.begin(), {"system", record.text(field)});
+    if (!messages.front().content.is(record.text(field)))
+      record.refuse(field,
+                    fmt::format("differs from its first message; remove one, or set data.fields.{}=none", field));
+  }
+  number_calls(messages);
+  Chat chat{std::move(messages), read_tools(record), read_arguments(record)};
+  for (Message& message : chat.messages) {
+    for (ToolCall& call : message.calls) {
+      if (chat.tools.is_set()) remove_filling(call, chat.tools);
+    }
+  }
+  return chat;
+}
+
+void require_only_text(const Row& row) {
+  for (const char* field : {"image", "images", "audio", "audios", "video", "videos"}) {
+    if (row.has_content(field) && !row[field].is("[]"))
+      row.refuse(field,
+                 "would be lost, since Braid trains on text alone; remove the record, or the field "
+                 "if the text stands without it");
+  }
+}
+
+}  // namespace braid
