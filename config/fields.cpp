@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include <braid/config/config.h>
+#include "config/hub_address.h"
 #include "config/spelling.h"
 #include "core/check.h"
 
@@ -50,10 +51,12 @@ std::string read_text(const Value& value) {
   return value.text;
 }
 
+/// A path on this machine, or an address on the hub.
 fs::path read_path(const Value& value, const fs::path& folder) {
   if (value.text.empty() || value.text.find_first_of(std::string_view("\n\0", 2)) != std::string::npos) {
     refuse(value, "a path");
   }
+  if (is_hub_address(value.text)) HubAddress::parse(value.text);
   return resolve_path(value.text, folder);
 }
 
@@ -96,7 +99,9 @@ void read_sources(const Value& value, const fs::path& folder, std::vector<std::s
                        paths.size());
 }
 
-Value write_path(const std::string& path) { return Value::scalar(path.empty() ? path : fs::absolute(path).string()); }
+Value write_path(const std::string& path) {
+  return Value::scalar(path.empty() || is_hub_address(path) ? path : fs::absolute(path).string());
+}
 
 Value write_sources(const std::vector<std::string>& paths, const std::vector<double>& weights) {
   Value list{.kind = Kind::list};
@@ -207,10 +212,19 @@ Field real_pair(std::array<double, 2>& member, Interval interval) {
 }
 
 Field path(fs::path& member) {
+  const Field either = path_or_address(member);
+  return {[read = either.read](const Value& value, const fs::path& folder) {
+            if (is_hub_address(value.text)) refuse(value, "a path on this machine");
+            read(value, folder);
+          },
+          either.write};
+}
+
+Field path_or_address(fs::path& member) {
   return {[&member](const Value& value, const fs::path& folder) {
             member = value.kind == Kind::null ? fs::path() : read_path(value, folder);
           },
-          [&member] { return member.empty() ? Value{} : Value::scalar(fs::absolute(member).string()); }};
+          [&member] { return member.empty() ? Value{} : write_path(member); }};
 }
 
 Field path_or_word(std::optional<std::string>& member, const std::vector<std::string_view>& words) {
@@ -301,6 +315,7 @@ Field sources_or_fraction(std::vector<std::string>& paths, std::vector<double>& 
 }
 
 fs::path resolve_path(const std::string& text, const fs::path& folder) {
+  if (is_hub_address(text)) return text;
   fs::path given = text;
   if (text == "~" || text.starts_with("~/")) {
     const char* home = std::getenv("HOME");

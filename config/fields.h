@@ -110,6 +110,8 @@ Field count(int64_t& member, uint64_t most);
 Field whole_list(std::vector<int64_t>& member, uint64_t most);
 Field real_pair(std::array<double, 2>& member, Interval interval);
 Field path(std::filesystem::path& member);
+/// This and the fields below that take paths also take hf:// addresses, and keep them as they are.
+Field path_or_address(std::filesystem::path& member);
 Field path_or_word(std::optional<std::string>& member, const std::vector<std::string_view>& words);
 Field text(std::optional<std::string>& member);
 /// One text may stand for a list of one.
@@ -127,7 +129,8 @@ Field sources_or_fraction(std::vector<std::string>& paths, std::vector<double>& 
 /// A field that is not written while `origin`, from which it then follows, is set.
 Field unless(const std::optional<double>& origin, const Field& field);
 
-/// An absolute path without `.`, `..` or a trailing slash, where a leading `~` is the home folder.
+/// An absolute path without `.`, `..` or a trailing slash, where a leading `~` is the home folder. An hf://
+/// address stays as it is.
 std::filesystem::path resolve_path(const std::string& text, const std::filesystem::path& folder);
 
 }  // namespace braid::settings

@@ -14,7 +14,7 @@ struct KeyHelp {
 
 constexpr std::array key_help = std::to_array<KeyHelp>({
     {"output", "The run's folder. If it has a checkpoint, the run resumes", "runs/<file's name>"},
-    {"model.from", "A Hugging Face folder or a run", "none"},
+    {"model.from", "A Hugging Face folder, hf://owner/name or a run", "none"},
     {"model.init", "random takes only the shape from model.from", "weights with from, else random"},
     {"model.arch", "The family", "llama"},
     {"model.hidden", "Width of the residual stream", "required without from"},
@@ -34,9 +34,9 @@ constexpr std::array key_help = std::to_array<KeyHelp>({
     {"model.init_std", "Standard deviation of random weights"},
     {"model.dropout", "The share of values dropped in training"},
     {"model.add_tokens", "Special tokens to add to the tokenizer and the model", "none"},
-    {"data.train", "Files, folders or globs, perhaps with weights; or synthetic", "required"},
+    {"data.train", "Files, folders, globs or hf://datasets/owner/name, perhaps with weights; or synthetic", "required"},
     {"data.validation", "The same, or a fraction taken off the end of train", "none"},
-    {"data.tokenizer", "bytes, or a tokenizer.json or its folder", "the model's, else bytes"},
+    {"data.tokenizer", "bytes, a tokenizer.json or its folder, or hf://owner/name", "the model's, else bytes"},
     {"data.fields", "Other names of a record's fields, as in {prompt: question}", "none"},
     {"data.token_type", "uint16 or uint32, for files of ids without a header", "none"},
     {"data.seq_len", "Tokens in a sample", "required"},

@@ -45,7 +45,7 @@ std::vector<Key> keys_of(Config& config) {
   return {
       {"output", path(config.output)},
 
-      {"model.from", path(model.from)},
+      {"model.from", path_or_address(model.from)},
       {"model.init", choice<InitKind>(model.init, {{"weights", weights}, {"random", random}})},
       {"model.arch", word(model.arch)},
       {"model.hidden", whole(model.hidden, 1, most_width)},
