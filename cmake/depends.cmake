@@ -15,3 +15,4 @@ execute_process(COMMAND dpkg-shlibdeps -O ${files} WORKING_DIRECTORY ${CPACK_TOP
   OUTPUT_VARIABLE found OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 file(REMOVE_RECURSE ${CPACK_TEMPORARY_DIRECTORY}/DEBIAN)
 string(REPLACE "shlibs:Depends=" "" CPACK_DEBIAN_PACKAGE_DEPENDS "${found}")
+string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", ca-certificates, libcurl4, libssl3")  # what hf:// loads on demand

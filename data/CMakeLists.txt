@@ -4,10 +4,21 @@ braid_layer(tokenizer
   USES io
   LIBRARIES PkgConfig::pcre2 PkgConfig::utf8proc)
 
+# libcurl and libcrypto are loaded on demand, so this takes only their headers.
+braid_layer(hub
+  SOURCES hub/client.cpp hub/http.cpp hub/listing.cpp hub/model_files.cpp hub/repository_cache.cpp hub/settings.cpp
+    hub/snapshot.cpp
+  USES config
+  LIBRARIES nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_include_directories(braid_hub SYSTEM PRIVATE
+  $<TARGET_PROPERTY:PkgConfig::curl,INTERFACE_INCLUDE_DIRECTORIES>
+  $<TARGET_PROPERTY:PkgConfig::crypto,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(braid_hub PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
+
 braid_layer(data
   SOURCES cache.cpp corpus.cpp datasets.cpp encoder.cpp file_roles.cpp order.cpp packing.cpp source_files.cpp
-    token_stream.cpp tokenized.cpp watched_file.cpp
+    hub_source.cpp token_stream.cpp tokenized.cpp watched_file.cpp
     formats/input_file.cpp formats/json_lines.cpp formats/megatron.cpp formats/record.cpp formats/token_file.cpp
     formats/write_megatron.cpp
-  USES config tokenizer
+  USES config hub tokenizer
   LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)

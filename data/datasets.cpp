@@ -8,6 +8,7 @@
 #include <braid/data/dataset.h>
 #include "core/check.h"
 #include "data/corpus.h"
+#include "data/hub_source.h"
 #include "data/order.h"
 #include "data/packing.h"
 #include "data/source_files.h"
@@ -48,7 +49,7 @@ auto naming_key(const Config& config, const std::string& key, const Action& acti
 }
 
 Sources list_sources(const Config& config, const std::string& key, const PathTexts& paths, bool apart,
-                     const SourceOptions& options) {
+                     const SourceOptions& options, const OnDataProgress& progress) {
   Sources sources;
   if (is_synthetic(paths)) return sources;
   for (const std::string& path : paths) {
@@ -56,7 +57,7 @@ Sources list_sources(const Config& config, const std::string& key, const PathTex
       sources.push_back(
           {key, apart || paths.size() == 1 ? path : fmt::format("{} and {} more", path, paths.size() - 1)});
     }
-    SourceFiles listed = naming_key(config, key, [&] { return list_source(path, options); });
+    SourceFiles listed = naming_key(config, key, [&] { return fetch_source(path, options, progress); });
     std::ranges::move(listed.files, std::back_inserter(sources.back().files));
     if (!listed.left_out.empty()) sources.back().left_out.push_back(std::move(listed.left_out));
   }
@@ -92,10 +93,10 @@ class Opener {
                                        options.progress)) {
     // The run's own folder may lie within the data, and changes while ranks look at it.
     validation_sources_ = list_sources(config, "data.validation", data_.validation, /*apart=*/false,
-                                       {.trains = false, .skipped = config.output});
+                                       {.trains = false, .skipped = config.output}, options.progress);
     const std::set<std::filesystem::path> validation = canonical_paths(validation_sources_);
     train_sources_ = list_sources(config, "data.train", data_.train, /*apart=*/!data_.train_weights.empty(),
-                                  {.validation = &validation, .skipped = config.output});
+                                  {.validation = &validation, .skipped = config.output}, options.progress);
     const auto is_text = [](const InputFile& file) { return !file.has_tokens(); };
     result_.has_text = any_file(train_sources_, is_text) || any_file(validation_sources_, is_text);
     if (result_.has_text) encoder_ = options.make_encoder ? options.make_encoder() : Encoder::of(config);

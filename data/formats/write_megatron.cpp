@@ -5,7 +5,8 @@
 #include "data/cache.h"
 #include "data/corpus.h"
 #include "data/formats/megatron.h"
-#include "data/source_files.h"
+#include "data/hub/model_files.h"
+#include "data/hub_source.h"
 #include "io/folders.h"
 
 namespace braid {
@@ -19,10 +20,11 @@ void require_no_mask(const Record& record) {
                      "as it is");
 }
 
-std::vector<InputFile> list_text(const std::vector<std::string>& sources, std::vector<std::string>& notes) {
+std::vector<InputFile> list_text(const std::vector<std::string>& sources, std::vector<std::string>& notes,
+                                 const OnDataProgress& progress) {
   std::vector<InputFile> files;
   for (const std::string& source : sources) {
-    SourceFiles listed = list_source(settings::resolve_path(source, {}));
+    SourceFiles listed = fetch_source(settings::resolve_path(source, {}), {}, progress);
     if (!listed.left_out.empty()) notes.push_back(listed.left_out);
     for (InputFile& file : listed.files) {
       require<DataError>(!file.has_tokens(), "{} holds tokens already; leave it out", file.path.string());
@@ -44,9 +46,9 @@ TokenCount write_megatron(const Config& config, const fs::path& prefix, const On
                          path.string());
   }
   require_writable(tokens.parent_path(), prefix.string());
-  const Encoder encoder = Encoder::of(config);
+  const Encoder encoder = Encoder::of(hub::with_fetched_files(config, progress));
   std::vector<std::string> notes;
-  const std::vector<InputFile> files = list_text(config.data.train, notes);
+  const std::vector<InputFile> files = list_text(config.data.train, notes, progress);
 
   const DraftFolder draft(tokens.parent_path());
   remove_abandoned_drafts(tokens.parent_path());

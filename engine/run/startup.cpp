@@ -7,6 +7,7 @@
 #include "config/keys.h"
 #include "core/check.h"
 #include "engine/backend/backend.h"
+#include "engine/job/revisions.h"
 #include "engine/run/patient_barrier.h"
 #include "io/file.h"
 #include "models/family.h"
@@ -98,6 +99,7 @@ Job agree_on_job(Config config, World& world, JobOptions options) {
   validate(config);
   if (world.rank() == 0) check_output(config);
   world.set_timeout(std::chrono::duration<double>(config.parallel.timeout_s));
+  agree_on_revisions(config, world, options.on_progress);
   PatientBarrier prepared(world, "preparing the data");
   options.on_progress = [&prepared, callback = options.on_progress](const DataProgress& progress) {
     if (callback) callback(progress);
