@@ -1,6 +1,5 @@
 # Fine-tunes GPT-2 or DistilGPT2 on your text, with the model's own tokenizer:
-#     hf download openai-community/gpt2 config.json tokenizer.json model.safetensors --local-dir gpt2
-#     braid train configs/finetune-gpt2.yaml model.from=gpt2 data.train=my.txt
+#     braid train finetune-gpt2 model.from=hf://openai-community/gpt2 data.train=my.txt
 #     braid export runs/finetune-gpt2 my-gpt2
 model:
   dropout: 0.1

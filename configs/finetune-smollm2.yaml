@@ -1,8 +1,7 @@
 # Teaches SmolLM2 your conversations. Each line of chats.jsonl has one, and only its answers are trained:
 #     {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]}
 #
-#     hf download HuggingFaceTB/SmolLM2-135M-Instruct config.json generation_config.json model.safetensors tokenizer.json tokenizer_config.json --local-dir smollm2
-#     braid train configs/finetune-smollm2.yaml model.from=smollm2 data.train=chats.jsonl
+#     braid train finetune-smollm2 model.from=hf://HuggingFaceTB/SmolLM2-135M-Instruct data.train=chats.jsonl
 #     braid export runs/finetune-smollm2 my-smollm2
 data:
   validation: 0.05

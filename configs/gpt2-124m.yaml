@@ -1,5 +1,5 @@
 # Pre-trains GPT-2 124M on 10 billion tokens, on all GPUs of a machine, with GPT-3 Small's batch and rate:
-#     braid train configs/gpt2-124m.yaml data.train=corpus/ data.tokenizer=gpt2/tokenizer.json
+#     braid train configs/gpt2-124m.yaml data.train=corpus/ data.tokenizer=hf://openai-community/gpt2
 model:
   arch: gpt2
   hidden: 768

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/check.h"
+#include "data/hub/model_files.h"
 #include "io/folders.h"
 #include "io/json.h"
 #include "models/config_json.h"
@@ -128,14 +129,14 @@ std::string first_file(const fs::path& folder, const HuggingFaceConfig& config) 
   return weight_index_name;
 }
 
-std::set<std::string> weight_files(const fs::path& folder, const HuggingFaceConfig& config) {
-  const std::string first = first_file(folder, config);
-  if (first.ends_with(".safetensors")) return {first};
-  const JsonField index = JsonField::load(folder / first, index_limit + index_bytes_a_layer * config.shape.layers);
+/// The files with the tensors, given that first one.
+std::set<std::string> files_named_by(const fs::path& first, const HuggingFaceConfig& config, bool must_be_present) {
+  if (first.extension() == ".safetensors") return {first.filename()};
+  const JsonField index = JsonField::load(first, index_limit + index_bytes_a_layer * config.shape.layers);
   std::set<std::string> names;
   for (const auto& [tensor, file] : index["weight_map"].members()) {
     if (!is_plain_name(file.text())) file.refuse("must name a file in the same folder");
-    if (names.insert(file.text()).second && !is_present(folder / file.text())) {
+    if (names.insert(file.text()).second && must_be_present && !is_present(first.parent_path() / file.text())) {
       file.refuse("that file is missing; download the rest of the model");
     }
   }
@@ -143,6 +144,18 @@ std::set<std::string> weight_files(const fs::path& folder, const HuggingFaceConf
 }
 
 }  // namespace
+
+void fetch_weights(const fs::path& model, const OnDataProgress& progress) {
+  if (!is_hub_address(model.native())) return;
+  hub::Snapshot snapshot(hub::parse_address(model), progress);
+  const fs::path folder = snapshot.path_of(snapshot.address().path);
+  refuse_adapter(folder);
+  const HuggingFaceConfig config = read_hugging_face_config(folder / "config.json");
+  const std::string first = hub::fetch_first_weights(
+      snapshot, config.weights_file.empty() ? std::vector<std::string>{weights_file_name, weight_index_name}
+                                            : std::vector{config.weights_file});
+  hub::fetch_shards(snapshot, files_named_by(snapshot.path_of(first), config, /*must_be_present=*/false));
+}
 
 std::vector<int64_t> stored_shape(const GlobalTensor& tensor) {
   if (tensor.vector) return {tensor.rows};
@@ -165,7 +178,9 @@ HuggingFaceWeights::HuggingFaceWeights(fs::path folder, const HuggingFaceConfig&
       prefix_(family_of(config.shape).weight_prefix),
       embedding_name_(family_of(config.shape).embedding) {
   refuse_adapter(folder_);
-  for (const std::string& name : weight_files(folder_, config)) add_file(name);
+  for (const std::string& name :
+       files_named_by(folder_ / first_file(folder_, config), config, /*must_be_present=*/true))
+    add_file(name);
   // Of two tied tensors, some tools keep the head.
   if (tied_ && !locations_.contains(embedding_name_) && locations_.contains(head_name)) {
     locations_.emplace(embedding_name_, locations_.at(head_name));

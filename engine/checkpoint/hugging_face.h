@@ -7,6 +7,7 @@
 #include <string>
 
 #include <braid/config/model_shape.h>
+#include <braid/data/progress.h>
 #include "engine/checkpoint/safetensors.h"
 #include "engine/checkpoint/tokenizer_info.h"
 
@@ -36,6 +37,10 @@ std::vector<int64_t> stored_shape(const GlobalTensor& tensor);
 
 /// Throws a DataError for a folder with a PEFT adapter, which Transformers would apply to the weights.
 void refuse_adapter(const std::filesystem::path& folder);
+
+/// For a model at a pinned hf:// address whose config.json is fetched, downloads the files that HuggingFaceWeights
+/// will open, and no other form of the weights. It does nothing for a folder.
+void fetch_weights(const std::filesystem::path& model, const OnDataProgress& progress);
 
 /// The tensors in a Hugging Face folder, under the names that save_pretrained gives them today.
 class HuggingFaceWeights {

@@ -65,7 +65,8 @@ class HuggingFaceModel final : public StoredModel {
 std::unique_ptr<StoredModel> StoredModel::open(const fs::path& folder) {
   refuse_absent_step(folder);
   require<DataError>(is_present(folder),
-                     "{}: no such folder; give a model or a run on this disk, as none is downloaded", folder.string());
+                     "{}: no such folder; give a model or a run on this disk, or one on the hub as hf://owner/name",
+                     folder.string());
   require<DataError>(is_folder(folder), "{}: not a folder; give the folder that holds the model", folder.string());
   if (is_present(folder / "config.json")) return std::make_unique<HuggingFaceModel>(folder);
   if (const auto checkpoint = find_checkpoint(folder)) return std::make_unique<CheckpointReader>(*checkpoint);

@@ -2,6 +2,7 @@
 #include <braid/engine/inference.h>
 #include "core/check.h"
 #include "data/cache.h"
+#include "data/hub/model_files.h"
 #include "engine/checkpoint/checkpoint_reader.h"
 #include "engine/run/startup.h"
 #include "engine/step/worker.h"
@@ -27,11 +28,11 @@ Config config_with_data_of(const StoredModel& model, const fs::path& folder) {
 }  // namespace
 
 Config load_inference_config(const fs::path& model, const fs::path& file, const std::vector<std::string>& overrides) {
-  const auto stored = StoredModel::open(model);
+  const auto stored = StoredModel::open(hub::fetch_model(model, {}));
   Config config = file.empty() ? config_with_data_of(*stored, model) : load_config(file);
   config.model = {};
   apply_overrides(config, overrides);
-  config.model.from = fs::absolute(model);
+  config.model.from = is_hub_address(model.native()) ? model : fs::absolute(model);
 
   DataConfig& data = config.data;
   if (file.empty() && config.origins.contains("data.validation")) {  // the run chose these for its own data

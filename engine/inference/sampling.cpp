@@ -4,8 +4,11 @@
 #include <braid/engine/inference.h>
 #include "core/check.h"
 #include "data/encoder.h"
+#include "data/hub/model_files.h"
 #include "engine/backend/backend.h"
+#include "engine/checkpoint/hugging_face.h"
 #include "engine/inference/decoder.h"
+#include "engine/job/revisions.h"
 #include "engine/step/worker.h"
 #include "io/text_file.h"
 #include "models/family.h"
@@ -25,17 +28,27 @@ void check(const Config& config, const Sampling& sampling) {
                        "sampling runs on one device; leave out parallel.data, parallel.tensor and parallel.pipeline");
 }
 
+/// With all that sampling reads on this machine. It reads no data.
+Config with_local_model(Config config, const Sampling& sampling) {
+  check(config, sampling);
+  config.data.train.clear();
+  config.data.validation.clear();
+  pin_revisions(config, sampling.on_progress);
+  Config local = hub::with_fetched_files(config, sampling.on_progress);
+  fetch_weights(config.model.from, sampling.on_progress);
+  return local;
+}
+
 using OnText = std::function<void(std::string_view)>;
 
 class Sampler {
  public:
   Sampler(const Config& config, const Sampling& sampling)
-      : config_(config),
+      : config_(with_local_model(config, sampling)),
         sampling_(sampling),
-        stored_(StoredModel::open(config.model.from)),
+        stored_(StoredModel::open(config_.model.from)),
         random_(sampling.seed, "sampling") {
-    check(config, sampling);
-    const JobTokenizer tokenizer(config, stored_.get());
+    const JobTokenizer tokenizer(config_, stored_.get());
     encoder_ = tokenizer.encoder();
     stops_ = stop_ids(tokenizer.info(stored_->read_tokenizer(), {}));
   }
@@ -81,7 +94,7 @@ class Sampler {
     return shape.window ? shape.window->tokens : most::width;
   }
 
-  const Config& config_;
+  Config config_;
   const Sampling& sampling_;
   std::unique_ptr<StoredModel> stored_;
   Encoder encoder_;

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "config/hub_address.h"
 #include "config/spelling.h"
 #include "core/check.h"
 #include "engine/checkpoint/history.h"
 #include "engine/checkpoint/manifest.h"
 #include "engine/job/job.h"
+#include "engine/job/revisions.h"
 #include "engine/telemetry/run_folder.h"
 #include "io/folders.h"
 
@@ -38,6 +40,8 @@ constexpr std::array free_keys{"output",
 
 bool may_change(std::string_view key, const Config& before, const Job& job) {
   if (key == "train.steps" || key == "train.epochs") return job.config.train.steps >= job.steps_of(before.train);
+  if (key == "model.from" && is_hub_address(before.model.from.native()))
+    return is_same_on_hub(before.model.from, job.config.model.from);
   if (key == "model.from") return !before.model.from.empty() && !is_present(before.model.from);  // it was moved
   return key.starts_with("parallel.") || key.starts_with("checkpoint.") || key.starts_with("telemetry.") ||
          std::ranges::count(free_keys, key) > 0;

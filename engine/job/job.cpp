@@ -6,8 +6,11 @@
 #include "config/yaml.h"
 #include "core/check.h"
 #include "data/encoder.h"
+#include "data/hub/model_files.h"
 #include "engine/backend/backend.h"
+#include "engine/checkpoint/hugging_face.h"
 #include "engine/job/checks.h"
+#include "engine/job/revisions.h"
 #include "io/file.h"
 #include "io/folders.h"
 #include "models/family.h"
@@ -78,6 +81,7 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
                        "{} is still open: pass the configuration through choose_layout() first",
                        config.locate("parallel.auto"));
   if (here) follow_copied_run(config);
+  if (here) pin_revisions(config, options.on_progress);
   const std::optional<EarlierRun> earlier = here ? EarlierRun::find(config) : std::nullopt;
   const bool resumes = earlier && earlier->step;
   if (resumes) {
@@ -86,7 +90,7 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
   } else if (!config.checkpoint.from.empty() && (here || is_present(config.checkpoint.from))) {
     origin = EarlierRun::find_trunk(config);
   }
-  open_model();
+  open_model(options.on_progress);
   // A run keeps its precision on a device whose default is another.
   if (earlier && !config.train.precision) config.train.precision = earlier->config.train.precision;
   if (here) resolve_device(config);
@@ -100,7 +104,10 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
   if (here) {
     if (config.parallel.offload == Offload::disk)
       require_writable(offload_folder(), config.locate("parallel.offload_dir"));
-    if (loads_weights(config.model) && !origin) stored->require_weights(stored_tensors);
+    if (loads_weights(config.model) && !origin) {
+      fetch_weights(config.model.from, options.on_progress);
+      stored->require_weights(stored_tensors);
+    }
     try {
       open_data(options.on_progress);
     } catch (const DataError& error) {
@@ -120,17 +127,20 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
   if (!earlier && !config.output.empty()) require_readable_yaml(config);
 }
 
-void Job::open_model() {
+void Job::open_model(const OnDataProgress& progress) {
   const bool branch = origin && !config.checkpoint.from.empty();
   if (branch) inherit_model(config, origin->config, origin->source.string());
   // A checkpoint has the shape and the tokenizer as they were trained, which model.from may not, or no longer.
   const bool from_checkpoint = origin && origin->has_shape && !task.model && (branch || !config.model.from.empty());
   Config located = config;
   if (from_checkpoint) located.model.from = origin->source;
+  located = hub::with_fetched_files(std::move(located), progress);
   if (!located.model.from.empty()) stored = StoredModel::open(located.model.from);
   // A resumed run gets the same ids from the files that it started with, and its cache is keyed by those.
-  if (from_checkpoint && !branch && !origin->config.data.tokenizer && is_present(config.model.from / "tokenizer.json"))
-    located.model.from = config.model.from;
+  if (from_checkpoint && !branch && !origin->config.data.tokenizer) {
+    const std::filesystem::path first = hub::find_cached_model(config.model.from);
+    if (!first.empty() && is_present(first / "tokenizer.json")) located.model.from = first;
+  }
   tokenizer = JobTokenizer(located, stored.get());
 }
 

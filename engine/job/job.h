@@ -32,8 +32,8 @@ struct JobOptions {
 };
 
 /// A configuration, resolved: checked against its files and its number of ranks, with its model's shape, its Layout and
-/// its data. Nothing changes it afterward. Making one writes only the data's cache and needs no other rank, so bad
-/// input is found before any process or device is started.
+/// its data. Nothing changes it afterward. Making one writes only caches, the data's and the hub's, and needs no other
+/// rank, so bad input is found before any process or device is started.
 struct Job {
   /// Without `ranks`, the configuration decides. Throws ConfigError or DataError.
   Job(Config requested, std::optional<int> ranks, const JobOptions& options = {});
@@ -77,7 +77,7 @@ struct Job {
   int64_t validation_samples = 0;  ///< In a plan, enough to stand for any number.
 
  private:
-  void open_model();
+  void open_model(const OnDataProgress& progress);
   ModelDepth resolve_model();
   void resolve_warmup(const std::optional<EarlierRun>& earlier);
   void open_data(const OnDataProgress& progress);

@@ -13,6 +13,7 @@ DataPreview preview_data(Config config, int64_t samples, bool validation, const 
   config.output.clear();
   config.parallel = {.timeout_s = config.parallel.timeout_s};
   config.sync = {};
+  if (!config.model.from.empty()) config.model.init = InitKind::random;  // so that no weights are downloaded
   config.train.device = DeviceKind::cpu;
   require_training_data(config);
   const Job job(std::move(config), 1, {.on_progress = progress});

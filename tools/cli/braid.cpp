@@ -59,12 +59,14 @@ class Commands {
   }
 
   void add_model(CLI::App& command) {
-    command.add_option("MODEL", given_.model, "A Hugging Face folder or a run")->required();
+    command.add_option("MODEL", given_.model, "A Hugging Face folder, hf://owner/name or a run")->required();
   }
 
   void add_train() {
     CLI::App& command = add("train", "Train a model, or resume its run. Starts its own ranks unless a launcher did",
                             {"train quickstart", "train run.yaml parallel.data=4 parallel.zero=3",
+                             "train finetune-smollm2 model.from=hf://HuggingFaceTB/SmolLM2-135M-Instruct "
+                             "data.train=chats.jsonl",
                              "train model.from=SmolLM2-135M data.train=chats.jsonl data.seq_len=2048 train.epochs=2 "
                              "train.global_batch=32 optimizer.lr=1e-5"});
     add_settings(command);
@@ -148,7 +150,8 @@ class Commands {
     CLI::App& command = add("tokenize", "Write text as Megatron's token files",
                             {"tokenize 'corpus/*.jsonl' --tokenizer my-model --out corpus"});
     command.add_option("INPUT", text_.data.train, "Files, folders or globs of text or JSON Lines")->required();
-    command.add_option("--tokenizer", text_.data.tokenizer, "A tokenizer.json, its folder, or bytes")->required();
+    command.add_option("--tokenizer", text_.data.tokenizer, "A tokenizer.json, its folder, hf://owner/name, or bytes")
+        ->required();
     command.add_option("--out", given_.out, "Writes this with .bin and with .idx")->type_name("PREFIX")->required();
     command.add_option("--eos-token", text_.data.eos_token, "What follows each document [the tokenizer's]");
     command.add_option("--threads", text_.train.threads, "For tokenizing [one for each core]")

@@ -38,6 +38,11 @@ std::optional<std::string> read_message() {
   }
 }
 
+Sampling showing_downloads(Sampling sampling, Progress& progress) {
+  sampling.on_progress = progress.data_callback();
+  return sampling;
+}
+
 }  // namespace
 
 int evaluate(const std::string& model, const std::vector<std::string>& words) {
@@ -59,7 +64,8 @@ int evaluate(const std::string& model, const std::vector<std::string>& words) {
 // The prompt is shown with the first token, so that a refusal prints nothing.
 int sample(const std::string& model, const std::vector<std::string>& overrides, const Sampling& sampling) {
   std::string unshown = sampling.chat || sampling.system ? "" : sampling.prompt;
-  sample_model(load_inference_config(model, {}, overrides), sampling,
+  Progress progress(stderr);
+  sample_model(load_inference_config(model, {}, overrides), showing_downloads(sampling, progress),
                [&](std::string_view text) { print(std::exchange(unshown, {}).append(text)); });
   print_line(unshown);
   return 0;
@@ -73,7 +79,9 @@ int converse(const std::string& model, const std::vector<std::string>& overrides
     answered |= message.has_value();
     return message;
   };
-  chat_with_model(load_inference_config(model, {}, overrides), sampling, next_message, print);
+  Progress progress(stderr);
+  chat_with_model(load_inference_config(model, {}, overrides), showing_downloads(sampling, progress), next_message,
+                  print);
   if (!answered) throw ConfigError("there is nothing to answer; give --prompt, or messages on standard input");
   return 0;
 }

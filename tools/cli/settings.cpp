@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "config/hub_address.h"
 #include "config/spelling.h"
 #include "models/family.h"
 #include "tools/cli/terminal.h"
@@ -19,6 +20,7 @@ std::string family_names() {
 
 Settings::Settings(std::vector<std::string> words) : overrides(std::move(words)) {
   if (overrides.empty()) return;
+  if (is_hub_address(overrides.front())) overrides.front().insert(0, "model.from=");
   std::error_code no_file;
   if (overrides.front().find('=') != std::string::npos && !std::filesystem::is_regular_file(overrides.front(), no_file))
     return;

@@ -6,8 +6,10 @@
 #include <braid/models/models.h>
 #include "core/check.h"
 #include "data/encoder.h"
+#include "data/hub/model_files.h"
 #include "engine/backend/backend.h"
 #include "engine/step/rehearsal.h"
+#include "io/folders.h"
 #include "tools/plan/symmetry.h"
 
 namespace braid {
@@ -27,7 +29,9 @@ Planner::Planner(Config config, const Cluster& cluster, const Task& task)
   validate(cluster);
   if (config_.train.device == DeviceKind::automatic) config_.train.device = cluster.device.kind;
   resolve_device(config_);
-  if (config_.model.from.empty() && !config_.model.vocab) vocab_ = JobTokenizer(config_, nullptr).given_vocab();
+  model_ = is_present(config_.checkpoint.from) ? config_.model.from : hub::fetch_model(config_.model.from, {});
+  if (config_.model.from.empty() && !config_.model.vocab)
+    vocab_ = JobTokenizer(hub::with_fetched_files(config_, {}), nullptr).given_vocab();
 }
 
 void Planner::require_free_replicas() const {
@@ -46,10 +50,14 @@ int Planner::filling_ranks() const {
 // The tokenizer is slow to load, and need not be on this machine.
 Job Planner::job(const Config& laid_out) const {
   Config config = laid_out;
+  config.model.from = model_;
   config.data.tokenizer.reset();
+  config.data.chat_template.reset();
   if (vocab_) config.model.vocab = vocab_;
   Job job(std::move(config), std::nullopt, {.purpose = JobPurpose::plan, .task = task_});
+  job.config.model.from = laid_out.model.from;
   job.config.data.tokenizer = laid_out.data.tokenizer;
+  job.config.data.chat_template = laid_out.data.chat_template;
   return job;
 }
 
@@ -147,7 +155,7 @@ std::string Planner::find_shortage(const Job& job, const std::vector<RankPlan>& 
 
 int64_t Planner::count_steps(const Config& laid_out, const OnDataProgress& progress) const {
   if (!laid_out.train.epochs) return laid_out.train.steps;
-  Job opened(laid_out, std::nullopt, {.purpose = JobPurpose::plan, .task = task_});
+  Job opened(laid_out, std::nullopt, {.purpose = JobPurpose::plan, .task = task_, .on_progress = progress});
   opened.data =
       open_task_data(opened.config, task_, opened.format, {[&] { return opened.tokenizer.encoder(); }, progress});
   return opened.steps_of(opened.config.train);

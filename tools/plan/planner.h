@@ -42,6 +42,7 @@ class Planner {
   Config config_;
   const Cluster& cluster_;
   const Task& task_;
+  std::filesystem::path model_;   // model.from on this machine, so that a search asks the hub only once
   std::optional<int64_t> vocab_;  // the tokenizer's, if the model has no other
 };
 

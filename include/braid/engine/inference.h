@@ -8,8 +8,9 @@ namespace braid {
 
 // Using a trained model. A rank then holds its weights, and no gradient or optimizer state.
 
-/// The configuration for using `model`, a Hugging Face folder or a run. It starts from `file` if that is not empty,
-/// or else from the data that a run was trained with. Of a file, all that only training needs may be left out.
+/// The configuration for using `model`, a Hugging Face folder, an hf:// address or a run. It starts from `file` if that
+/// is not empty, or else from the data that a run was trained with. Of a file, all that only training needs may be left
+/// out.
 Config load_inference_config(const std::filesystem::path& model, const std::filesystem::path& file,
                              const std::vector<std::string>& overrides);
 
@@ -39,6 +40,7 @@ struct Sampling {
   uint64_t seed = 0;
   int64_t max_tokens = 128;
   std::optional<std::string> system;  ///< A system message, which makes it a chat.
+  OnDataProgress on_progress;         ///< Called while a model from the hub is downloaded.
 };
 
 /// Continues the prompt with model.from on one device, up to a stop token of the model's files, max_tokens or the last
