@@ -55,8 +55,8 @@ add_subdirectory(emulated_gpu)
 # Tests spend their time in the library, and GoogleTest's macros take twice as long to compile when optimised.
 add_compile_options(-O0)
 
-foreach(folder support core config kernels comm memory memory/optim parallel parallel/sync models data data/tokenizer
-    engine engine/checkpoint engine/gpu engine/optimizer engine/telemetry tools/cli tools/doctor tools/gradcheck
-    tools/launch tools/plan tools/scaling examples fuzz package published)
+foreach(folder support core config kernels comm memory memory/optim parallel parallel/sync models data data/hub
+    data/tokenizer engine engine/checkpoint engine/gpu engine/optimizer engine/telemetry tools/cli tools/doctor
+    tools/gradcheck tools/launch tools/plan tools/scaling examples fuzz package published)
   add_subdirectory(${folder})
 endforeach()

@@ -24,6 +24,7 @@ endfunction()
 
 braid_fuzzer(configuration USES models
   SEEDS configs/quickstart.yaml tests/fixtures/llama/sgd.yaml tests/fuzz/seeds/anchors.yaml)
+braid_fuzzer(hub USES hub SEEDS tests/fuzz/seeds/hub-address.txt tests/fuzz/seeds/hub-listing.json)
 braid_fuzzer(hugging_face_config USES checkpoint
   SEEDS tests/fixtures/gpt2/model/config.json tests/fixtures/llama3/model/config.json
     tests/fixtures/mistral/model/config.json tests/fixtures/qwen3/model/config.json)
