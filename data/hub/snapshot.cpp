@@ -46,7 +46,7 @@ class PartialBlob {
   int64_t size() const { return file_.size(); }
 
   void write(int64_t offset, std::string_view bytes) {
-    if (stream_.seekp(offset).write(bytes.data(), std::ssize(bytes)).flush()) return;
+    if (stream_.seekp(offset) << bytes << std::flush) return;
     fail<Error>("{}: cannot write: {}. Make room, or move the cache with HF_HUB_CACHE.", file_.path().string(),
                 std::generic_category().message(errno));
   }

@@ -32,7 +32,7 @@ TEST(Validate, ChecksValuesThatCodeSet) {
   EXPECT_TRUE(refused([](Config& c) { c.optimizer.lr = NAN; }, {"optimizer.lr must be"}));
   EXPECT_TRUE(refused([](Config& c) { c.optimizer.eps = 1e-60; }, {"optimizer.eps", "fp32 can tell from 0"}));
   EXPECT_TRUE(refused([](Config& c) { c.train.precision = DType::i32; }, {"train.precision must be fp32"}));
-  EXPECT_TRUE(refused([](Config& c) { c.data.chat_template = "words"; }, {"data.chat_template must be chatml"}));
+  EXPECT_TRUE(refused([](Config& c) { c.data.chat_template = ""; }, {"data.chat_template must be a path"}));
   EXPECT_TRUE(refused([](Config& c) { c.data.validation_fraction = 1; }, {"data.validation must be"}));
 }
 

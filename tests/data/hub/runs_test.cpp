@@ -152,6 +152,8 @@ TEST_F(HubRuns, OnlyCommandsThatLoadWeightsDownloadThem) {
   EXPECT_EQ(hub_.take_downloads(), description_);
   EXPECT_TRUE(contains(succeed(Names{"braid", "data"} + settings() + Names{"data.shuffle=false"}), {"0 A0"}));
   succeed(train() + Names{"model.init=random"});
+  succeed(Names{"braid", "data"} + settings() +
+          Names{"model.from=hf://o/m/", "data.tokenizer=hf://o/m/tokenizer.json"});
   succeed({"braid", "tokenize", "hf://datasets/o/d", "--tokenizer", "hf://o/m", "--out", folder_ / "ids"});
   EXPECT_EQ(hub_.take_downloads(), Names{"train.jsonl"});
 
