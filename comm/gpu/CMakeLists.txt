@@ -23,9 +23,3 @@ braid_layer(gpu
   SOURCES gpu.cpp loader.cpp
   USES comm fingerprint gpu_variables
   LIBRARIES ${CMAKE_DL_LIBS})
-
-set(libraries ../lib)
-if(BRAID_INSTALL)
-  file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-endif()
-set_source_files_properties(loader.cpp PROPERTIES COMPILE_DEFINITIONS BRAID_LIBRARIES_FROM_PROGRAMS="${libraries}")

@@ -10,11 +10,11 @@
 
 #include <dlfcn.h>
 #include <fmt/core.h>
-#include <link.h>
 #include <unistd.h>
 
 #include <braid/comm/gpu/variables.h>
 #include "core/check.h"
+#include "io/binary.h"
 
 namespace braid::gpu {
 namespace {
@@ -90,15 +90,6 @@ std::optional<std::string> why_absent(const fs::path& root) {
   return "this machine has no NVIDIA GPU";
 }
 
-fs::path this_binary() {
-  Dl_info symbol{};
-  link_map* loaded = nullptr;
-  dladdr1(reinterpret_cast<void*>(&remedy_for), &symbol, reinterpret_cast<void**>(&loaded), RTLD_DL_LINKMAP);
-  const bool library = loaded != nullptr && *loaded->l_name != '\0';  // the program itself has no name there
-  std::error_code ignored;
-  return library ? fs::weakly_canonical(loaded->l_name, ignored) : fs::read_symlink("/proc/self/exe", ignored);
-}
-
 fs::path find_module(const fs::path& binary) {
   std::error_code ignored;
   if (const std::optional<fs::path> chosen = chosen_module()) {
@@ -106,19 +97,14 @@ fs::path find_module(const fs::path& binary) {
                          "BRAID_CUDA_MODULE names {}, which is no file. Correct it, or unset it", chosen->string());
     return *chosen;
   }
-  // An installation may name its libraries' folder otherwise than a build does.
-  const auto in = [&](const char* folder) {
-    return (binary.parent_path() / folder / "libbraid_cuda.so").lexically_normal();
-  };
-  const bool library = binary.filename().string().starts_with("libbraid.so");
-  const fs::path usual = in(library ? "." : BRAID_LIBRARIES_FROM_PROGRAMS);
-  for (const fs::path& path : {usual, in("../lib")}) {
+  const auto places = places_of_module(binary, "libbraid_cuda.so");
+  for (const fs::path& path : places) {
     if (fs::exists(path, ignored)) return path;
   }
   fail<DeviceError>(
       "Braid's CUDA module is missing: there is no {}. Install the CUDA Toolkit and NCCL and build again, or give the "
       "module's path in BRAID_CUDA_MODULE",
-      usual.string());
+      places.front().string());
 }
 
 const Module& load_module() {

@@ -11,9 +11,6 @@ namespace braid::gpu {
 /// Why this process is shown no NVIDIA GPU, or nothing if it is shown one. Reads only variables and files below `root`.
 std::optional<std::string> why_absent(const std::filesystem::path& root = "/");
 
-/// The file that this code is in: libbraid, or a program that has the layers linked in.
-std::filesystem::path this_binary();
-
 /// The chosen module, or else the one beside the library `binary`, or in the libraries' folder of that program.
 std::filesystem::path find_module(const std::filesystem::path& binary);
 

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include "comm/nccl/version.h"
+#include "io/binary.h"
 #include "tests/comm/processes.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -101,7 +102,7 @@ TEST(Loader, LoadsNothingWithoutAGpu) {
 
 TEST(Loader, LooksAtTheVariableThenBesideTheBinaryAndNeverInTheBuild) {
   in_own_process([] {
-    EXPECT_EQ(gpu::this_binary(), std::filesystem::read_symlink("/proc/self/exe"));
+    EXPECT_EQ(this_binary(), std::filesystem::read_symlink("/proc/self/exe"));
     const TemporaryFolder prefix;
     const auto find = [&] { return gpu::find_module(prefix / "bin/braid"); };
     EXPECT_TRUE(throws<DeviceError>(find, {(prefix / "lib").string(), "libbraid_cuda.so", "build again"}));
@@ -126,7 +127,7 @@ TEST(Loader, SaysWhyAModuleIsUnusable) {
 TEST(Loader, TheRealModuleKnowsItsBuildAndNeedsADriver) {
   if (!std::filesystem::exists(BUILT_MODULE)) GTEST_SKIP() << "the CUDA back end is not built";
   in_own_process([] {
-    EXPECT_TRUE(std::filesystem::equivalent(gpu::find_module(gpu::this_binary()), BUILT_MODULE));
+    EXPECT_TRUE(std::filesystem::equivalent(gpu::find_module(this_binary()), BUILT_MODULE));
     void* const module = dlopen(BUILT_MODULE, RTLD_NOW);
     ASSERT_NE(module, nullptr) << dlerror();
     const auto enter = reinterpret_cast<decltype(&braid_cuda_module)>(dlsym(module, "braid_cuda_module"));
