@@ -9,7 +9,6 @@
 #include <iconv.h>
 #include <nlohmann/json.hpp>
 #include <utf8proc.h>
-#include <zlib.h>
 
 #include <braid/core/text.h>
 #include "core/check.h"
@@ -29,21 +28,10 @@ constexpr std::array<std::pair<std::string_view, const char*>, 4> wide_encodings
                                                                                   {"\xFF\xFE", "UTF-16LE"},
                                                                                   {"\xFE\xFF", "UTF-16BE"}}};
 
-void end_inflater(z_stream* stream) {
-  inflateEnd(stream);
-  delete stream;
-}
-
 }  // namespace
 
-TextReader::TextReader(const std::filesystem::path& path, Keep keep)
-    : file_(File::open(path)), inflater_(nullptr, &end_inflater), converter_(nullptr, &iconv_close) {
-  if (read_stored(2) == "\x1F\x8B") {
-    inflater_.reset(new z_stream{});
-    if (inflateInit2(inflater_.get(), 16 + MAX_WBITS) != Z_OK) throw std::bad_alloc();  // 16 asks for gzip's framing
-  }
-  offset_ = 0;
-  unpack(signature_bytes);
+TextReader::TextReader(const std::filesystem::path& path, Keep keep) : file_(path), converter_(nullptr, &iconv_close) {
+  file_.read(unread_, signature_bytes);
   refuse_lfs_pointer(path, unread_);
 
   for (const auto& [mark, encoding] : wide_encodings) {
@@ -60,7 +48,7 @@ TextReader::TextReader(const std::filesystem::path& path, Keep keep)
 }
 
 bool TextReader::read(std::string& text, int64_t bytes) {
-  const bool more = unpack(bytes);
+  const bool more = file_.read(unread_, bytes);
   const std::string decoded = recoded() ? recode(!more) : std::exchange(unread_, {});
   if (keeps_line_ends_) {
     text += decoded;
@@ -68,51 +56,6 @@ bool TextReader::read(std::string& text, int64_t bytes) {
     append_with_plain_line_ends(text, decoded);
   }
   return more;
-}
-
-bool TextReader::unpack(int64_t bytes) {
-  const size_t kept = unread_.size();
-  if (compressed()) {
-    unread_.resize(kept + bytes);
-    unread_.resize(kept + inflate_into(std::span(unread_).subspan(kept)));
-  } else {
-    unread_ += read_stored(bytes);
-  }
-  return unread_.size() == kept + bytes;
-}
-
-std::string TextReader::read_stored(int64_t bytes) {
-  std::string stored(std::clamp<int64_t>(file_.size() - offset_, 0, bytes), '\0');
-  file_.read(offset_, std::as_writable_bytes(std::span(stored)));
-  offset_ += std::ssize(stored);
-  return stored;
-}
-
-// gzread() would take a member whose header is damaged for the end of the file, and lose all after it in silence.
-size_t TextReader::inflate_into(std::span<char> room) {
-  constexpr std::string_view damaged = "the gzip data is truncated or damaged, so copy or write it again";
-  z_stream& stream = *inflater_;
-  stream.next_out = reinterpret_cast<Bytef*>(room.data());
-  stream.avail_out = static_cast<uInt>(room.size());
-  while (stream.avail_out > 0) {
-    if (stream.avail_in == 0) {
-      packed_ = read_stored(block_bytes);
-      stream.next_in = reinterpret_cast<Bytef*>(packed_.data());
-      stream.avail_in = static_cast<uInt>(packed_.size());
-    }
-    if (!in_member_ && stream.avail_in == 0) break;
-    if (!in_member_ && *stream.next_in == 0) {  // padding, as tapes and tar leave it
-      ++stream.next_in;
-      --stream.avail_in;
-      continue;
-    }
-    const int status = inflate(&stream, Z_NO_FLUSH);
-    require<DataError>(status == Z_OK || status == Z_STREAM_END, "{}: {}; {}", file_.path().string(),
-                       stream.msg != nullptr ? stream.msg : "unexpected end of file", damaged);
-    in_member_ = status == Z_OK;
-    if (!in_member_) inflateReset(&stream);
-  }
-  return room.size() - stream.avail_out;
 }
 
 // Leaves a character that is cut for the next call.
@@ -155,7 +98,7 @@ std::string read_text_file(const std::filesystem::path& path, int64_t most_bytes
   TextReader reader(path, keep);
   std::string text;
   text.reserve(stored_bytes);
-  while (reader.read(text, block_bytes)) require_small(std::ssize(text));  // gzip may unpack to any size
+  while (reader.read(text, block_bytes)) require_small(std::ssize(text));  // it may unpack to any size
   require_utf8(text, path, 1);
   return text;
 }

@@ -8,18 +8,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 
-#include "io/file.h"
-
-struct z_stream_s;
+#include "io/unpacked_file.h"
 
 namespace braid {
 
-/// Streams a file, compressed by gzip or not, as UTF-8 with \n line ends and no byte order mark. What is stored as
-/// UTF-8 is not validated, so that the threads which use the text can share the work of require_utf8().
+/// Streams a file, compressed or not, as UTF-8 with \n line ends and no byte order mark. What is stored as UTF-8 is
+/// not validated, so that the threads which use the text can share the work of require_utf8().
 class TextReader {
  public:
   /// What stays as it is stored.
@@ -31,26 +28,19 @@ class TextReader {
 
   explicit TextReader(const std::filesystem::path& path, Keep keep = Keep::nothing);
 
-  bool compressed() const { return inflater_ != nullptr; }
+  bool compressed() const { return file_.compressed(); }
   bool recoded() const { return converter_ != nullptr; }
   /// How much of the file, as it is stored, has been read.
-  int64_t offset() const { return offset_; }
+  int64_t offset() const { return file_.offset(); }
 
   /// Appends what about `bytes` more of the unpacked file give. False once that was all.
   bool read(std::string& text, int64_t bytes);
 
  private:
-  bool unpack(int64_t bytes);
-  std::string read_stored(int64_t bytes);
-  size_t inflate_into(std::span<char> room);
   std::string recode(bool last);
   void append_with_plain_line_ends(std::string& text, std::string_view more);
 
-  File file_;
-  int64_t offset_ = 0;
-  std::unique_ptr<z_stream_s, void (*)(z_stream_s*)> inflater_;
-  std::string packed_;      // what the inflater is reading
-  bool in_member_ = false;  // of a gzip file, which may have several
+  UnpackedFile file_;
   std::unique_ptr<void, int (*)(void*)> converter_;
   int64_t lines_ = 0;  // that recode() gave
   bool keeps_line_ends_ = false;
