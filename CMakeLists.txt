@@ -14,6 +14,7 @@ include(cmake/dependencies.cmake)
 if(BRAID_FUZZ)
   include(cmake/fuzz.cmake)
 endif()
+include(cmake/arrow.cmake)
 include(cmake/cuda.cmake)
 
 # A folder includes only from those before it, which tests/core/layering_test.cpp checks.

@@ -34,6 +34,11 @@ install(FILES cmake/braid-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/braid-config-
 cmake_path(SET share NORMALIZE ${CMAKE_INSTALL_BINDIR}/../share/braid)
 install(FILES README.md CHANGELOG.md CONTRIBUTING.md DESTINATION ${share})
 install(DIRECTORY configs docs examples DESTINATION ${share})
+if(BRAID_HAS_ARROW)  # in a folder of their own, where no other program finds these libraries
+  install(TARGETS braid_arrow DESTINATION ${CMAKE_INSTALL_LIBDIR}/braid)
+  install(FILES ${BRAID_ARROW_LIBRARIES} DESTINATION ${CMAKE_INSTALL_LIBDIR}/braid)
+  install(FILES ${BRAID_ARROW_LICENCES} DESTINATION ${share}/licenses/arrow)
+endif()
 foreach(program braid braidrun)
   install(FILES cmake/completion.bash RENAME ${program} DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 endforeach()

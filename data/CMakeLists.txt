@@ -7,7 +7,8 @@ braid_layer(tokenizer
 braid_layer(data
   SOURCES cache.cpp corpus.cpp datasets.cpp encoder.cpp file_roles.cpp order.cpp packing.cpp source_files.cpp
     token_stream.cpp tokenized.cpp watched_file.cpp
-    formats/input_file.cpp formats/json_lines.cpp formats/megatron.cpp formats/record.cpp formats/token_file.cpp
-    formats/write_megatron.cpp
+    formats/csv_rows.cpp formats/input_file.cpp formats/json_rows.cpp formats/megatron.cpp formats/npy.cpp
+    formats/record.cpp formats/rows.cpp formats/token_file.cpp formats/write_megatron.cpp
   USES config tokenizer
-  LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)
+  LIBRARIES nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+add_subdirectory(formats/arrow)

@@ -11,7 +11,7 @@
 #include <braid/core/host.h>
 #include <braid/core/text.h>
 #include "core/check.h"
-#include "data/formats/json_lines.h"
+#include "data/formats/rows.h"
 #include "data/formats/token_file.h"
 #include "io/text_file.h"
 
@@ -45,8 +45,14 @@ class OrderedWorkers {
 
  private:
   void take_oldest() {
-    take_(results_.front().get());
+    std::future<Result> oldest = std::move(results_.front());
     results_.pop_front();
+    try {
+      take_(oldest.get());
+    } catch (...) {
+      results_.clear();  // so that no later task's failure takes the place of this one
+      throw;
+    }
   }
 
   void work(const std::stop_token& stop) {
@@ -68,27 +74,32 @@ class OrderedWorkers {
   std::vector<std::jthread> threads_;                 // last, so that they end first
 };
 
-// A part of a file that can be encoded by itself.
+// A part of a file that can be encoded by itself: some text, or some rows.
 struct Passage {
   std::string text;
   int64_t first_line = 1;
   bool starts_file = true;
   bool ends_file = false;
+  std::vector<Row> rows;
+  int64_t row_bytes = 0;
+
+  int64_t bytes() const { return std::ssize(text) + row_bytes; }
 };
 
-// `use` also gets the offset that reading has reached. Text for bytes stays as it is when read in place.
-void cut_file(const InputFile& file, const Encoder& encoder, const std::function<void(Passage, int64_t)>& use) {
-  const bool records = file.format == InputFormat::records;
-  TextReader reader(file.path, records || encoder.tokenizer() ? TextReader::Keep::nothing : TextReader::Keep::utf8);
+// It also gets the offset that reading has reached.
+using UsePassage = std::function<void(Passage, int64_t)>;
+
+// Text for bytes stays as it is when read in place.
+void cut_text(const InputFile& file, const Encoder& encoder, const UsePassage& use) {
+  TextReader reader(file.path, encoder.tokenizer() ? TextReader::Keep::nothing : TextReader::Keep::utf8);
   Passage passage;
   // Reads double while there is no cut, so that looking for one stays linear.
   while (reader.read(passage.text, std::max(passage_bytes, std::ssize(passage.text)))) {
-    const size_t cut = records ? passage.text.rfind('\n') + 1 : encoder.last_cut(passage.text);
+    const size_t cut = encoder.last_cut(passage.text);
     if (cut == 0) {
-      require<DataError>(std::ssize(passage.text) <= most_line_bytes, "{}:{}: {} is longer than {}; split it",
-                         file.path.string(), passage.first_line,
-                         records ? "the line" : "a stretch of text that the tokenizer takes as a whole",
-                         format_bytes(most_line_bytes));
+      require<DataError>(std::ssize(passage.text) <= most_line_bytes,
+                         "{}:{}: a stretch of text that the tokenizer takes as a whole is longer than {}; split it",
+                         file.path.string(), passage.first_line, format_bytes(most_line_bytes));
       continue;
     }
     Passage next{passage.text.substr(cut), passage.first_line, /*starts_file=*/false};
@@ -100,16 +111,38 @@ void cut_file(const InputFile& file, const Encoder& encoder, const std::function
   if (!passage.starts_file || !passage.text.empty()) use(std::move(passage), file.bytes);
 }
 
+void cut_rows(const InputFile& file, const Encoder& encoder, const UsePassage& use) {
+  const std::unique_ptr<RowReader> reader = open_rows(file, encoder.records());
+  Passage passage;
+  std::exception_ptr fault;
+  const auto next = [&](Row& row) {
+    try {
+      return reader->next(row);
+    } catch (const DataError&) {
+      fault = std::current_exception();
+      return false;
+    }
+  };
+  for (Row row; next(row);) {
+    passage.row_bytes += std::ssize(row.json) + int64_t{sizeof row};
+    passage.rows.push_back(std::move(row));
+    if (passage.row_bytes >= passage_bytes) use(std::exchange(passage, {}), reader->offset());
+  }
+  use(std::move(passage), file.bytes);
+  if (fault) std::rethrow_exception(fault);
+}
+
 Encoded encode(const Passage& passage, const InputFile& file, const Encoder& encoder, const TokenizeOptions& options) {
   Encoded encoded;
-  if (file.format == InputFormat::records) {
-    parse_records(passage.text, file.path, passage.first_line, [&](const Record& record) {
+  if (!file.has_records()) {
+    if (encoder.tokenizer()) require_utf8(passage.text, file.path, passage.first_line);
+    encoder.encode(passage.text, passage.starts_file, passage.ends_file, encoded);
+  }
+  for (const Row& row : passage.rows) {
+    read_row(row, file, encoder.records(), [&](const Record& record) {
       if (options.check) options.check(record);
       encoder.encode(record, encoded);
     });
-  } else {
-    if (encoder.tokenizer()) require_utf8(passage.text, file.path, passage.first_line);
-    encoder.encode(passage.text, passage.starts_file, passage.ends_file, encoded);
   }
   return encoded;
 }
@@ -118,7 +151,7 @@ constexpr int64_t scanned_tokens = int64_t{1} << 26;
 
 // The number must change whenever the same files would give other contents in the cache.
 std::string corpus_stamp(std::span<const InputFile> files, const Encoder& encoder) {
-  std::string stamp = "tokens 2 by " + encoder.stamp();
+  std::string stamp = "tokens 3 by " + encoder.stamp();
   for (const InputFile& file : files) stamp += file.stamp;
   return stamp;
 }
@@ -134,14 +167,20 @@ TokenizedSummary tokenize(std::span<const InputFile> files, const Encoder& encod
                                   [&](const Encoded& ids) { writer.add(ids); });
   int64_t before = 0;
   for (const InputFile& file : files) {
-    cut_file(file, encoder, [&](Passage passage, int64_t offset) {
-      const bool huge = std::ssize(passage.text) > huge_passage_bytes;
+    const auto add = [&](Passage passage, int64_t offset) {
+      const bool huge = passage.bytes() > huge_passage_bytes;
       workers.add(std::packaged_task<Encoded()>([&file, &encoder, &options, passage = std::move(passage)] {
         return encode(passage, file, encoder, options);
       }));
       if (huge) workers.finish();
       progress({"tokenizing", std::min(before + offset, total - 1), total});
-    });
+    };
+    try {
+      file.has_records() ? cut_rows(file, encoder, add) : cut_text(file, encoder, add);
+    } catch (const DataError&) {
+      workers.finish();  // an earlier row may be the cause, as where it lacks a quote
+      throw;
+    }
     require<DataError>(stamp_of(file.path) == file.stamp,
                        "{} changed while it was read; start again once it is complete", file.path.string());
     before += file.bytes;

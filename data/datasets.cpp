@@ -92,10 +92,10 @@ class Opener {
                                        options.progress)) {
     // The run's own folder may lie within the data, and changes while ranks look at it.
     validation_sources_ = list_sources(config, "data.validation", data_.validation, /*apart=*/false,
-                                       {.trains = false, .skipped = config.output});
+                                       {.trains = false, .skipped = config.output, .data = data_});
     const std::set<std::filesystem::path> validation = canonical_paths(validation_sources_);
     train_sources_ = list_sources(config, "data.train", data_.train, /*apart=*/!data_.train_weights.empty(),
-                                  {.validation = &validation, .skipped = config.output});
+                                  {.validation = &validation, .skipped = config.output, .data = data_});
     const auto is_text = [](const InputFile& file) { return !file.has_tokens(); };
     result_.has_text = any_file(train_sources_, is_text) || any_file(validation_sources_, is_text);
     if (result_.has_text) encoder_ = options.make_encoder ? options.make_encoder() : Encoder::of(config);

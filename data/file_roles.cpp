@@ -37,9 +37,10 @@ bool is_description(const fs::path& file) {
   return (is_prose && is_among(first_word, {"readme", "license", "licence", "copying", "notice", "citation",
                                             "changelog", "datasheet", "datacard"})) ||
          is_loading_script || is_among(extension, {".yaml", ".yml", ".cff", ".md5", ".sha256"}) ||
+         is_among(extension, {".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp"}) ||
          is_among(file.stem().native(), {"metadata", "dataset-metadata", "dataset_card", "MD5SUMS", "SHA256SUMS"}) ||
          is_among(name, {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "croissant.json",
-                         "manifest.json"});
+                         "manifest.json", "_metadata", "_common_metadata"});
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "data/cache.h"
 #include "data/file_roles.h"
 #include "io/folders.h"
+#include "io/json.h"
 
 namespace braid {
 namespace {
@@ -113,7 +114,7 @@ Paths find_files(const fs::path& source, const fs::path& skipped) {
 }
 
 // In the order in which a source falls back on them, if it has nothing better.
-enum class Use : std::uint8_t { data, other_split, description, validation };
+enum class Use : std::uint8_t { data, other_split, description, leftover, validation };
 
 struct Candidate {
   fs::path path;
@@ -149,6 +150,30 @@ Use use_of(const fs::path& file, const fs::path& root, const SourceOptions& opti
   return role == (options.trains ? FileRole::held_out_split : FileRole::training_split) ? Use::other_split : Use::data;
 }
 
+// Hugging Face's save_to_disk() lists its shards in state.json. Other Arrow files there are what map() has cached, or
+// shards of an earlier save, and would repeat the rows.
+void mark_leftovers(std::vector<Candidate>& candidates) {
+  std::vector<Candidate*> leftovers;
+  std::map<fs::path, std::set<std::string>> shards;  // by folder
+  for (Candidate& candidate : candidates) {
+    if (candidate.path.extension() != ".arrow") continue;
+    const auto [listed, is_new] = shards.try_emplace(candidate.path.parent_path());
+    auto& [folder, names] = *listed;
+    if (is_new && is_present(folder / "state.json")) {
+      const JsonField files = JsonField::load(folder / "state.json")["_data_files"];
+      for (const JsonField& file : files.is_list() ? files.items() : std::vector<JsonField>()) {
+        const std::string name = file["filename"].text();
+        require<DataError>(is_present(folder / name), "{} lacks {}, which its state.json lists; copy or save it again",
+                           folder.string(), name);
+        names.insert(name);
+      }
+    }
+    if (!names.empty() && !names.contains(candidate.path.filename())) leftovers.push_back(&candidate);
+  }
+  if (leftovers.size() == candidates.size()) return;  // a glob asks for just these
+  for (Candidate* leftover : leftovers) leftover->use = Use::leftover;
+}
+
 // A folder such as train/ is one split, whatever words its files' names hold, unless one of them names that split
 // again.
 bool is_one_split(const fs::path& root, const std::vector<Candidate>& candidates, bool trains) {
@@ -159,10 +184,10 @@ bool is_one_split(const fs::path& root, const std::vector<Candidate>& candidates
 }
 
 // Inspects the files that are taken, and no others, which may have any format.
-void choose(std::vector<Candidate>& candidates) {
+void choose(std::vector<Candidate>& candidates, const DataConfig& data) {
   const auto take = [&](Use use) {
     for (Candidate& candidate : candidates) {
-      if (candidate.use == use) candidate.inspected = inspect_file(candidate.path);
+      if (candidate.use == use) candidate.inspected = inspect_file(candidate.path, data);
     }
   };
   const auto has_data = [](const Candidate& file) { return file.inspected && file.inspected->bytes > 0; };
@@ -189,6 +214,7 @@ std::string describe_left_out(const std::vector<Candidate>& candidates, const fs
     files.resize(std::min(files.size(), most_named));
     const std::string_view reason = use == Use::validation    ? "in data.validation"
                                     : use == Use::description ? "description or metadata"
+                                    : use == Use::leftover    ? "not in state.json"
                                     : trains                  ? "a held-out split"
                                                               : "the training split";
     groups.push_back(fmt::format("{}{} ({})", fmt::join(files, ", "), more, reason));
@@ -209,12 +235,13 @@ SourceFiles list_source(const std::string& source, const SourceOptions& options)
       candidate.use = use_of(candidate.path, root, options);
       if (one_split && candidate.use == Use::other_split) candidate.use = Use::data;
     }
+    mark_leftovers(candidates);
   }
   const auto has = [&](Use use) { return std::ranges::count(candidates, use, &Candidate::use) > 0; };
   require<DataError>(
       !has(Use::validation) || has(Use::data) || has(Use::other_split),
       "{} has no data but that of data.validation; give other validation data, or a fraction such as 0.05", source);
-  choose(candidates);
+  choose(candidates, options.data);
 
   SourceFiles listed;
   if (const std::string names = describe_left_out(candidates, root, options.trains); !names.empty()) {

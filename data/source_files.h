@@ -13,6 +13,7 @@ struct SourceOptions {
   /// The canonical paths of the files that data.validation names. May be null.
   const std::set<std::filesystem::path>* validation = nullptr;
   std::filesystem::path skipped;  ///< A folder that is not searched.
+  DataConfig data;                ///< Its fields and token type tell how files are read.
 };
 
 struct SourceFiles {

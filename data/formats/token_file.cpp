@@ -6,6 +6,7 @@
 
 #include "core/check.h"
 #include "data/formats/megatron.h"
+#include "data/formats/npy.h"
 
 namespace braid {
 namespace {
@@ -32,6 +33,8 @@ bool is_llmc(std::string_view head) {
 TokenFile::TokenFile(const InputFile& input, int64_t vocab)
     : file_(input.parts.front()), format_(input.format), vocab_(vocab), size_(input.bytes) {
   if (format_ == InputFormat::llmc) file_.read([&](const File& file) { read_llmc_header(file); });
+  if (format_ == InputFormat::npy) file_.read([&](const File& file) { read_npy_header(file); });
+  if (format_ == InputFormat::headerless) take_as_headerless(*input.token_type);
   if (format_ != InputFormat::megatron) return;
   const MegatronIndex index(file_.path());
   type_ = index.id_type();
@@ -61,6 +64,35 @@ void TokenFile::read_llmc_header(const File& file) {
       bytes < promised ? "copy or write it again" : "write it again, and list files instead of joining them");
 }
 
+void TokenFile::read_npy_header(const File& file) {
+  const NpyHeader header = NpyHeader::read(file);
+  header_bytes_ = header.bytes;
+  type_ = header.type;
+  size_ = header.tokens;
+  row_tokens_ = header.row_tokens;
+}
+
+// Too wide a type gives ids past the vocabulary. Too narrow a one gives valid ids, every second of them the upper half
+// of a real one, so that is looked for.
+void TokenFile::take_as_headerless(TokenType type) {
+  constexpr int64_t least_pairs = 16;
+  constexpr uint32_t largest_upper_half = 3;  // in a vocabulary of 2^18
+  const std::string name = file_.path().string();
+  type_ = type == TokenType::uint16 ? IdType::u16 : IdType::i32;
+  require<DataError>(size_ % size_of(type_) == 0,
+                     "{} has {} bytes, which is no whole number of ids of {}; check data.token_type, or copy it again",
+                     name, size_, size_of(type_));
+  size_ /= size_of(type_);
+  if (size_ % 2 != 0 || size_ < 2 * least_pairs) return;
+  const std::vector<uint32_t> ids = stored_ids({0, std::min(size_, scan_chunk)});
+  std::array<size_t, 2> large{};  // at even and at odd places
+  for (size_t i = 0; i < ids.size(); ++i) large[i % 2] += ids[i] > largest_upper_half ? 1 : 0;
+  require<DataError>(
+      large[1] > 0 || 4 * large[0] <= ids.size(),
+      "{}: every second id is about 0, so its ids are wider than data.token_type says; {}", name,
+      type == TokenType::uint16 ? "set it to uint32" : "save them with numpy.save, which keeps the type");
+}
+
 std::vector<uint32_t> TokenFile::stored_ids(Range tokens) const {
   std::vector<uint32_t> ids;
   file_.read([&](const File& file) { ids = read_ids(file, type_, tokens, header_bytes_); });
@@ -75,11 +107,11 @@ void TokenFile::read(int64_t first, std::span<int32_t> ids) const {
 }
 
 void TokenFile::visit_documents(const DocumentVisitor& visit) const {
-  require<DataError>(format_ != InputFormat::llmc,
-                     "{} is an llm.c token file, which does not mark its documents; set data.packing: stream",
-                     file_.path().string());
+  if (format_ == InputFormat::text) return visit({0, size_});
   if (format_ == InputFormat::megatron) return MegatronIndex(file_.path()).visit_documents(visit);
-  visit({0, size_});
+  require<DataError>(row_tokens_.has_value(), "{} is {}, which does not mark its documents; set data.packing: stream",
+                     file_.path().string(), format_ == InputFormat::llmc ? "an llm.c token file" : "one run of ids");
+  for (int64_t first = 0; first < size_; first += *row_tokens_) visit({first, first + *row_tokens_});
 }
 
 void TokenFile::scan(int64_t count) const {
@@ -105,8 +137,9 @@ void TokenFile::refuse(int64_t token, uint32_t id, uint32_t largest) const {
                 "set model.vocab to the tokenizer's size, at least {}, or use data that was tokenized for "
                 "this model",
                 int64_t{largest} + 1);
-  fail<DataError>("{}: id {} at token offset {} (byte {}) is past the vocabulary of {}; {}", file_.path().string(), id,
-                  token, header_bytes_ + token * size_of(type_), vocab_, remedy);
+  fail<DataError>("{}: id {} at token offset {} (byte {}) is past the vocabulary of {}; {}{}", file_.path().string(),
+                  id, token, header_bytes_ + token * size_of(type_), vocab_,
+                  format_ == InputFormat::headerless ? "check data.token_type, " : "", remedy);
 }
 
 }  // namespace braid

@@ -19,10 +19,10 @@ void require_no_mask(const Record& record) {
                      "as it is");
 }
 
-std::vector<InputFile> list_text(const std::vector<std::string>& sources, std::vector<std::string>& notes) {
+std::vector<InputFile> list_text(const DataConfig& data, std::vector<std::string>& notes) {
   std::vector<InputFile> files;
-  for (const std::string& source : sources) {
-    SourceFiles listed = list_source(settings::resolve_path(source, {}));
+  for (const std::string& source : data.train) {
+    SourceFiles listed = list_source(settings::resolve_path(source, {}), {.data = data});
     if (!listed.left_out.empty()) notes.push_back(listed.left_out);
     for (InputFile& file : listed.files) {
       require<DataError>(!file.has_tokens(), "{} holds tokens already; leave it out", file.path.string());
@@ -46,7 +46,7 @@ TokenCount write_megatron(const Config& config, const fs::path& prefix, const On
   require_writable(tokens.parent_path(), prefix.string());
   const Encoder encoder = Encoder::of(config);
   std::vector<std::string> notes;
-  const std::vector<InputFile> files = list_text(config.data.train, notes);
+  const std::vector<InputFile> files = list_text(config.data, notes);
 
   const DraftFolder draft(tokens.parent_path());
   remove_abandoned_drafts(tokens.parent_path());

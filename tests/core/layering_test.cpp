@@ -69,6 +69,8 @@ TEST(Layering, ABackEndsLibrariesStayInItsFolder) {
   const std::multimap<std::string, std::string> homes{{"oneapi/", "kernels/cpu/"},
                                                       {"dnnl", "kernels/cpu/"},
                                                       {"hwy/", "kernels/cpu/"},
+                                                      {"arrow/", "data/formats/arrow/"},
+                                                      {"parquet/", "data/formats/arrow/"},
                                                       {"ucp/", "comm/ucx/"},
                                                       {"ucs/", "comm/ucx/"}};
   for (const Include& include : all_includes()) {

@@ -1,4 +1,5 @@
 #include <fstream>
+#include <numeric>
 #include <set>
 
 #include <sys/resource.h>
@@ -21,6 +22,13 @@ std::string header(int id_bytes, int64_t count) {
 std::string token_file(int id_bytes, const Ids& ids) {
   std::string content = header(id_bytes, std::ssize(ids));
   for (const int32_t id : ids) content += little_endian(id, id_bytes);
+  return content;
+}
+
+std::string npy_file(const std::string& type, std::string_view shape, const Ids& ids, int version = 1) {
+  const std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}  \n", type, shape);
+  std::string content = "\x93NUMPY" + little_endian(version, 2) + little_endian(std::ssize(text), 2 * version) + text;
+  for (const int32_t id : ids) content += little_endian(id, type.back() - '0');
   return content;
 }
 
@@ -103,15 +111,75 @@ TEST_F(Files, DamagedTokenFilesAreRefusedByName) {
   EXPECT_TRUE(refused_as(std::string(good).replace(4, 1, "\7"), "has version 7"));
 }
 
+TEST_F(Files, IdsWithoutAHeaderNeedTheirType) {
+  Ids ids(40);
+  std::iota(ids.begin(), ids.end(), 200);
+  folder_.write("narrow.bin", token_file(2, ids).substr(1024));
+  for (const char* name : {"wide.bin", "wide.npy", "wide"}) folder_.write(name, token_file(4, ids).substr(1024));
+  EXPECT_TRUE(refused("narrow.bin", {"narrow.bin", "set data.token_type"}));
+
+  config_.data.token_type = TokenType::uint16;
+  EXPECT_EQ(stream_of({"narrow.bin"}), ids);
+  EXPECT_TRUE(refused("wide.bin", {"wide.bin", "set it to uint32"}));
+  folder_.write("odd.bin", "\1\0\2\0\3"s);
+  EXPECT_TRUE(refused("odd.bin", {"5 bytes", "data.token_type"}));
+  folder_.write("headed.bin", token_file(4, {1, 2, 3}));
+  EXPECT_EQ(stream_of({"headed.bin"}), (Ids{1, 2, 3}));
+  folder_.write("wide.text", "\xFF\xFEx\0y\0"s);
+  EXPECT_EQ(text_of({"wide.text"}), "xy");
+
+  config_.data.token_type = TokenType::uint32;
+  for (const char* name : {"wide.bin", "wide.npy", "wide"}) EXPECT_EQ(stream_of({name}), ids) << name;
+  EXPECT_TRUE(refused("narrow.bin", {"past the vocabulary", "check data.token_type"}));
+  config_.data.packing = Packing::documents;
+  EXPECT_TRUE(refused("wide.bin", {"does not mark its documents"}));
+}
+
+TEST_F(Files, NumpyArraysOfAnyIntegerTypeAreRead) {
+  for (const char* type : {"|u1", "|i1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8"}) {
+    for (const int version : {1, 2}) {
+      folder_.write("a.npy", npy_file(type, "(4,)", {5, 0, 127, 3}, version));
+      EXPECT_EQ(stream_of({"a.npy"}), (Ids{5, 0, 127, 3})) << type;
+    }
+  }
+  folder_.write("a.npy", npy_file("<i8", "(2, 3)", {1, 2, 3, 4, 5, 6}));
+  config_.data.packing = Packing::documents;
+  const Datasets data = open({"a.npy"}, 3);
+  ASSERT_EQ(data.train->size(), 2);
+  EXPECT_EQ(read(*data.train, 1).targets, (Ids{5, 6, masked}));
+}
+
+TEST_F(Files, OtherNumpyArraysAreRefusedByName) {
+  const Ids ids{1, 2, 3, 4};
+  std::string fortran = npy_file("<u2", "(2, 2)", ids);
+  fortran.replace(fortran.find("False"), 5, "True ");
+  const std::vector<std::array<std::string, 2>> cases{{npy_file("<f4", "(4,)", ids), "floats (<f4)"},
+                                                      {npy_file(">u2", "(4,)", ids), "big-endian"},
+                                                      {npy_file("|O8", "(4,)", ids), "Python objects"},
+                                                      {npy_file("<u2", "(1, 2, 2)", ids), "3 dimensions"},
+                                                      {npy_file("<u2", "()", {1}), "0 dimensions"},
+                                                      {npy_file("<u2", "(5,)", ids), "truncated"},
+                                                      {npy_file("<u2", "(4611686018427387904, 4)", {}), "truncated"},
+                                                      {npy_file("<u2", "(3,)", ids), "more bytes after it"},
+                                                      {npy_file("<u2", "(x,)", ids), "shape is damaged"},
+                                                      {npy_file("<u2", "(4,)", ids).substr(0, 30), "within its header"},
+                                                      {npy_file("<i2", "(4,)", {1, -100, 3, 4}), "token offset 1"},
+                                                      {fortran, "Fortran"}};
+  for (const auto& [content, problem] : cases) {
+    folder_.write("a.npy", content);
+    EXPECT_TRUE(refused("a.npy", {"a.npy", problem}));
+  }
+}
+
 TEST_F(Files, WhatIsNotPlainTextIsRefused) {
   const std::vector<std::array<std::string, 3>> cases{
       {"a.txt", "\x1F\x8B\x08 more", "gzip"},
       {"a.txt", "\1\2\0\3"s, "binary"},
+      {"a.dat", "\1\2\0\3"s, "data.token_type"},
       {"a.txt", "noir\ncaf\xE9 noir", ":2: byte 0xE9"},
-      {"a.jsonl", "[1, 2]\n", "jq -c"},
+      {"a.jsonl", "[1, 2]\n", "must be an object"},
       {"a.jsonl", "12\n", "must be an object"},
-      {"a.json", "[\n{\"text\": \"a\"}\n]", "jq -c"},
-      {"a.csv", "prompt,completion\nwhy,since\n", "JSON Lines"},
+      {"a.xlsx", "PK\x03\x04", "save a workbook as CSV"},
       {"a.npy", "\x93NUMPY\x01", "NumPy"},
       {"a.bin", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"}};
   for (const auto& [name, content, problem] : cases) {

@@ -1,4 +1,5 @@
 #include <braid/data/write_megatron.h>
+#include "core/checksum.h"
 #include "tests/data/fixture.h"
 
 namespace braid::test {
@@ -61,6 +62,20 @@ TEST_F(DataSets, AFolderThatIsTheTrainingSplitKeepsAllItsFiles) {
     EXPECT_EQ(open({source}, 3).train_files.size(), 2) << source;
   fs::rename(folder_ / "set/train/part.jsonl", folder_ / "set/train/train.jsonl");
   EXPECT_EQ(open({"set/train"}, 3).train_files.size(), 1);
+}
+
+TEST_F(DataSets, ASnapshotOfTheHubIsReadThroughItsLinks) {
+  for (const auto& [name, content] : {std::pair{"data/train-00000-of-00002.csv", "text\nab"},
+                                      {"data/train-00001-of-00002.csv", "text\ncd"},
+                                      {"data/test-00000-of-00001.csv", "text\nxy"},
+                                      {"README.md", "About"},
+                                      {"logo.png", "\x89PNG"},
+                                      {".gitattributes", "*.csv filter=lfs"}}) {
+    const std::filesystem::path link = folder_ / "snapshots/0123" / name;
+    std::filesystem::create_directories(link.parent_path());
+    std::filesystem::create_symlink(folder_.write("blobs/" + checksum_of(content), content), link);
+  }
+  EXPECT_EQ(text_of({"snapshots/0123"}), "abcd");
 }
 
 TEST_F(DataSets, AFolderOfPlainTextKeepsAllItsFiles) {

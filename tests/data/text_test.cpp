@@ -1,4 +1,5 @@
 #include <zlib.h>
+#include <zstd.h>
 
 #include "data/formats/record.h"
 #include "tests/data/fixture.h"
@@ -133,7 +134,7 @@ TEST_F(Text, FaultsNameTheFileTheLineAndTheRemedy) {
   for (int i = 0; i < 30'000; ++i) records += "{\"text\": \"fine\"}\r\n";
   const std::vector<std::array<std::string, 3>> cases{
       {R"({"text": "cut)", "broken JSON", "mend or remove"},
-      {R"({"text": "a"}{"text": "b"})", "broken JSON", "one whole object"},
+      {R"({"text": "a"} // b)", "// b", "mend or remove"},
       {"{\"text\": \"caf\xE9\"}", "0xE9", "iconv"},
       {R"({"content": "a"})", R"(has "content")", "rename"},
       {R"({"text": 5})", "type number", "make it a string"},
@@ -173,7 +174,37 @@ TEST_F(Text, FaultsNameTheFileTheLineAndTheRemedy) {
   folder_.write("a.gz", member + std::string(100, '\0'));
   EXPECT_EQ(open({"a.gz"}, 1).train->size(), 6 * 30'000 - 1);
   write_gzip("long.gz", {records, "{\"text\": \"" + std::string(most_line_bytes, 'a')});
-  EXPECT_TRUE(refused("long.gz", {"long.gz:30001: the line is longer than 64"}));
+  EXPECT_TRUE(refused("long.gz", {"long.gz:30001: the record is longer than 64"}));
+}
+
+TEST_F(Text, ZstdIsReadInAnyFramesAndRefusedIfDamaged) {
+  // A frame that is streamed keeps the window that was asked for.
+  const auto frame = [](std::string_view text, int window_log) {
+    const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(), &ZSTD_freeCCtx);
+    ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
+    ZSTD_CCtx_setParameter(context.get(), ZSTD_c_windowLog, window_log);
+    std::string packed(ZSTD_compressBound(text.size()) + 100, '\0');
+    ZSTD_inBuffer from{text.data(), text.size(), 0};
+    ZSTD_outBuffer to{packed.data(), packed.size(), 0};
+    ZSTD_compressStream2(context.get(), &to, &from, ZSTD_e_flush);
+    EXPECT_EQ(ZSTD_compressStream2(context.get(), &to, &from, ZSTD_e_end), 0);
+    return packed.substr(0, to.pos);
+  };
+  std::string records;
+  for (int i = 0; i < 10'000; ++i) records += fmt::format("{{\"text\": \"{}\"}}\n", i * 7919 % 10'007);
+  const Ids expected = stream_in("a.jsonl", records);
+  const std::string skippable = "\x50\x2A\x4D\x18\2\0\0\0ab"s;
+  const std::string packed = skippable + frame(records.substr(0, 1001), 28) + frame(records.substr(1001), 17);
+  EXPECT_TRUE(stream_in("a.jsonl.zst", packed) == expected);
+  EXPECT_EQ(stream_in("a.csv.zst", frame("text\nx\n", 17)), (Ids{bos, 'x', eos}));
+
+  for (const std::string& damaged : {packed.substr(0, packed.size() - 1), packed + "more", packed + "\x28"s,
+                                     packed.substr(0, packed.size() - 1) + static_cast<char>(~packed.back())}) {
+    folder_.write("a.jsonl.zst", damaged);
+    EXPECT_TRUE(refused("a.jsonl.zst", {"a.jsonl.zst", "zstd data is truncated or damaged"}));
+  }
+  folder_.write("a.bin.zst", frame("\1\0\2\0"s, 17));
+  EXPECT_TRUE(refused("a.bin.zst", {"token ids", "unpack it first"}));
 }
 
 TEST_F(Text, WideIdsSurviveAndMustFitTheModel) {

@@ -3,6 +3,7 @@
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 build=$(cd "$1" && pwd)
+table=$root/tests/package/texts.parquet # one column, text, of three rows
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
@@ -30,6 +31,7 @@ install_to() { cmake --install "$build" --prefix "$1" --component Unspecified >/
 # configure_consumer [CMAKE_OPTION ...]
 configure_consumer() {
   cp -r "$root/tests/package/consumer" consumer
+  [[ ! -d $build/lib/braid ]] || sed -i "s|train: main.cpp|&, validation: $table|" consumer/run.yaml
   cmake -S consumer -B consumer/build -G Ninja --log-level=WARNING "$@"
 }
 
@@ -44,6 +46,11 @@ check_programs() {
   expect "$("$build/bin/braid" --version)" "$prefix/bin/braid" --version
   expect "$("$build/bin/braidrun" --version)" "$prefix/bin/braidrun" --version
   [[ -f $prefix/share/bash-completion/completions/braid ]] || fail "there is no completion"
+
+  if [[ -d $build/lib/braid ]]; then
+    expect "of 3 documents" "$prefix/bin/braid" tokenize "$table" --tokenizer bytes --out tokens
+    [[ -f $prefix/share/braid/licenses/arrow/LICENSE.txt ]] || fail "Arrow's licence is missing"
+  fi
 
   touch before
   mkdir elsewhere
