@@ -147,9 +147,12 @@ class Commands {
   void add_tokenize() {
     CLI::App& command = add("tokenize", "Write text as Megatron's token files",
                             {"tokenize 'corpus/*.jsonl' --tokenizer my-model --out corpus"});
-    command.add_option("INPUT", text_.data.train, "Files, folders or globs of text or JSON Lines")->required();
+    command.add_option("INPUT", text_.data.train, "Files, folders or globs of text or records")->required();
     command.add_option("--tokenizer", text_.data.tokenizer, "A tokenizer.json, its folder, or bytes")->required();
     command.add_option("--out", given_.out, "Writes this with .bin and with .idx")->type_name("PREFIX")->required();
+    command.add_option_function<std::string>(
+        "--text-field", [this](const std::string& name) { text_.data.fields["text"] = name; },
+        "The field or column that holds a record's text [text]");
     command.add_option("--eos-token", text_.data.eos_token, "What follows each document [the tokenizer's]");
     command.add_option("--threads", text_.train.threads, "For tokenizing [one for each core]")
         ->check(CLI::Range(1, 4096));
