@@ -40,7 +40,7 @@ bool is_description(const fs::path& file) {
          is_among(extension, {".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp"}) ||
          is_among(file.stem().native(), {"metadata", "dataset-metadata", "dataset_card", "MD5SUMS", "SHA256SUMS"}) ||
          is_among(name, {"dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json", "croissant.json",
-                         "manifest.json", "_metadata", "_common_metadata"});
+                         "manifest.json", "meta.pkl", "_metadata", "_common_metadata"});
 }
 
 }  // namespace

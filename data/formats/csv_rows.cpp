@@ -46,6 +46,7 @@ size_t unquote(std::string_view text, size_t at, std::string& cell) {
 Cells split_row(std::string_view text, Dialect dialect) {
   Cells cells;
   size_t& at = cells.length;
+  const std::string_view blanks = dialect.separator == no_separator ? " \t,;" : " \t";
   const auto ends_cell = [&](size_t i) { return i == text.size() || text[i] == dialect.separator || text[i] == '\n'; };
   const auto stop = [&](Cells::Fault fault) {
     cells.fault = fault;
@@ -67,7 +68,7 @@ Cells split_row(std::string_view text, Dialect dialect) {
       while (!ends_cell(at)) ++at;
       cell = text.substr(start, at - start);
     }
-    if (quoted ? !cell.empty() : cell.find_first_not_of(" \t") != cell.npos) {
+    if (quoted ? !cell.empty() : cell.find_first_not_of(blanks) != cell.npos) {
       ++cells.filled;
       cells.width = cells.texts.size();
     }
@@ -137,7 +138,7 @@ class CsvRows final : public RowReader {
     bool titled = true;       // whatever is above that is clearly a title
     int64_t known = 0;        // how many such columns it names
     size_t cells = 0;         // of the header, or else of the first row
-    bool spaced = true;       // all rows from there on are
+    bool spaced = true;       // that has no other padding, and all rows from there on are spaced
   };
 
   std::string name_of(const std::string& cell) const {
@@ -160,7 +161,8 @@ class CsvRows final : public RowReader {
             std::ranges::count_if(cells.texts, [&](const std::string& cell) { return records_.reads(name_of(cell)); });
         if (layout.known > 0 || rows == 0) {
           layout.cells = cells.texts.size();
-          layout.spaced = true;
+          layout.spaced =
+              std::ranges::all_of(cells.texts, [](const auto& cell) { return without_padding(cell) == cell; });
         }
         if (layout.known > 0) {
           layout.header_line = line;

@@ -109,11 +109,13 @@ InputFormat format_by_name(const fs::path& path) {
   return InputFormat::text;
 }
 
-// OLMo's .npy files are such ids too. Under another name, it takes a zero byte, which no text in 8 bits has.
+// OLMo's .npy files are such ids too. Under a name that text may have, it takes a zero byte, which UTF-8 text lacks.
 bool may_be_headerless(const fs::path& path, std::string_view head) {
+  constexpr std::array other_names{"",     ".dat", ".raw",    ".ids",    ".tok",  ".tokens", ".u16",
+                                   ".u32", ".ds",  ".uint16", ".uint32", ".mmap", ".memmap"};
   const std::string extension = unpacked_extension(path);
   if (extension == ".bin" || extension == ".npy") return true;
-  return extension != ".txt" && extension != ".md" && !is_named_as_records(path) && head.find('\0') != head.npos;
+  return std::ranges::count(other_names, extension) > 0 && head.find('\0') != head.npos;
 }
 
 void require_no_packed_binary(const fs::path& path, std::string_view head) {
@@ -153,7 +155,8 @@ void inspect_content(InputFile& input, std::string_view head, const DataConfig& 
   } else if (is_headerless(input.path, head)) {
     require<DataError>(data.token_type.has_value(),
                        "{} lacks the magic number of a token file, and has no Megatron .idx beside it. If it holds ids "
-                       "without a header, set data.token_type to uint16 or uint32. If it is text, name it .txt",
+                       "without a header, set data.token_type to uint16 or uint32. If it is text, name it .txt, and "
+                       "save it as UTF-8 if it is UTF-16 without a byte order mark",
                        input.path.string());
     input.format = InputFormat::headerless;
     input.token_type = data.token_type;

@@ -125,8 +125,10 @@ TEST_F(Files, IdsWithoutAHeaderNeedTheirType) {
   EXPECT_TRUE(refused("odd.bin", {"5 bytes", "data.token_type"}));
   folder_.write("headed.bin", token_file(4, {1, 2, 3}));
   EXPECT_EQ(stream_of({"headed.bin"}), (Ids{1, 2, 3}));
-  folder_.write("wide.text", "\xFF\xFEx\0y\0"s);
-  EXPECT_EQ(text_of({"wide.text"}), "xy");
+  folder_.write("marked", "\xFF\xFEx\0y\0"s);
+  EXPECT_EQ(text_of({"marked"}), "xy");
+  folder_.write("a.pkl", "\1\0\2\0\3\0"s);
+  EXPECT_TRUE(refused("a.pkl", {"binary data"}));
 
   config_.data.token_type = TokenType::uint32;
   for (const char* name : {"wide.bin", "wide.npy", "wide"}) EXPECT_EQ(stream_of({name}), ids) << name;

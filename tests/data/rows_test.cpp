@@ -79,7 +79,8 @@ TEST_F(Rows, ATableGivesTheSameRecordsHoweverItWasSaved) {
       EXPECT_EQ(records_in(name, fmt::format(fmt::runtime(layout), why, two)), expected) << layout;
     }
   }
-  EXPECT_EQ(records_in("a.csv", "text\na, b\n\"c,\r\nd\"\ntext\n007\n\1\\"),
+  EXPECT_EQ(records_in("a.csv", " prompt , completion \na, b\n"), Texts{"a| b"});
+  EXPECT_EQ(records_in("a.csv", "text\na, b\n;;\n\"c,\r\nd\"\ntext\n007\n\1\\"),
             (Texts{"|a, b", "|c,\nd", "|text", "|007", "|\1\\"}));
 }
 
