@@ -13,13 +13,13 @@ size_t length_of_object(std::string_view text) {
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '"') {
       for (++i; i < text.size() && text[i] != '"'; ++i) {
-        if (text[i] == '\\' && ++i == text.size()) return text.npos;
-        if (text[i] == '\n') return i;
+        if (text[i] == '\\') ++i;
+        if (i < text.size() && text[i] == '\n') return i;
       }
     } else if (text[i] == '{' || text[i] == '[') {
       ++depth;
-    } else if ((text[i] == '}' || text[i] == ']') && --depth == 0) {
-      return i + 1;
+    } else if (text[i] == '}' || text[i] == ']') {
+      if (--depth == 0) return i + 1;
     }
   }
   return text.npos;
