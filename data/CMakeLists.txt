@@ -29,7 +29,8 @@ target_compile_definitions(braid_hub PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
 braid_layer(data
   SOURCES cache.cpp corpus.cpp datasets.cpp encoder.cpp file_roles.cpp order.cpp packing.cpp source_files.cpp
     hub_source.cpp token_stream.cpp tokenized.cpp watched_file.cpp
-    formats/input_file.cpp formats/json_lines.cpp formats/megatron.cpp formats/token_file.cpp
-    formats/write_megatron.cpp
+    formats/csv_rows.cpp formats/input_file.cpp formats/json_rows.cpp formats/megatron.cpp formats/npy.cpp
+    formats/rows.cpp formats/token_file.cpp formats/write_megatron.cpp
   USES hub records
-  LIBRARIES nlohmann_json::nlohmann_json Threads::Threads)
+  LIBRARIES nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+add_subdirectory(formats/arrow)
