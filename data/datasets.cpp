@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include <braid/core/text.h>
@@ -11,6 +12,7 @@
 #include "data/order.h"
 #include "data/packing.h"
 #include "data/source_files.h"
+#include "io/text_file.h"
 
 namespace braid {
 namespace {
@@ -20,7 +22,7 @@ using PathTexts = std::vector<std::string>;
 constexpr int64_t synthetic_training_tokens = int64_t{1} << 50;  // more than any run reads
 constexpr int64_t synthetic_validation_samples = 16;
 
-// What is read as one stream: all of a key's paths, or one of a mixture.
+// What is read as one stream: one path of a mixture or of data.validation, or else all of data.train.
 struct Source {
   std::string key;
   std::string name;
@@ -29,6 +31,12 @@ struct Source {
   Corpus corpus;                      // once it is open
 };
 using Sources = std::vector<Source>;
+
+// A source, or its validation fraction, has nothing to predict.
+class NoTarget : public DataError {
+ public:
+  using DataError::DataError;
+};
 
 bool is_synthetic(const PathTexts& paths) { return paths.size() == 1 && paths.front() == synthetic_source; }
 
@@ -63,6 +71,22 @@ Sources list_sources(const Config& config, const std::string& key, const PathTex
   return sources;
 }
 
+// Names for metrics and logs, as ValidationSource describes them.
+std::vector<std::string> short_names(const PathTexts& paths) {
+  std::string_view shared = paths.empty() ? std::string_view() : paths.front();
+  for (const std::string& path : paths) shared = {shared.begin(), std::ranges::mismatch(shared, path).in1};
+  const size_t folder_size = shared.rfind('/') + 1;  // 0 if there is none
+
+  std::vector<std::string> names;
+  std::map<std::string, int> uses;
+  for (const std::string& path : paths) {
+    std::string name = without_broken_utf8(std::string_view(path).substr(folder_size));
+    for (int use = 0; (use = ++uses[name]) > 1;) name += fmt::format(" ({})", use);
+    names.push_back(std::move(name));
+  }
+  return names;
+}
+
 std::set<std::filesystem::path> canonical_paths(const Sources& sources) {
   std::set<std::filesystem::path> paths;
   for (const Source& source : sources) {
@@ -91,7 +115,7 @@ class Opener {
         cache_(std::make_shared<Cache>(cache_folder(config), std::chrono::duration<double>(config.parallel.timeout_s),
                                        options.progress)) {
     // The run's own folder may lie within the data, and changes while ranks look at it.
-    validation_sources_ = list_sources(config, "data.validation", data_.validation, /*apart=*/false,
+    validation_sources_ = list_sources(config, "data.validation", data_.validation, /*apart=*/true,
                                        {.trains = false, .skipped = config.output});
     const std::set<std::filesystem::path> validation = canonical_paths(validation_sources_);
     train_sources_ = list_sources(config, "data.train", data_.train, /*apart=*/!data_.train_weights.empty(),
@@ -108,20 +132,23 @@ class Opener {
     result_.packing = data_.packing.value_or(has_examples ? Packing::documents : Packing::stream);
     result_.trains_chats = trained.chats > 0;
 
-    if (is_synthetic(data_.train))
-      add_training(synthesize("synthetic training", (synthetic_training_tokens - 1) / data_.seq_len));
+    const std::vector<std::string> names = short_names(data_.train);
+    for (size_t i = 0; i < train_sources_.size(); ++i)
+      open_training(train_sources_[i], names[i], data_.train_weights.empty() ? 1 : data_.train_weights[i]);
+    open_validation();
+    require_none_overlong();
+    if (is_synthetic(data_.train)) {
+      const TrainingSource noise{.pass =
+                                     synthesize("synthetic training", (synthetic_training_tokens - 1) / data_.seq_len)};
+      result_.train = order_samples(config_, {&noise, 1});
+    } else {
+      result_.train = order_samples(config_, result_.train_sources);
+    }
     if (is_synthetic(data_.validation) || (data_.validation_fraction && is_synthetic(data_.train))) {
       validation_.push_back(synthesize("synthetic validation", synthetic_validation_samples));
     }
-    for (const Source& source : train_sources_) open_training(source);
-    for (const Source& source : validation_sources_)
-      add_validation(source, source.name, {0, source.corpus.stream->size()});
-    require_none_overlong();
-    if (!data_.validation_weights.empty()) {
-      result_.notes.emplace_back("data.validation: its weights have no effect, since each token is scored once");
-    }
-    result_.train = train_.size() == 1 ? std::move(train_.front()) : mix(std::move(train_), data_.train_weights);
     if (!validation_.empty()) result_.validation = concatenate(std::move(validation_));
+    if (result_.validation_sources.size() == 1) result_.validation_sources.clear();
     result_.cache = cache_;
     return std::move(result_);
   }
@@ -144,8 +171,10 @@ class Opener {
     return documents;
   }
 
-  void open_training(const Source& source) {
+  void open_training(const Source& source, const std::string& short_name, double weight) {
+    Range files{std::ssize(result_.train_files), 0};
     for (const InputFile& file : source.files) std::ranges::copy(file.parts, std::back_inserter(result_.train_files));
+    files.end = std::ssize(result_.train_files);
     const int64_t size = source.corpus.stream->size();
     const int64_t held_out = std::llround(data_.validation_fraction.value_or(0) * static_cast<double>(size));
     Range tokens{0, size - held_out};
@@ -156,20 +185,36 @@ class Opener {
                          data_.validation_fraction ? " beside the validation fraction" : "", data_.seq_len + 1);
       tokens.end -= (tokens.size() - 1) % data_.seq_len;
     }
-    add_training(cut(source.key, source.name, source.corpus, tokens, result_.train_overlong));
-    if (data_.validation_fraction) add_validation(source, "this fraction of " + source.name, {size - held_out, size});
+    result_.train_sources.push_back(
+        {short_name, cut(source.key, source.name, source.corpus, tokens, result_.train_overlong), weight, files});
+    if (!data_.validation_fraction) return;
+    add_validation(source, "this fraction of " + source.name, {size - held_out, size},
+                   {.name = short_name, .weight = weight});
   }
 
-  void add_training(std::unique_ptr<Dataset> pass) {
-    const RandomSequence order(config_.train.seed, "data order");
-    const RandomSequence own = train_.empty() ? order : order.branch(train_.size());
-    train_.push_back(repeat(std::move(pass), data_.shuffle ? std::optional(own) : std::nullopt));
+  // Without weights each token counts alike, so a source that has none to predict is no fault while another has some.
+  void open_validation() {
+    const std::vector<std::string> names = short_names(data_.validation);
+    const std::vector<double>& weights = data_.validation_weights;
+    for (size_t i = 0; i < validation_sources_.size(); ++i) {
+      const Source& source = validation_sources_[i];
+      try {
+        add_validation(source, source.name, {0, source.corpus.stream->size()},
+                       {.name = names[i], .weight = weights.empty() ? std::nullopt : std::optional(weights[i])});
+      } catch (const NoTarget&) {
+        if (!weights.empty() || (validation_.empty() && i + 1 == validation_sources_.size())) throw;
+        result_.notes.push_back(fmt::format("data.validation: {} has nothing to score, and is left out", source.name));
+      }
+    }
   }
 
-  void add_validation(const Source& source, const std::string& name, Range tokens) {
-    require<DataError>(tokens.size() >= 2, "{}: {} has {}, but a prediction takes 2; give more data",
-                       config_.locate("data.validation"), name, counted(tokens.size(), "token"));
+  void add_validation(const Source& source, const std::string& name, Range tokens, ValidationSource entry) {
+    require<NoTarget>(tokens.size() >= 2, "{}: {} has {}, but a prediction takes 2; give more data",
+                      config_.locate("data.validation"), name, counted(tokens.size(), "token"));
     validation_.push_back(cut("data.validation", name, source.corpus, tokens, result_.validation_overlong));
+    std::vector<ValidationSource>& entries = result_.validation_sources;
+    entry.samples = Range{0, validation_.back()->size()}.shifted(entries.empty() ? 0 : entries.back().samples.end);
+    entries.push_back(std::move(entry));
   }
 
   std::unique_ptr<Dataset> cut(const std::string& key, const std::string& name, const Corpus& corpus, Range tokens,
@@ -177,8 +222,8 @@ class Opener {
     const TokenRun run{corpus.stream, tokens};
     if (result_.packing == Packing::stream) {
       auto samples = stream_samples(run, data_.seq_len);
-      require<DataError>(has_target(*samples), "{}: {} has no target; see that its records have answers",
-                         config_.locate(key), name);
+      require<NoTarget>(has_target(*samples), "{}: {} has no target; see that its records have answers",
+                        config_.locate(key), name);
       result_.notes.push_back(fmt::format("{}: {} gives {}, of {} tokens in all", key, name,
                                           counted(samples->size(), "sample"),
                                           format_count(static_cast<double>(tokens.size()))));
@@ -192,13 +237,13 @@ class Opener {
     overlong.lost_tokens += report.lost_tokens;
     if (report.needed_seq_len > longest_.seq_len) longest_ = {report.needed_seq_len, key, name};
     if (report.dropped == 0) {
-      require<DataError>(packed.samples->size() > 0, "{}: {} has {}", config_.locate(key), name,
-                         report.without_target == 0 ? "no whole document; give more data"
-                                                    : "no target; see that its records have answers");
+      require<NoTarget>(packed.samples->size() > 0, "{}: {} has {}", config_.locate(key), name,
+                        report.without_target == 0 ? "no whole document; give more data"
+                                                   : "no target; see that its records have answers");
     } else if (data_.overlong != Overlong::error) {
-      require<DataError>(packed.samples->size() > 0,
-                         "{}: {} has nothing left once data.overlong has dropped {}; raise data.seq_len to {}",
-                         config_.locate(key), name, counted(report.dropped, "example"), report.needed_seq_len);
+      require<NoTarget>(packed.samples->size() > 0,
+                        "{}: {} has nothing left once data.overlong has dropped {}; raise data.seq_len to {}",
+                        config_.locate(key), name, counted(report.dropped, "example"), report.needed_seq_len);
     }
     result_.notes.push_back(fmt::format("{}: {} gives {}", key, name, describe(packed, data_.seq_len)));
     return std::move(packed.samples);
@@ -227,7 +272,6 @@ class Opener {
   Sources train_sources_;
   Sources validation_sources_;
   Encoder encoder_;
-  DatasetList train_;
   DatasetList validation_;
   LongestExample longest_;  // of the overlong ones
   Datasets result_;
@@ -240,6 +284,20 @@ Datasets open_datasets(const Config& config, int64_t vocab, const DataOptions& o
   require_training_data(config);
   require<ConfigError>(data.seq_len > 0, "{} is missing; set it to a sample's length", config.locate("data.seq_len"));
   return Opener(config, vocab, options).open();
+}
+
+std::unique_ptr<Dataset> order_samples(const Config& config, std::span<const TrainingSource> sources,
+                                       std::span<const SourcePlace> places) {
+  const RandomSequence random(config.train.seed, "data order");
+  DatasetList parts;
+  std::vector<double> weights;
+  for (int64_t i = 0; i < std::ssize(sources); ++i) {
+    const auto [order, start] = places.empty() ? SourcePlace{.order = i} : places[i];
+    const RandomSequence own = order == 0 ? random : random.branch(order);
+    parts.push_back(repeat(sources[i].pass, config.data.shuffle ? std::optional(own) : std::nullopt, start));
+    weights.push_back(sources[i].weight);
+  }
+  return mix(std::move(parts), weights);
 }
 
 void Sample::clear() const {

@@ -22,6 +22,26 @@ struct OverlongCounts {
   int64_t lost_tokens = 0;
 };
 
+/// One source of a mixture, or all of data.train where that has no weights.
+struct TrainingSource {
+  std::string name;                     ///< As in ValidationSource.
+  std::shared_ptr<const Dataset> pass;  ///< In file order.
+  double weight = 1;
+  Range files;  ///< Of Datasets::train_files.
+};
+
+/// Where a run takes up a source. In a branch, that is where its trunk left off.
+struct SourcePlace {
+  int64_t order = 0;  ///< Chooses the shuffle. It is the source's index in the run that first read it.
+  int64_t start = 0;  ///< The samples that were read before, over all passes.
+};
+
+struct ValidationSource {
+  std::string name;              ///< Its path from the folder that all share, and a number if another has that too.
+  Range samples;                 ///< Of Datasets::validation.
+  std::optional<double> weight;  ///< In the total loss. Without weights, each token counts alike.
+};
+
 /// A read from a file that has changed since it was opened throws DataChanged.
 struct Datasets {
   /// Indexed by the run's global sample counter, which goes on past size(): each pass has its own shuffled order.
@@ -38,6 +58,9 @@ struct Datasets {
 
   std::vector<WatchedFile> train_files;  ///< The user's files behind `train`, in order, for identify_files().
   std::shared_ptr<const Cache> cache;    ///< Keeps a temporary one in being.
+
+  std::vector<TrainingSource> train_sources;         ///< What `train` is made of, if it comes from files.
+  std::vector<ValidationSource> validation_sources;  ///< What `validation` is made of, if that is several.
 };
 
 struct DataOptions {
@@ -48,5 +71,9 @@ struct DataOptions {
 
 /// Opens and checks the files of config.data, and fills the cache where they need it. Throws DataError or ConfigError.
 Datasets open_datasets(const Config& config, int64_t vocab, const DataOptions& options = {});
+
+/// Shuffles and mixes the sources, each from its place. Without `places`, that gives Datasets::train.
+std::unique_ptr<Dataset> order_samples(const Config& config, std::span<const TrainingSource> sources,
+                                       std::span<const SourcePlace> places = {});
 
 }  // namespace braid

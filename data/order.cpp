@@ -70,8 +70,15 @@ int64_t quota(int64_t samples, double share) {
   return static_cast<int64_t>((samples * fraction + (int64_t{1} << (bits - 1))) >> bits);
 }
 
+// The weight before each part, and then the total.
+std::vector<double> running_sums(std::span<const double> weights) {
+  std::vector<double> sums(weights.size() + 1);
+  std::partial_sum(weights.begin(), weights.end(), sums.begin() + 1);
+  return sums;
+}
+
 // Halves the parts again and again. A sample goes to the first half if that one's quota grows with it, so the quotas
-// also tell how many went each way before it. `sums` has the weight before each part, and then the total.
+// also tell how many went each way before it.
 Place find_in_mixture(std::span<const double> sums, int64_t sample) {
   size_t first = 0;
   for (size_t end = sums.size() - 1; end - first > 1;) {
@@ -89,13 +96,22 @@ Place find_in_mixture(std::span<const double> sums, int64_t sample) {
   return {first, sample};
 }
 
+// Goes down both halves of the same tree.
+void share_out(std::span<const double> sums, int64_t samples, std::vector<int64_t>& counts) {
+  if (sums.size() == 2) return counts.push_back(samples);
+  const size_t middle = (sums.size() - 1) / 2;
+  const int64_t first_half = quota(samples, (sums[middle] - sums.front()) / (sums.back() - sums.front()));
+  share_out(sums.first(middle + 1), first_half, counts);
+  share_out(sums.subspan(middle), samples - first_half, counts);
+}
+
 }  // namespace
 
-std::unique_ptr<Dataset> repeat(std::unique_ptr<Dataset> pass, std::optional<RandomSequence> shuffle) {
+std::unique_ptr<Dataset> repeat(std::shared_ptr<const Dataset> pass, std::optional<RandomSequence> shuffle,
+                                int64_t start) {
   const int64_t size = pass->size();
-  DatasetList parts;
-  parts.push_back(std::move(pass));
-  return std::make_unique<Reordered>(std::move(parts), [=](int64_t sample) -> Place {
+  return std::make_unique<Reordered>(DatasetList{std::move(pass)}, [=](int64_t index) -> Place {
+    const int64_t sample = start + index;
     if (!shuffle) return {0, sample % size};
     const auto words = shuffle->words(sample / size);
     return {0, permute(sample % size, size, uint64_t{words[0]} << 32 | words[1])};
@@ -112,9 +128,14 @@ std::unique_ptr<Dataset> concatenate(DatasetList parts) {
 }
 
 std::unique_ptr<Dataset> mix(DatasetList parts, std::span<const double> weights) {
-  std::vector<double> sums(weights.size() + 1);
-  std::partial_sum(weights.begin(), weights.end(), sums.begin() + 1);
-  return std::make_unique<Reordered>(std::move(parts), [=](int64_t sample) { return find_in_mixture(sums, sample); });
+  return std::make_unique<Reordered>(
+      std::move(parts), [sums = running_sums(weights)](int64_t sample) { return find_in_mixture(sums, sample); });
+}
+
+std::vector<int64_t> count_turns(std::span<const double> weights, int64_t samples) {
+  std::vector<int64_t> counts;
+  if (!weights.empty()) share_out(running_sums(weights), samples, counts);
+  return counts;
 }
 
 }  // namespace braid

@@ -16,10 +16,11 @@ int64_t permute(int64_t index, int64_t size, uint64_t key);
 
 // Datasets that give the samples of others in a new order. None keeps a table of samples.
 
-using DatasetList = std::vector<std::unique_ptr<Dataset>>;
+using DatasetList = std::vector<std::shared_ptr<const Dataset>>;
 
-/// Pass after pass without end. With `shuffle`, each pass has its own order.
-std::unique_ptr<Dataset> repeat(std::unique_ptr<Dataset> pass, std::optional<RandomSequence> shuffle);
+/// Pass after pass without end, but for the first `start` samples. With `shuffle`, each pass has its own order.
+std::unique_ptr<Dataset> repeat(std::shared_ptr<const Dataset> pass, std::optional<RandomSequence> shuffle,
+                                int64_t start = 0);
 
 /// One after another. Samples past the end are the last part's.
 std::unique_ptr<Dataset> concatenate(DatasetList parts);
@@ -27,5 +28,8 @@ std::unique_ptr<Dataset> concatenate(DatasetList parts);
 /// Takes turns between endless parts, in proportion to their weights. Each part gives its samples in its own order, and
 /// among n parts stays within log2(n) samples of its share, rounded up. size() is the sum of theirs.
 std::unique_ptr<Dataset> mix(DatasetList parts, std::span<const double> weights);
+
+/// How many of the first `samples` of mix() come from each part.
+std::vector<int64_t> count_turns(std::span<const double> weights, int64_t samples);
 
 }  // namespace braid

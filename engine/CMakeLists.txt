@@ -17,9 +17,10 @@ braid_layer(backend
 
 braid_layer(engine
   SOURCES job/checks.cpp job/earlier_run.cpp job/job.cpp job/job_tokenizer.cpp job/model_factory.cpp job/own_data.cpp job/preview.cpp
-    step/feeder.cpp step/model_access.cpp step/rehearsal.cpp step/totals.cpp step/trainer.cpp step/worker.cpp
-    run/consensus.cpp run/data_changes.cpp run/engine.cpp run/output.cpp run/restore.cpp run/run.cpp run/run_steps.cpp
-    run/saver.cpp run/startup.cpp inference/decoder.cpp inference/evaluation.cpp inference/sampling.cpp
+    step/feeder.cpp step/model_access.cpp step/rehearsal.cpp step/totals.cpp step/trainer.cpp step/validation.cpp
+    step/worker.cpp
+    run/consensus.cpp run/data_changes.cpp run/engine.cpp run/mixture.cpp run/output.cpp run/restore.cpp run/run.cpp
+    run/run_steps.cpp run/saver.cpp run/startup.cpp inference/decoder.cpp inference/evaluation.cpp inference/sampling.cpp
   USES backend checkpoint telemetry
   LIBRARIES OpenMP::OpenMP_CXX)
 

@@ -82,6 +82,8 @@ fs::path commit_checkpoint(const fs::path& draft, const CheckpointInfo& info, in
     manifest.tokenizer_files[name] = checksum_of(content);
   }
   if (info.milestone) write_new_file(draft / milestone_marker, "");
+  if (info.best) mark_best(draft, *info.best);
+  if (info.extra) write_new_file(draft / extra_marker, "");
   write_new_file(draft / manifest_name, format_manifest(manifest));
   flush_folder(draft);
   fs::path folder = committed_folder(draft, info.step);

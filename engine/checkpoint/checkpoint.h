@@ -9,7 +9,9 @@
 #include <braid/config/model_shape.h>
 #include <braid/core/placement.h>
 #include <braid/optim/rate_schedule.h>
+#include "data/datasets.h"
 #include "data/watched_file.h"
+#include "engine/checkpoint/history.h"
 #include "engine/checkpoint/tokenizer_info.h"
 #include "memory/optim/batch_size.h"
 
@@ -28,10 +30,19 @@ struct ShardEntry {
   std::function<void(Range run, std::span<float> values)> fetch;
 };
 
+/// What a checkpoint keeps of a source of training data, so that a branch can go on in it.
+struct SourceRecord {
+  std::string fingerprint;  ///< Of its files and its shuffled samples, whatever its path, weight and neighbours.
+  double weight = 0;        ///< 0 if only a run before this one has read it.
+  SourcePlace place;        ///< When the global sample counter was 0.
+};
+
 /// Tells a run's training data from any other, also in another order.
 struct DataIdentity {
   std::string samples;              ///< Their number and checksum, or empty if nothing is known.
   std::vector<FileIdentity> files;  ///< Only where that checksum leaves samples out.
+  /// The run's own in their order, and then those without weight. Empty unless the data is in files, and in 0.1.0.
+  std::vector<SourceRecord> sources;
 };
 
 struct CheckpointInfo {
@@ -52,6 +63,8 @@ struct CheckpointInfo {
   std::filesystem::path folder;  ///< After resuming: the checkpoint that this came from.
   DType dtype = DType::f32;      ///< Of the weights that the run started from, and so of its export.
   DecayStart decay_start;
+  std::optional<BestMark> best;  ///< Asked of a commit: it becomes the run's best.
+  bool extra = false;            ///< Asked of a commit: it is saved for no other reason.
 };
 
 /// Writes and flushes this rank's shard in a draft_folder(), with a receipt that lists its boxes.

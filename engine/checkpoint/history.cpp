@@ -4,10 +4,12 @@
 #include <map>
 
 #include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
 
 #include "core/check.h"
 #include "engine/checkpoint/manifest.h"
 #include "io/folders.h"
+#include "io/json.h"
 
 namespace braid {
 namespace {
@@ -37,6 +39,17 @@ void attempt(const Log& warn, const std::function<void()>& action) {
     action();
   } catch (const Error& error) {
     warn(fmt::format("warning: {}", error.what()));
+  }
+}
+
+/// None also for a marker that cannot be understood.
+std::optional<BestMark> read_best_mark(const fs::path& checkpoint) {
+  if (!is_present(checkpoint / best_marker)) return std::nullopt;
+  try {
+    const JsonField mark = JsonField::load(checkpoint / best_marker);
+    return BestMark{mark["val_loss"].signed_number(), mark["data"].text()};
+  } catch (const DataError&) {
+    return std::nullopt;
   }
 }
 
@@ -94,6 +107,36 @@ void mark_damage(const fs::path& checkpoint, std::string_view reason) {
   if (!reason.empty()) std::ofstream(checkpoint / damage_marker) << reason << '\n';
 }
 
+void mark_best(const fs::path& checkpoint, const BestMark& mark) {
+  replace_file(checkpoint / best_marker,
+               nlohmann::json{{"val_loss", mark.val_loss}, {"data", mark.data}}.dump() + "\n");
+}
+
+// There are two only if a job was killed before it could unmark the first.
+std::optional<BestCheckpoint> find_best(const fs::path& run, std::string_view data, int64_t last_step) {
+  std::optional<BestCheckpoint> best;
+  for (const fs::path& folder : list_checkpoints(run)) {
+    const std::optional<BestMark> mark = read_best_mark(folder);
+    const int64_t step = step_of_checkpoint(folder);
+    if (!mark || mark->data != data || step > last_step || is_present(folder / damage_marker)) continue;
+    if (!best || mark->val_loss < best->val_loss) best = {folder, step, mark->val_loss};
+  }
+  return best;
+}
+
+void unmark_former_bests(const fs::path& best, std::string_view data, const Log& warn) {
+  for (const fs::path& folder : list_checkpoints(best.parent_path().parent_path())) {
+    if (folder == best || !is_present(folder / best_marker) || !may_change_folder(folder)) continue;
+    attempt(warn, [&] {
+      if (const std::optional<BestMark> mark = read_best_mark(folder); !mark || mark->data != data) {
+        mark_milestone(folder);
+        warn(fmt::format("{} was the best on other validation data, and stays", folder.string()));
+      }
+      remove_tree(folder / best_marker);
+    });
+  }
+}
+
 std::vector<fs::path> removable_checkpoints(const fs::path& run) {
   std::vector<fs::path> folders = list_checkpoints(run);
   std::erase_if(folders, [](const fs::path& folder) {
@@ -105,7 +148,9 @@ std::vector<fs::path> removable_checkpoints(const fs::path& run) {
 void remove_old_checkpoints(const fs::path& newest, int64_t keep, const Log& warn) {
   const fs::path parent = newest.parent_path();
   for (const fs::path& folder : removable_checkpoints(parent.parent_path())) {
-    if (number_of(folder.filename()) > number_of(newest.filename()) || keep-- > 0) continue;
+    if (number_of(folder.filename()) > number_of(newest.filename())) continue;
+    const bool recent = !is_present(folder / extra_marker) && keep-- > 0;
+    if (recent || is_present(folder / best_marker)) continue;
     attempt(warn, [&] {
       const fs::path hidden = parent / fmt::format(".{}{}", folder.filename().string(), leftover_suffix);
       move_to_new(folder, hidden);

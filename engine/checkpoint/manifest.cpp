@@ -145,6 +145,10 @@ std::string format_manifest(const Manifest& manifest) {
     root["data_files"].push_back(
         {{"path", path.string()}, {"bytes", size}, {"modified_ns", modified_ns}, {"xxh3", checksum}});
   }
+  for (const auto& [fingerprint, weight, place] : info.data.sources) {
+    root["data_sources"].push_back(
+        {{"fingerprint", fingerprint}, {"weight", weight}, {"order", place.order}, {"start", place.start}});
+  }
   if (info.shape) root["model"] = shape_json(*info.shape);
   for (const GlobalTensor& tensor : info.tensors) root["tensors"].push_back(tensor_json(tensor));
   for (const ShardFile& shard : manifest.shards) root["shards"].push_back(shard_json(shard));
@@ -188,6 +192,13 @@ Manifest read_manifest(const std::filesystem::path& file) {
     for (const JsonField& entry : files.items()) {
       info.data.files.push_back(
           {entry["path"].text(), entry["bytes"].integer(), entry["modified_ns"].integer(), entry["xxh3"].text()});
+    }
+  }
+  if (const JsonField sources = root["data_sources"]; sources.present()) {
+    for (const JsonField& entry : sources.items()) {
+      info.data.sources.push_back({entry["fingerprint"].text(),
+                                   entry["weight"].number(),
+                                   {.order = entry["order"].integer(), .start = entry["start"].integer()}});
     }
   }
   if (root["metrics"].present()) info.metrics = root["metrics"].text();

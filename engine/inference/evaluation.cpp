@@ -4,6 +4,7 @@
 #include "data/cache.h"
 #include "engine/checkpoint/checkpoint_reader.h"
 #include "engine/run/startup.h"
+#include "engine/step/validation.h"
 #include "engine/step/worker.h"
 
 namespace braid {
@@ -81,11 +82,7 @@ Score evaluate_model(const Config& config, World world, const EngineOptions& opt
   }
   Worker worker(job, world, options);
   worker.load_weights(*job.stored);
-
-  const Dataset& data = *job.data.validation;
-  Score score{.loss = worker.trainer.evaluate(data)};
-  for (int64_t sample = 0; sample < data.size(); ++sample) score.tokens += data.target_count(sample);
-  return score;
+  return score_validation(job, worker.trainer, *job.data.validation);
 }
 
 }  // namespace braid

@@ -1,25 +1,27 @@
 #include "engine/run/data_changes.h"
 
+#include <set>
 #include <sstream>
 
 #include <braid/core/text.h>
 #include "core/check.h"
 #include "core/checksum.h"
+#include "data/encoder.h"
 #include "engine/run/patient_barrier.h"
 
 namespace braid {
 namespace {
 
-int64_t probes_of(const Job& job) {
+/// Enough to tell how a source's files were read and shuffled. Their hashes tell the rest.
+constexpr int64_t probes_of_a_source = 8;
+
+int64_t probes_of(const Job& job, const Dataset& data, bool of_task) {
   constexpr int64_t probed_tokens = int64_t{1} << 24;
   constexpr int64_t probed_of_a_task = 64;  // which may take long to make each
-  return std::min(job.data.train->size(),
-                  job.task.train ? probed_of_a_task : ceil_div(probed_tokens, job.format.length));
+  return std::min(data.size(), of_task ? probed_of_a_task : ceil_div(probed_tokens, job.format.length));
 }
 
-std::string fingerprint(const Job& job) {
-  const Dataset& data = *job.data.train;
-  const int64_t probes = probes_of(job);
+std::string fingerprint(const Job& job, const Dataset& data, int64_t probes) {
   Checksum checksum;
   SampleStorage storage(job.format);
   for (int64_t probe = 0; probe < probes; ++probe) {
@@ -33,36 +35,115 @@ std::string fingerprint(const Job& job) {
   return fmt::format("{} samples with checksum {}", data.size(), checksum.text());
 }
 
-std::vector<FileIdentity> hash_files(const Job& job, const World& world, const OnDataProgress& progress) {
-  const std::vector<WatchedFile>& files = job.data.train_files;
-  std::string checksums;
-  PatientBarrier hashed(world, "hashing the data");
-  if (world.rank() == 0) {
-    const auto report = [&](const DataProgress& hashing) {
-      if (progress) progress(hashing);
-      hashed.keep_waiting();
-    };
-    const std::vector<FileIdentity> known = job.origin ? job.origin->data_files : std::vector<FileIdentity>{};
-    for (const FileIdentity& file : identify_files(files, known, report)) checksums += file.checksum + "\n";
+std::string source_fingerprint(const Job& job, const TrainingSource& source, std::span<const FileIdentity> files) {
+  const auto alone = order_samples(job.config, {&source, 1});
+  std::string text = fingerprint(job, *alone, std::min(alone->size(), probes_of_a_source));
+  for (const FileIdentity& file : files.subspan(source.files.begin, source.files.size())) text += file.checksum;
+  return checksum_of(text);
+}
+
+std::vector<FileIdentity> hash_files(const Job& job, const Datasets& data, const OnDataProgress& progress) {
+  return identify_files(data.train_files, job.origin ? job.origin->data_files : std::vector<FileIdentity>{}, progress);
+}
+
+/// Collective. Gives all ranks the result of work that rank 0 may take long over.
+std::string work_on_rank_0(const World& world, std::string_view purpose, const OnDataProgress& progress,
+                           const std::function<std::string(const OnDataProgress&)>& work) {
+  PatientBarrier done(world, purpose);
+  const auto report = [&](const DataProgress& state) {
+    if (progress) progress(state);
+    done.keep_waiting();
+  };
+  const std::string result = world.rank() == 0 ? work(report) : "";
+  done.arrive();
+  return world.all_gather("identifying the data", result).front();
+}
+
+std::string fingerprint_samples(const Job& job, const Dataset& samples) {
+  return fingerprint(job, samples, probes_of(job, samples, job.task.train != nullptr));
+}
+
+/// The fingerprints of the sources in `then`, a line each, if its mixture of them has these `samples`.
+std::string reopen_sources(const Job& job, const DataConfig& then, const std::string& samples,
+                           const OnDataProgress& progress) {
+  Config config = job.config;
+  config.data.train = then.train;
+  config.data.train_weights = then.train_weights;
+  try {
+    const Datasets data = open_task_data(config, {}, job.format, {[&] { return job.tokenizer.encoder(); }, progress});
+    if (fingerprint_samples(job, *data.train) != samples) return "";
+    const std::vector<FileIdentity> files = hash_files(job, data, progress);
+    std::string lines;
+    for (const TrainingSource& source : data.train_sources) lines += source_fingerprint(job, source, files) + "\n";
+    return lines;
+  } catch (const DataError&) {
+    return "";  // its files are gone
   }
-  hashed.arrive();
-  std::istringstream lines(world.all_gather("identifying the data", checksums).front());
-  std::vector<FileIdentity> identities;
-  for (const WatchedFile& file : files)
-    lines >> identities.emplace_back(FileIdentity{file.path(), file.size(), file.modified_ns()}).checksum;
-  return identities;
 }
 
 }  // namespace
 
 DataIdentity identify_data(const Job& job, const World& world, const OnDataProgress& progress) {
-  if (!job.data.train) return {"the program's batches"};
+  const Datasets& data = job.data;
+  if (!data.train) return {"the program's batches"};
   if (job.has_synthetic_data()) return {std::string(synthetic_source)};
-  DataIdentity identity{world.all_gather("identifying the data", world.rank() == 0 ? fingerprint(job) : "").front()};
-  // One pass over a weighted mixture may leave out most of a source.
-  if (probes_of(job) < job.data.train->size() || !job.config.data.train_weights.empty())
-    identity.files = hash_files(job, world, progress);
+  std::istringstream lines(work_on_rank_0(world, "hashing the data", progress, [&](const OnDataProgress& report) {
+    std::string text = fingerprint_samples(job, *data.train) + "\n";
+    const std::vector<FileIdentity> files = hash_files(job, data, report);
+    for (const FileIdentity& file : files) text += file.checksum + "\n";
+    for (const TrainingSource& source : data.train_sources) text += source_fingerprint(job, source, files) + "\n";
+    return text;
+  }));
+
+  DataIdentity identity;
+  std::getline(lines, identity.samples);
+  for (const WatchedFile& file : data.train_files)
+    lines >> identity.files.emplace_back(FileIdentity{file.path(), file.size(), file.modified_ns()}).checksum;
+  for (const TrainingSource& source : data.train_sources) {
+    const SourceRecord fresh{.weight = source.weight, .place = {.order = std::ssize(identity.sources)}};
+    lines >> identity.sources.emplace_back(fresh).fingerprint;
+  }
+  // Where all samples were seen, their files may change. But one pass over a mixture may leave out most of a source.
+  if (probes_of(job, *data.train, /*of_task=*/false) == data.train->size() && job.config.data.train_weights.empty())
+    identity.files.clear();
   return identity;
+}
+
+std::string identify_validation(const Job& job, const World& world) {
+  std::string text;
+  if (world.rank() == 0) {
+    const Dataset& samples = *job.data.validation;
+    text = fingerprint(job, samples, probes_of(job, samples, job.task.train || job.task.validation));
+    for (const auto& [name, range, weight] : job.data.validation_sources)
+      text += weight ? fmt::format(" {} by {}", range.size(), *weight) : "";
+  }
+  return world.all_gather("identifying the validation data", checksum_of(text)).front();
+}
+
+std::vector<SourceRecord> recover_sources(const Job& job, const DataIdentity& now, const CheckpointInfo& saved,
+                                          const World& world, const OnDataProgress& progress) {
+  if (now.sources.empty() || saved.config.empty() || saved.data.samples.empty()) return {};
+  const DataConfig then = parse_config(saved.config, "the checkpoint's configuration").data;
+  const std::vector<double> weights = then.train_weights.empty() ? std::vector{1.0} : then.train_weights;
+  std::istringstream lines(work_on_rank_0(world, "finding the sources", progress, [&](const OnDataProgress& report) {
+    if (std::vector<TrainingSource> sources = job.data.train_sources; sources.size() == weights.size()) {
+      std::string own;
+      for (size_t i = 0; i < sources.size(); ++i) {
+        sources[i].weight = weights[i];
+        own += now.sources[i].fingerprint + "\n";
+      }
+      if (fingerprint_samples(job, *order_samples(job.config, sources)) == saved.data.samples) return own;
+    }
+    // Opening them may mean tokenizing them, which is worth it only if this job reads one.
+    const std::set<std::string> paths(then.train.begin(), then.train.end());
+    const bool shared =
+        std::ranges::any_of(job.config.data.train, [&](const auto& path) { return paths.contains(path); });
+    return shared ? reopen_sources(job, then, saved.data.samples, report) : "";
+  }));
+  std::vector<SourceRecord> sources;
+  for (std::string line; lines >> line;)
+    sources.push_back({line, weights.at(sources.size()), {.order = std::ssize(sources)}});
+  return sources;
 }
 
 std::string describe_change(const DataIdentity& before, const DataIdentity& now) {

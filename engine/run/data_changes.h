@@ -10,9 +10,17 @@
 
 namespace braid {
 
-/// Collective. Rank 0 reads samples, evenly spread if they are many. In that case it also hashes each file, unless the
-/// job's origin has seen it with the same size and time.
+/// Collective. Rank 0 reads samples, evenly spread if they are many, and hashes each file, unless the job's origin has
+/// seen it with the same size and time. The sources are at their starts.
 DataIdentity identify_data(const Job& job, const World& world, const OnDataProgress& progress);
+
+/// Collective. Changes with the validation data's samples or weights, and so with the meaning of its loss.
+std::string identify_validation(const Job& job, const World& world);
+
+/// Collective. The sources of a checkpoint of 0.1.0, which lists none. They are known only if the files that its run
+/// read, where they were or where this job has them, still give its samples. `now` is the job's identity.
+std::vector<SourceRecord> recover_sources(const Job& job, const DataIdentity& now, const CheckpointInfo& saved,
+                                          const World& world, const OnDataProgress& progress);
 
 /// Says how `now` differs from `before`, as far as both tell. Empty if it does not.
 std::string describe_change(const DataIdentity& before, const DataIdentity& now);

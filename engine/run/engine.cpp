@@ -57,7 +57,9 @@ StepMetrics Engine::step(const Batch& batch) {
   return run().step(*samples, {0, samples->size()});
 }
 
-double Engine::evaluate() {
+double Engine::evaluate() { return evaluate_by_source().loss; }
+
+Score Engine::evaluate_by_source() {
   require<ConfigError>(run().job().data.validation != nullptr,
                        "there is nothing to evaluate on: set data.validation or Task::validation");
   return run().evaluate();
@@ -76,6 +78,8 @@ std::filesystem::path Engine::save(const std::filesystem::path& folder) {
   require_writable(folder, "Engine::save()");
   return run().save(folder);
 }
+
+std::optional<BestCheckpoint> Engine::best_checkpoint() { return run().best_checkpoint(); }
 
 void Engine::load(const std::filesystem::path& folder) {
   run().require_between_steps("load");

@@ -1,6 +1,8 @@
 #include "engine/run/output.h"
 
+#include <cmath>
 #include <numeric>
+#include <sstream>
 
 #include <braid/core/host.h>
 #include <braid/core/text.h>
@@ -39,8 +41,9 @@ void require_disk_space(const Config& config, int64_t step, int64_t bytes) {
   const int64_t rotating = std::max<int64_t>(1, policy.keep + 1 - std::ssize(removable_checkpoints(config.output)));
   const auto both =
       policy.every && policy.keep_every ? std::optional(std::lcm(*policy.every, *policy.keep_every)) : std::nullopt;
+  const int64_t best = policy.keep_best && multiples(config.train.eval_every) > 0 ? 1 : 0;
   const int64_t count =
-      multiples(policy.keep_every) + std::min(rotating, multiples(policy.every) - multiples(both) + 1);
+      multiples(policy.keep_every) + std::min(rotating, multiples(policy.every) - multiples(both) + 1) + best;
 
   std::error_code unknown;
   const auto available = static_cast<int64_t>(std::filesystem::space(config.output, unknown).available);
@@ -104,6 +107,11 @@ bool Output::saves_in_background(Worker& worker) const {
   return false;
 }
 
+void Output::track_best(std::string data, int64_t step) {
+  best_ = {.val_loss = HUGE_VAL, .data = std::move(data)};
+  if (const std::optional<BestCheckpoint> kept = best_checkpoint(step)) best_->val_loss = kept->val_loss;
+}
+
 bool Output::lacks_line(const CheckpointInfo& start) const {
   const bool lacks = folder_ && !start.metrics.empty() && folder_->last_kept_step() < start.step;
   return !world_.all_gather("reading the metrics", lacks ? "yes" : "").front().empty();
@@ -139,6 +147,27 @@ bool Output::save_due(const CheckpointInfo& state, const Votes& votes) {
 
 std::filesystem::path Output::save(const CheckpointInfo& state) { return saver_.value().save(state); }
 
+bool Output::is_best(double val_loss) const { return best_ && std::isfinite(val_loss) && val_loss < best_->val_loss; }
+
+bool Output::keep_as_best(const CheckpointInfo& state, double val_loss) {
+  best_.value().val_loss = val_loss;
+  return saver_.value().keep_as_best(state, best_.value(), background_ && state.step != config_.train.steps);
+}
+
+// Only rank 0 looks, since other machines may see the folder late.
+std::optional<BestCheckpoint> Output::best_checkpoint(int64_t step) {
+  if (!best_ || !saver_) return std::nullopt;
+  saver_->finish();
+  const std::optional<BestCheckpoint> found = lock_ ? find_best(config_.output, best_->data, step) : std::nullopt;
+  const std::string own = found ? fmt::format("{} {}", found->val_loss, found->folder.filename().string()) : "";
+  std::istringstream words(world_.all_gather("finding the best checkpoint", own).front());
+  words.imbue(std::locale::classic());
+  double val_loss = 0;
+  std::string name;
+  if (!(words >> val_loss >> name)) return std::nullopt;
+  return BestCheckpoint{config_.output / "checkpoints" / name, step_of_checkpoint(name), val_loss};
+}
+
 void Output::outdate() {
   if (saver_) saver_->outdate();
 }
@@ -164,15 +193,15 @@ void Output::append(const StepMetrics& metrics) {
   folder_->append(metrics);
 }
 
-void Output::summarise(RunStatus status, const CheckpointInfo& state, const Datasets& data, const RankUsage& usage) {
+void Output::summarise(RunSummary summary, const Datasets& data, const RankUsage& usage) {
   if (config_.output.empty()) return;
-  const std::vector<std::string> ranks = world_.all_gather(RunFolder::summarise(usage));
-  std::map<std::string, std::map<std::string, int64_t>> overlong;
+  summary.ranks = world_.all_gather(RunFolder::summarise(usage));
   for (const auto& [name, lost] : {std::pair{"train", data.train_overlong}, {"validation", data.validation_overlong}}) {
     if (lost.dropped + lost.truncated == 0) continue;
-    overlong[name] = {{"dropped", lost.dropped}, {"truncated", lost.truncated}, {"lost_tokens", lost.lost_tokens}};
+    summary.overlong[name] = {
+        {"dropped", lost.dropped}, {"truncated", lost.truncated}, {"lost_tokens", lost.lost_tokens}};
   }
-  if (folder_) folder_->finish(status, state.step, state.step - state.updates, ranks, overlong);
+  if (folder_) folder_->finish(summary);
   world_.barrier();
 }
 

@@ -17,6 +17,8 @@ class Output {
   void claim();
   /// Collective. Checks the room for checkpoints, and makes the files those of a run that goes on from `start`.
   void open(const CheckpointInfo& start, Worker& worker);
+  /// Collective. Starts to keep the checkpoint with the lowest loss on the validation data that has this fingerprint.
+  void track_best(std::string data, int64_t step);
   /// Collective. Whether metrics.jsonl lacks that step, since its job was killed between the save and the line.
   bool lacks_line(const CheckpointInfo& start) const;
   /// Waits for the background threads, which read the rank's snapshot.
@@ -33,14 +35,20 @@ class Output {
   bool save_due(const CheckpointInfo& state, const Votes& votes);
   /// Collective. Returns the committed checkpoint of this state.
   std::filesystem::path save(const CheckpointInfo& state);
+  /// Whether this loss would make a checkpoint the best.
+  bool is_best(double val_loss) const;
+  /// Collective. Makes this state's checkpoint the best. Returns whether it had to save one for that.
+  bool keep_as_best(const CheckpointInfo& state, double val_loss);
+  /// Collective. The best one up to that step, once a save that is under way is committed.
+  std::optional<BestCheckpoint> best_checkpoint(int64_t step);
   /// Says that the state was changed between steps, so that its checkpoint no longer holds it.
   void outdate();
   /// Collective. Commits a save that is under way. Returns a sentence on the checkpoints from before that step, if any.
   std::string finish_diverged(int64_t first_skipped);
 
   void append(const StepMetrics& metrics);
-  /// Collective.
-  void summarise(RunStatus status, const CheckpointInfo& state, const Datasets& data, const RankUsage& usage);
+  /// Collective. Adds what the data has lost, and each rank's usage.
+  void summarise(RunSummary summary, const Datasets& data, const RankUsage& usage);
 
  private:
   void lock();
@@ -54,6 +62,7 @@ class Output {
   std::string token_;
   std::optional<Saver> saver_;
   bool background_ = false;
+  std::optional<BestMark> best_;  // the one to beat, if the best is kept
 };
 
 }  // namespace braid

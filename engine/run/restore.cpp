@@ -7,6 +7,7 @@
 #include "engine/checkpoint/history.h"
 #include "engine/job/earlier_run.h"
 #include "engine/run/data_changes.h"
+#include "engine/run/mixture.h"
 
 namespace braid {
 namespace {
@@ -44,13 +45,33 @@ class Restorer {
   }
 
   bool has_same_data(const CheckpointInfo& info) const { return describe_change(info.data, data_).empty(); }
+  /// Other weights leave an epoch as long as it was.
+  bool has_same_epoch(const CheckpointInfo& info) const {
+    return has_same_data(info) || have_same_sources(info.data, data_);
+  }
+
+  /// Collective. Finds this job's place in its data, and returns in how many sources it goes on.
+  int64_t find_place(CheckpointInfo& info) const {
+    const bool same = has_same_data(info);
+    std::vector<SourceRecord>& before = info.data.sources;
+    if (before.empty()) before = recover_sources(job_, data_, info, world_, progress_);
+    if (same && (before.empty() || data_.sources.empty())) return 0;
+    // The same samples may now come from other files.
+    const auto read = std::ranges::count_if(before, [](const SourceRecord& source) { return source.weight > 0; });
+    if (same && read == std::ssize(data_.sources)) {
+      for (int64_t i = 0; i < read; ++i) before[i].fingerprint = data_.sources[i].fingerprint;
+    }
+    return carry_over_sources(info, data_.sources);
+  }
 
   CheckpointInfo publish(CheckpointInfo info) {
     io_.publish();
     info.shape = job_.task.model ? std::nullopt : std::optional(job_.shape);
     info.tensors = job_.tensors;
     info.config = to_yaml(config_);
+    std::vector<SourceRecord> placed = std::move(info.data.sources);
     info.data = data_;
+    if (!placed.empty()) info.data.sources = std::move(placed);
     return info;
   }
 
@@ -165,7 +186,7 @@ class Restorer {
                          "{}: {} has a tokenizer, but this run reads text as bytes. Set data.tokenizer to that folder.",
                          key, folder.string());
     if (live_) return;  // a program may load any step, if only to look at it
-    require<ConfigError>(!config_.train.epochs || has_same_data(reader.info()),
+    require<ConfigError>(!config_.train.epochs || has_same_epoch(reader.info()),
                          "{}: a branch counts steps from its source's start, and this is other data. For that many "
                          "passes over it, set train.steps to {} instead. To take only the weights, use model.from.",
                          config_.locate("train.epochs"), reader.info().step + config_.train.steps);
@@ -181,6 +202,7 @@ class Restorer {
     if (steps < config_.train.steps && config_.optimizer.schedule != DecayKind::constant) {
       log_(fmt::format("the rate's decay now stretches to step {} instead of {}", config_.train.steps, steps));
     }
+    find_place(info);
     info.folder = folder;
     info.milestone = info.step == steps;
     return info;
@@ -188,22 +210,28 @@ class Restorer {
 
   CheckpointInfo branch(const fs::path& folder, CheckpointInfo info) const {
     log_(fmt::format("branching after step {} from {}", info.step, folder.string()));
-    if (!has_same_data(info)) {
-      log_("the data is not that run's, so it is read from its start");
-      info.samples = 0;
-    }
     info.decay_start = decay_start_of_branch(folder, info);
+    const int64_t carried = find_place(info);
+    if (!has_same_data(info)) log_(describe_other_data(carried));
     info.metrics.clear();
     info.skips_in_a_row = 0;
     if (world_.rank() == 0) info.tokenizer = job_.tokenizer.info(std::move(info.tokenizer), job_.data);
     return info;
   }
 
+  std::string describe_other_data(int64_t carried) const {
+    const int64_t sources = std::ssize(data_.sources);
+    if (carried == 0) return "the data is not that run's, so it is read from its start";
+    if (carried == sources) return "the data is mixed anew, and each source goes on from where it was";
+    return fmt::format("the data is mixed anew: it goes on in {} of {} sources, and reads the rest from their starts",
+                       carried, sources);
+  }
+
   // A schedule that the branch keeps, or only stretches, goes on as in a resumed run. Any other decays from here.
   DecayStart decay_start_of_branch(const fs::path& folder, const CheckpointInfo& info) const {
     Config source = parse_config(info.config, folder.string());
     // Epochs of other data cannot be counted again, so such a run is taken to end here.
-    if (source.train.steps == 0 && (!has_same_data(info) || !source.train.epochs))
+    if (source.train.steps == 0 && (!has_same_epoch(info) || !source.train.epochs))
       source.train.steps = std::max<int64_t>(info.step, 1);
     const RateSchedule before = job_.rates_of(source, info.decay_start);
     const RateSchedule now = job_.rates_of(config_, {});

@@ -4,8 +4,10 @@
 #include "core/check.h"
 #include "engine/backend/backend.h"
 #include "engine/run/data_changes.h"
+#include "engine/run/mixture.h"
 #include "engine/run/restore.h"
 #include "engine/run/startup.h"
+#include "engine/step/validation.h"
 
 namespace braid {
 
@@ -20,11 +22,13 @@ Run::Run(Config config, Task task, World world, EngineOptions options)
       profiler_(job_.config, world_, worker_.resources.device, worker_.facts(), log_),
       peak_(peak_flops(job_.config, worker_.resources.device, world_)),
       flops_per_token_(static_cast<double>(training_flops_per_token(worker_.trainer.local().model))) {
-  if (!job_.data.train_files.empty()) files_.emplace(job_, *job_.data.train, world_.rank());
   describe();
   output_.claim();
   start_from(restore(job_, world_, worker_.io, log_, options_.on_data_progress));
   output_.open(progress_, worker_);
+  const CheckpointConfig& policy = job_.config.checkpoint;
+  if (job_.data.validation && !job_.config.output.empty() && policy.enabled && policy.keep_best)
+    output_.track_best(identify_validation(job_, world_), progress_.step);
   progress_.milestone = false;  // that was for the checkpoint that it came from
   if (output_.lacks_line(progress_)) {
     StepMetrics metrics = RunFolder::parse(progress_.metrics);
@@ -59,6 +63,10 @@ void Run::describe() {
 
 void Run::start_from(CheckpointInfo start) {
   progress_ = std::move(start);
+  needs_baseline_ = job_.data.validation && progress_.metrics.empty();  // the run has yet to take a step of its own
+  samples_ = placed_samples(job_, progress_);
+  if (samples_) files_.emplace(job_, *samples_, world_.rank());
+  for (const std::string& line : describe_mixture(job_, progress_)) log_(line);
   consensus_ = make_consensus(job_.config, world_, sync_, log_);
   progress_.has_replicas ? sync_.resume(progress_.step) : sync_.restart(progress_.step);
 }
@@ -89,17 +97,17 @@ void Run::with_model(const std::function<void()>& work) {
   });
 }
 
-double Run::evaluate() {
+Score Run::evaluate() {
   catch_up();
   return score();
 }
 
-double Run::score() {
-  double loss = 0;
+Score Run::score() {
+  Score result;
   const ReadAhead samples(job_, *job_.data.validation, world_.rank());
-  with_model([&] { loss = worker_.trainer.evaluate(samples); });
+  with_model([&] { result = score_validation(job_, worker_.trainer, samples); });
   watch_for_change(samples);
-  return loss;
+  return result;
 }
 
 std::vector<float> Run::predict(const Dataset& samples) {
@@ -135,6 +143,11 @@ std::filesystem::path Run::save(const std::filesystem::path& folder) {
     saved = folder.empty() ? output_.save(progress_) : save_under(folder, progress_, world_, worker_.io);
   });
   return saved;
+}
+
+std::optional<BestCheckpoint> Run::best_checkpoint() {
+  require_idle();
+  return output_.best_checkpoint(progress_.step);
 }
 
 void Run::load(const std::filesystem::path& folder) {

@@ -34,13 +34,14 @@ class Run {
   StepMetrics step();
   StepMetrics step(const Dataset& dataset, Range batch);
 
-  double evaluate();
+  Score evaluate();
   std::vector<float> predict(const Dataset& samples);
   std::vector<float> read(const GlobalTensor& tensor);
   void write(const GlobalTensor& tensor, std::span<const float> values);
 
   /// Under `output`, if the folder is empty.
   std::filesystem::path save(const std::filesystem::path& folder);
+  std::optional<BestCheckpoint> best_checkpoint();
   void load(const std::filesystem::path& folder);
 
  private:
@@ -50,7 +51,7 @@ class Run {
   void occupy(const std::function<void()>& work);
   /// The same, while the units have the weights that all replicas share.
   void with_model(const std::function<void()>& work);
-  double score();
+  Score score();
   void describe();
   void start_from(CheckpointInfo start);
 
@@ -63,7 +64,12 @@ class Run {
   void conclude(StepMetrics& metrics, Votes votes);
   void count(const StepMetrics& metrics);
   bool evaluates_after(int64_t step) const;
+  /// Collective. Evaluates the weights that the run starts from, unless that is done.
+  void take_baseline();
+  /// Collective. Evaluates after the step that was just taken, and keeps its checkpoint if that is the best.
+  void validate(StepMetrics& metrics);
   void record(StepMetrics& metrics);
+  void summarise(RunStatus status);
   /// Tells on_step of the steps that were recorded, unless it is running.
   void announce();
   void watch_for_divergence(int64_t step);
@@ -82,10 +88,13 @@ class Run {
   double flops_per_token_;
   ReplicaSync& sync_ = worker_.trainer.sync();
   std::unique_ptr<Consensus> consensus_;
-  std::optional<ReadAhead> files_;  // if the training data is in files
+  std::unique_ptr<Dataset> samples_;  // if the training data is in files: its sources, from this run's place in each
+  std::optional<ReadAhead> files_;    // of those
 
   CheckpointInfo progress_;  // all that a checkpoint needs beside the rank's state
   std::deque<StepMetrics> unannounced_;
+  bool needs_baseline_ = false;
+  std::optional<Score> baseline_;  // until the first step's metrics have it
   bool stopping_ = false;
   bool busy_ = false;
   bool in_callback_ = false;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/check.h"
+#include "engine/run/mixture.h"
 #include "engine/run/run.h"
 
 namespace braid {
@@ -13,6 +14,11 @@ constexpr int64_t most_skips_in_a_row = 10;
 
 double seconds_since(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::string describe_score(const Score& score) {
+  const LossBySource& by_source = score.val_loss_by_source;
+  return fmt::format("{:.4f}{}", score.loss, by_source.empty() ? "" : " (" + list_by_source(by_source, 4) + ")");
 }
 
 }  // namespace
@@ -31,8 +37,21 @@ RunStatus Run::train() {
                      *scale)
                : "gradient noise scale: not known yet. It takes more readings, or is far above the batch.");
   }
-  output_.summarise(status, progress_, job_.data, usage());
+  summarise(status);
   return status;
+}
+
+void Run::summarise(RunStatus status) {
+  const RunSummary summary{.status = status,
+                           .steps = progress_.step,
+                           .skipped_steps = progress_.step - progress_.updates,
+                           .best = best_checkpoint(),
+                           .passes = count_passes(job_, progress_)};
+  if (!summary.passes.empty()) log_("passes: " + list_by_source(summary.passes, 3));
+  if (const std::optional<BestCheckpoint>& best = summary.best)
+    log_(fmt::format("the best checkpoint is {}, with a validation loss of {:.4f}", best->folder.string(),
+                     best->val_loss));
+  output_.summarise(summary, job_.data, usage());
 }
 
 StepMetrics Run::step() {
@@ -43,12 +62,18 @@ StepMetrics Run::step() {
     files_->fetch(batch);
     watch_for_change(*files_);
   }
+  take_baseline();  // before the counter moves, since a changed file makes it save
   progress_.samples = batch.end;
   return step(files_ ? *files_ : *job_.data.train, batch);
 }
 
 StepMetrics Run::step(const Dataset& dataset, Range batch) {
   StepMetrics metrics{.step = progress_.step + 1, .lr = job_.rate_at(progress_.step + 1, progress_.decay_start)};
+  take_baseline();
+  if (const std::optional<Score> baseline = std::exchange(baseline_, std::nullopt)) {
+    metrics.baseline_val_loss = baseline->loss;
+    metrics.baseline_val_loss_by_source = baseline->val_loss_by_source;
+  }
   Votes votes;
   occupy([&] { votes = train_on(dataset, batch, metrics); });
   const int64_t tokens = batch.size() * job_.config.data.seq_len;
@@ -156,8 +181,30 @@ bool Run::evaluates_after(int64_t step) const {
   return job_.data.validation && (step == train.steps || (train.eval_every && step % *train.eval_every == 0));
 }
 
+// It waits for the first step, since a program may load or write weights until then.
+void Run::take_baseline() {
+  if (!needs_baseline_) return;
+  baseline_ = score();
+  needs_baseline_ = false;
+  log_(fmt::format("validation before step {}: {}", progress_.step + 1, describe_score(*baseline_)));
+}
+
+void Run::validate(StepMetrics& metrics) {
+  const Score result = score();
+  metrics.val_loss = result.loss;
+  metrics.val_loss_by_source = result.val_loss_by_source;
+  if (!result.val_loss_by_source.empty())
+    log_(fmt::format("validation after step {}: {}", metrics.step, describe_score(result)));
+  if (!output_.is_best(result.loss)) return;
+  const auto start = Clock::now();
+  with_model([&] {
+    if (output_.keep_as_best(progress_, result.loss)) metrics.save_s = seconds_since(start);
+  });
+}
+
+// The line comes last, so a job that is killed before it evaluates the step again.
 void Run::record(StepMetrics& metrics) {
-  if (evaluates_after(metrics.step)) metrics.val_loss = score();
+  if (evaluates_after(metrics.step)) validate(metrics);
   output_.append(metrics);
   if (metrics.skipped) {
     log_(fmt::format("step {} was skipped {}: its gradient is not finite", metrics.step,

@@ -7,6 +7,7 @@
 #include <braid/core/host.h>
 #include "core/check.h"
 #include "engine/checkpoint/history.h"
+#include "io/folders.h"
 
 namespace braid {
 namespace {
@@ -70,19 +71,46 @@ void Saver::stand_at(const CheckpointInfo& info) {
 }
 
 fs::path Saver::save(const CheckpointInfo& info) {
-  if (saved_step_ == info.step) return finish();
+  if (saved_step_ == info.step) {
+    fs::path folder = finish();
+    if (world_.rank() == 0) remove_tree(folder / extra_marker);  // it is now wanted for its own sake
+    return folder;
+  }
   begin(info);
   write_shard(draft_folder(config_.output, info.step, writer_), world_.rank(), io_.owned_entries());
   return finish();
 }
 
-// The one before is committed and the oldest removed first, so the disk never holds more than `keep` + 1.
+// A step is saved before it is evaluated, so its checkpoint may be anywhere on its way.
+bool Saver::keep_as_best(CheckpointInfo info, const BestMark& mark, bool background) {
+  if (saved_step_ != info.step) {
+    info.best = mark;
+    info.extra = true;
+    if (background) {
+      start(info);
+    } else {
+      save(info);
+    }
+    return true;
+  }
+  if (uncommitted_) {
+    uncommitted_->best = mark;
+  } else if (const fs::path folder = finish(); world_.rank() == 0 && may_change_folder(folder)) {
+    before_commit_();
+    mark_best(folder, mark);
+    tidy_up(folder, mark, /*rotates=*/!diverging_);
+    log_warnings();
+  }
+  return false;
+}
+
+// The one before is committed and the oldest removed first, so the disk never holds more than `keep` + 1 and the best.
 void Saver::begin(const CheckpointInfo& info) {
   finish();
   saved_step_ = info.step;
   uncommitted_ = info;
   uncommitted_->milestone = is_milestone(info.step);
-  last_save_ = Clock::now();
+  if (!info.extra) last_save_ = Clock::now();
 }
 
 void Saver::commit() {
@@ -93,12 +121,15 @@ void Saver::commit() {
     before_commit_();
     if (!former_end.empty()) mark_milestone(former_end);
     fs::path folder = commit_checkpoint(draft_folder(config_.output, info.step, writer_), info, world_.size());
-    if (rotates) {
-      remove_old_checkpoints(folder, config_.checkpoint.keep,
-                             [this](std::string_view line) { warnings_.emplace_back(line); });
-    }
+    tidy_up(folder, info.best, rotates);
     return folder;
   });
+}
+
+void Saver::tidy_up(const fs::path& newest, const std::optional<BestMark>& best, bool rotates) {
+  const Log warn = [this](std::string_view line) { warnings_.emplace_back(line); };
+  if (best) unmark_former_bests(newest, best->data, warn);
+  if (rotates) remove_old_checkpoints(newest, config_.checkpoint.keep, warn);
 }
 
 fs::path Saver::finish() {
@@ -114,6 +145,10 @@ fs::path Saver::finish() {
 void Saver::await_commit() {
   committed_ = commit_.get();
   log_("saved " + committed_.string());
+  log_warnings();
+}
+
+void Saver::log_warnings() {
   for (const std::string& line : std::exchange(warnings_, {})) log_(line);
 }
 

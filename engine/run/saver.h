@@ -46,6 +46,9 @@ class Saver {
   /// Collective. Unless the step has one, writes a checkpoint straight from the state, with no copy of it. Waits.
   std::filesystem::path save(const CheckpointInfo& info);
 
+  /// Collective. Makes this step's checkpoint the run's best. If it has none, saves an extra one and returns true.
+  bool keep_as_best(CheckpointInfo info, const BestMark& mark, bool background);
+
   /// Says that the state is that of this checkpoint, or of none since it was changed between steps.
   void stand_at(const CheckpointInfo& info);
   void outdate() { saved_step_ = -1; }
@@ -54,7 +57,10 @@ class Saver {
   using Clock = std::chrono::steady_clock;
 
   void begin(const CheckpointInfo& info);
+  /// On rank 0, in any thread. Removes what `newest`, which is committed, has replaced.
+  void tidy_up(const std::filesystem::path& newest, const std::optional<BestMark>& best, bool rotates);
   void await_commit();
+  void log_warnings();
 
   const Config& config_;
   const World& world_;

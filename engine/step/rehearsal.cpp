@@ -3,6 +3,7 @@
 #include <set>
 
 #include "engine/inference/decoder.h"
+#include "engine/step/validation.h"
 #include "memory/optim/batch_size.h"
 
 namespace braid {
@@ -57,7 +58,7 @@ MemoryUsage Rehearsal::plan_memory() {
     decoder.extend(std::vector<int32_t>(job_.prompt_tokens));
     if (job_.prompt_tokens < job_.config.data.seq_len) decoder.extend(std::array{0});
   }
-  if (job_.validation_samples > 0) trainer_.evaluate(Unread(trainer_.standing_for(job_.validation_samples)));
+  if (job_.validation_samples > 0) trainer_.evaluate(Unread(trainer_.standing_for(scored_samples(job_))));
   return memory_usage();
 }
 

@@ -37,21 +37,21 @@ void Totals::sum_over_ranks(Channel& ranks, Votes votes) {
   device_.operators().round_squares(squared_norm(), squares(), faults());
 }
 
-double Totals::read(double& loss) {
+double Totals::read() {
   device_.compute().download(pinned_.get(), reals_);
   device_.compute().synchronize();
-  loss = add_column(0, loss);
   return on_host()[0];
 }
 
-double Totals::add_column(int column, double sum) const {
+double Totals::sum_column(int column) const {
+  double sum = 0;
   for (int64_t place = vote_slots.end + column; place < reals_.count(); place += width_) sum += on_host()[place];
   return sum;
 }
 
 std::vector<double> Totals::metrics() const {
   std::vector<double> sums;
-  for (int column = 1; column < width_; ++column) sums.push_back(add_column(column, 0));
+  for (int column = 1; column < width_; ++column) sums.push_back(sum_column(column));
   return sums;
 }
 

@@ -34,9 +34,12 @@ class Totals {
   void sum_over_ranks(Channel& ranks, Votes votes);
   Tensor squared_norm() const { return reals_.slice({0, 1}); }
 
-  /// Synchronises. Adds the losses to `loss`, and returns the squared norm.
-  double read(double& loss);
+  /// Synchronises. Returns the squared norm.
+  double read();
   /// These come after read().
+  double loss() const { return sum_column(0); }
+  /// `micro_batch` counts over all replicas.
+  double loss_of(int64_t micro_batch) const { return on_host()[vote_slots.end + micro_batch * width_]; }
   std::vector<double> metrics() const;
   Votes votes() const;
 
@@ -44,7 +47,7 @@ class Totals {
   static constexpr Range vote_slots{1, 4};
 
   Tensor losses() const;
-  double add_column(int column, double sum) const;
+  double sum_column(int column) const;
   double* on_host() const { return reinterpret_cast<double*>(pinned_.get()); }
 
   Device& device_;

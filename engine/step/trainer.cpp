@@ -80,9 +80,9 @@ Trainer::StepResult Trainer::step(const Dataset& dataset, Range samples, const S
   sync_->after_update(plan.number);
   local_.device.end_range();
 
-  double loss = 0;
-  const double squared_norm = totals_.read(loss);
-  StepResult result{.loss = loss / targets, .gradient_norm = std::sqrt(squared_norm), .votes = totals_.votes()};
+  const double squared_norm = totals_.read();
+  StepResult result{
+      .loss = totals_.loss() / targets, .gradient_norm = std::sqrt(squared_norm), .votes = totals_.votes()};
   const std::vector<double> sums = totals_.metrics();
   for (size_t i = 0; i < sums.size(); ++i) result.metrics[job_.metric_names[i]] = sums[i] / targets;
   return result;
@@ -120,21 +120,21 @@ void Trainer::sum_totals(Channel& ranks, Votes votes) {
 double Trainer::probe(const Dataset& dataset, Range samples, int64_t step) {
   compute_gradient(dataset, samples, {.number = step});
   for (Unit& unit : local_.units) unit.gradient().forget();
-  double loss = 0;
-  return totals_.read(loss);
+  return totals_.read();
 }
 
-double Trainer::evaluate(const Dataset& dataset) {
-  double loss = 0;
+std::vector<double> Trainer::evaluate(const Dataset& dataset) {
+  std::vector<double> losses;
   for (const Range round : runs_of({0, dataset.size()}, evaluation_round_)) {
     const auto batches = feeder_.load(dataset, round);
     totals_.clear();
     execute(forward_program(local_, batches.size()), local_,
             {.batches = batches, .losses = totals_.losses(place_.data)});
     sum_totals(local_.groups.world, {});
-    totals_.read(loss);
+    totals_.read();
+    for (int64_t i = 0; i < ceil_div(round.size(), batch_.micro_batch); ++i) losses.push_back(totals_.loss_of(i));
   }
-  return loss / count_targets(dataset, {0, dataset.size()});
+  return losses;
 }
 
 void Trainer::predict(const Dataset& dataset, Arena& arena, const std::function<void(int64_t, Tensor)>& use) {

@@ -36,8 +36,8 @@ class Trainer {
   StepResult step(const Dataset& dataset, Range samples, const StepPlan& plan);
   /// Collective, and synchronises once. The squared norm of these samples' gradient in that step. Changes nothing.
   double probe(const Dataset& dataset, Range samples, int64_t step);
-  /// Collective. The mean loss over all unmasked tokens, each counted once.
-  double evaluate(const Dataset& dataset);
+  /// Collective. The sum of the tokens' losses in each micro-batch of the dataset, in order.
+  std::vector<double> evaluate(const Dataset& dataset);
   /// Collective. Runs the forward passes with their activations in `arena`. On the head's stage, `use` gets each
   /// micro-batch's first sample and its predictions in fp32.
   void predict(const Dataset& dataset, Arena& arena, const std::function<void(int64_t first, Tensor predictions)>& use);

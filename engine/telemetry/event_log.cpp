@@ -16,6 +16,7 @@ namespace braid {
 namespace {
 
 constexpr std::string_view event_file_prefix = "events.out.tfevents.braid.";
+constexpr std::string_view loss_tag = "train/loss";
 
 // A field's key is its number times 8, plus its wire type.
 constexpr char wall_time_key = 1 * 8 + 1;
@@ -71,10 +72,21 @@ std::string event_record(int64_t step, char key, std::string_view content) {
   return framed(wall_time_key + little_endian(now.count()) + step_key + varint(step) + delimited(key, content));
 }
 
+std::string scalar(std::string_view tag, std::optional<double> value) {
+  return value ? delimited(value_key, delimited(tag_key, tag) + simple_value_key + little_endian(float(*value))) : "";
+}
+
+std::string validation_scalars(std::optional<double> loss, const LossBySource& by_source) {
+  std::string scalars = scalar("validation/loss", loss);
+  for (const auto& [name, own] : by_source) scalars += scalar("validation/loss_by_source/" + name, own);
+  return scalars;
+}
+
 struct RecordSummary {
   size_t bytes;
   int64_t step;
   bool has_scalars;
+  bool is_step;  ///< Its scalars are a step's, and not the baseline.
 };
 
 /// Of the record that `rest` starts with, unless that is torn or garbled.
@@ -89,7 +101,9 @@ std::optional<RecordSummary> outline_record(std::string_view rest) {
   uint64_t step = 0;
   for (size_t at = step_offset, shift = 0; at + 1 < event.size() && shift < 63; ++at, shift += 7) {
     step |= static_cast<uint64_t>(event[at] & 0x7f) << shift;
-    if (!(event[at] & 0x80)) return RecordSummary{record.size(), int64_t(step), event[at + 1] == summary_key};
+    if (event[at] & 0x80) continue;
+    return RecordSummary{record.size(), int64_t(step), event[at + 1] == summary_key,
+                         event.find(delimited(tag_key, loss_tag)) != event.npos};
   }
   return std::nullopt;
 }
@@ -103,16 +117,20 @@ int64_t EventLog::cut_after(const std::filesystem::path& folder, int64_t step) {
     if (!name.starts_with(event_file_prefix)) continue;
     const std::string content = File::open(folder / name).read_all();
     std::string_view rest = content;
+    size_t kept = 0;
     for (auto record = outline_record(rest); record && record->step <= step; record = outline_record(rest)) {
-      if (record->has_scalars) last = std::max(last, record->step);
+      if (record->is_step) last = std::max(last, record->step);
       rest.remove_prefix(record->bytes);
+      // The baseline is written again with the step that follows it, so it stays only with that one.
+      if (record->is_step || !record->has_scalars) kept = content.size() - rest.size();
     }
-    if (!rest.empty()) File::extend(folder / name).truncate(std::ssize(content) - std::ssize(rest));
+    if (kept < content.size()) File::extend(folder / name).truncate(static_cast<int64_t>(kept));
   }
   return last;
 }
 
 void EventLog::append(const StepMetrics& metrics) {
+  const int64_t first = metrics.step - (metrics.baseline_val_loss ? 1 : 0);
   if (!file_) {
     make_folders(folder_);
     std::filesystem::path path;  // TensorBoard reads files in the order of their names
@@ -122,22 +140,21 @@ void EventLog::append(const StepMetrics& metrics) {
     file_ = File::create(path);
     // The second record has a running TensorBoard forget what it read of this step and later ones.
     file_->append(event_record(0, file_version_key, "brain.Event:2") +
-                  event_record(metrics.step, session_log_key, std::string{status_key, start_status}));
+                  event_record(first, session_log_key, std::string{status_key, start_status}));
   }
 
-  std::string summary;
-  const auto add = [&](std::string_view tag, std::optional<double> value) {
-    if (!value) return;
-    summary += delimited(value_key, delimited(tag_key, tag) + simple_value_key + little_endian(float(*value)));
-  };
-  add("train/loss", metrics.loss);
-  add("train/grad_norm", metrics.grad_norm);
-  add("train/lr", metrics.lr);
-  add("validation/loss", metrics.val_loss);
-  add("speed/step_s", metrics.step_s);
-  add("speed/tokens_per_s", metrics.tokens_per_s);
-  add("speed/mfu", metrics.mfu);
-  add("speed/save_s", metrics.save_s);
+  if (metrics.baseline_val_loss) {
+    file_->append(event_record(first, summary_key,
+                               validation_scalars(metrics.baseline_val_loss, metrics.baseline_val_loss_by_source)));
+  }
+  std::string summary = scalar(loss_tag, metrics.loss);
+  summary += scalar("train/grad_norm", metrics.grad_norm);
+  summary += scalar("train/lr", metrics.lr);
+  summary += validation_scalars(metrics.val_loss, metrics.val_loss_by_source);
+  summary += scalar("speed/step_s", metrics.step_s);
+  summary += scalar("speed/tokens_per_s", metrics.tokens_per_s);
+  summary += scalar("speed/mfu", metrics.mfu);
+  summary += scalar("speed/save_s", metrics.save_s);
   file_->append(event_record(metrics.step, summary_key, summary));
 }
 

@@ -29,10 +29,36 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;  // writes floats that round-trip, and null for those that are not finite
 
+using UnorderedJson = nlohmann::json;  // for reading, since the other takes quadratic time over many sources
+
 /// 0 for a line that a crash has garbled.
 int64_t step_of(const std::string& line) {
-  const Json parsed = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  const auto parsed = UnorderedJson::parse(line, nullptr, /*allow_exceptions=*/false);
   return parsed.contains("step") && parsed["step"].is_number_integer() ? parsed["step"].get<int64_t>() : 0;
+}
+
+std::map<std::string, double> named_numbers(const UnorderedJson& line, const char* key) {
+  std::map<std::string, double> numbers;
+  const UnorderedJson listed = line.value(key, UnorderedJson::object());
+  for (const auto& [name, value] : listed.items()) numbers[name] = value.is_number() ? value.get<double>() : NAN;
+  return numbers;
+}
+
+void add_baseline(Json& object, const StepMetrics& first) {
+  if (first.baseline_val_loss) object["baseline_val_loss"] = *first.baseline_val_loss;
+  if (!first.baseline_val_loss_by_source.empty())
+    object["baseline_val_loss_by_source"] = first.baseline_val_loss_by_source;
+}
+
+StepMetrics first_step_in(const fs::path& file) {
+  std::ifstream lines(file);
+  std::string line;
+  std::getline(lines, line);
+  try {
+    return RunFolder::parse(line);
+  } catch (const DataError&) {
+    return {};  // there is none, or a crash has garbled it
+  }
 }
 
 }  // namespace
@@ -44,14 +70,17 @@ std::string RunFolder::format(const StepMetrics& metrics) {
   line["tokens"] = metrics.tokens;
   if (metrics.noise_scale) line["noise_scale"] = *metrics.noise_scale;
   if (metrics.skipped) line["skipped"] = true;
+  add_baseline(line, metrics);
   if (metrics.val_loss) line["val_loss"] = *metrics.val_loss;
+  if (!metrics.val_loss_by_source.empty()) line["val_loss_by_source"] = metrics.val_loss_by_source;
   if (metrics.save_s) line["save_s"] = *metrics.save_s;
   if (!metrics.head.empty()) line["head"] = metrics.head;
   return line.dump();
 }
 
 StepMetrics RunFolder::parse(const std::string& line) {
-  const Json parsed = find_deep_nesting(line) ? Json() : Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  const auto parsed =
+      find_deep_nesting(line) ? UnorderedJson() : UnorderedJson::parse(line, nullptr, /*allow_exceptions=*/false);
   require<DataError>(parsed.is_object(), "it is not a JSON object");
   const auto optional = [&](const char* key) -> std::optional<double> {
     const auto value = parsed.find(key);
@@ -65,9 +94,6 @@ StepMetrics RunFolder::parse(const std::string& line) {
   };
   require<DataError>(number("step") >= 1 && number("step") < 1e18 && parsed["step"].is_number_integer(),
                      "its step is not a whole number from 1");
-  std::map<std::string, double> head;
-  const Json listed = parsed.value("head", Json::object());
-  for (const auto& [name, value] : listed.items()) head[name] = value.is_number() ? value.get<double>() : NAN;
   return {
       .step = parsed["step"].get<int64_t>(),
       .loss = number("loss"),
@@ -81,7 +107,10 @@ StepMetrics RunFolder::parse(const std::string& line) {
       .skipped = parsed.contains("skipped") && parsed["skipped"] == true,
       .val_loss = optional("val_loss"),
       .save_s = optional("save_s"),
-      .head = std::move(head)};
+      .head = named_numbers(parsed, "head"),
+      .val_loss_by_source = named_numbers(parsed, "val_loss_by_source"),
+      .baseline_val_loss = optional("baseline_val_loss"),
+      .baseline_val_loss_by_source = named_numbers(parsed, "baseline_val_loss_by_source")};
 }
 
 RunFolder::RunFolder(const fs::path& folder, std::string_view config_yaml, int64_t step, bool tensorboard)
@@ -136,13 +165,20 @@ std::string RunFolder::summarise(const RankUsage& usage) {
   return rank.dump();
 }
 
-void RunFolder::finish(RunStatus status, int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks,
-                       const std::map<std::string, std::map<std::string, int64_t>>& overlong) {
+void RunFolder::finish(const RunSummary& run) {
   if (!moved_on_ && is_present(folder_ / summary_name)) return;  // that of the job which did the work
-  Json summary{
-      {"status", status == RunStatus::done ? "done" : "stopped"}, {"steps", steps}, {"skipped_steps", skipped_steps}};
-  if (!overlong.empty()) summary["overlong"] = overlong;
-  for (const std::string& rank : ranks) summary["ranks"].push_back(Json::parse(rank));
+  Json summary{{"status", run.status == RunStatus::done ? "done" : "stopped"},
+               {"steps", run.steps},
+               {"skipped_steps", run.skipped_steps}};
+  add_baseline(summary, first_step_in(metrics_.path()));
+  if (const std::optional<BestCheckpoint>& best = run.best) {
+    summary["best"] = {{"step", best->step},
+                       {"val_loss", best->val_loss},
+                       {"checkpoint", best->folder.lexically_relative(folder_).string()}};
+  }
+  if (!run.passes.empty()) summary["passes"] = run.passes;
+  if (!run.overlong.empty()) summary["overlong"] = run.overlong;
+  for (const std::string& rank : run.ranks) summary["ranks"].push_back(Json::parse(rank));
   metrics_.flush();
   replace_file(folder_ / summary_name, summary.dump(2) + "\n");
 }

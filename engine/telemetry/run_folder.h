@@ -2,14 +2,26 @@
 
 #include <filesystem>
 #include <map>
-#include <span>
 #include <string>
+#include <vector>
 
 #include <braid/telemetry/metrics.h>
 #include "engine/telemetry/event_log.h"
 #include "io/file.h"
 
 namespace braid {
+
+/// What summary.json says, beside the baseline, which the folder has in its first line of metrics.
+struct RunSummary {
+  RunStatus status = RunStatus::done;
+  int64_t steps = 0;
+  int64_t skipped_steps = 0;
+  std::optional<BestCheckpoint> best;
+  std::map<std::string, double> passes;  ///< Over each source of a mixture.
+  /// Counts by their names, for each of the data sets that lost tokens.
+  std::map<std::string, std::map<std::string, int64_t>> overlong;
+  std::vector<std::string> ranks;  ///< From RunFolder::summarise().
+};
 
 /// Writes config.yaml, metrics.jsonl, its copy for TensorBoard, and summary.json. The rank that holds the RunLock has
 /// it.
@@ -34,9 +46,7 @@ class RunFolder {
   void append(const StepMetrics& metrics);
   /// Returns once the lines are on disk. Any thread may call it.
   void flush() { metrics_.flush(); }
-  /// `ranks` are from summarise(). `overlong` has counts by their names, for each of the data sets that lost tokens.
-  void finish(RunStatus status, int64_t steps, int64_t skipped_steps, std::span<const std::string> ranks,
-              const std::map<std::string, std::map<std::string, int64_t>>& overlong = {});
+  void finish(const RunSummary& run);
 
  private:
   void move_on();

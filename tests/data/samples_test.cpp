@@ -110,6 +110,20 @@ TEST_F(Samples, AValidationFractionComesOffEachSourceOfAMixture) {
   EXPECT_EQ(data.validation->target_count(2), 0);
 }
 
+TEST_F(Samples, TheTurnsOfAMixtureAreCountedAsTheyAreTaken) {
+  std::vector<std::string> names;
+  for (char letter = 'a'; letter <= 'k'; ++letter) {
+    names.push_back(folder_.write(std::string(1, letter), std::string(2, letter)));
+    config_.data.train_weights.push_back(0.1 + letter * letter % 7);
+  }
+  const Datasets data = open(names, 1);
+  std::vector<int64_t> taken(names.size());
+  for (int64_t i = 0; i < 300; ++i) {
+    ASSERT_EQ(count_turns(config_.data.train_weights, i), taken);
+    ++taken[read(*data.train, i).inputs[0] - 'a'];
+  }
+}
+
 TEST(Permute, IsABijectionAtAnySize) {
   for (const int64_t size : {1, 2, 3, 63, 64, 65, 256, 257, 5000}) {
     std::set<int64_t> images;

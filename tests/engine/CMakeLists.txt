@@ -11,6 +11,7 @@ braid_test_program(resume
 braid_register_tests(resume resume. cpu -Slow/*)
 braid_register_tests(resume resume. slow Slow/*)
 set_source_files_properties(faulty_disk.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+braid_test(validation SOURCES mixture_test.cpp validation_test.cpp USES test_training)
 braid_test(diagnosis SOURCES diagnosis_test.cpp USES test_training)
 braid_test(text_runs SOURCES text_runs_test.cpp USES test_training)
 braid_test(inference SOURCES inference_test.cpp USES test_training)

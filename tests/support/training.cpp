@@ -11,6 +11,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include "engine/job/job.h"
+#include "engine/telemetry/run_folder.h"
 #include "kernels/cpu/device.h"
 #include "tests/support/files.h"
 #include "tests/support/ranks.h"
@@ -52,6 +53,27 @@ void put_weights(std::ostream& file, const Engine& engine) {
     put(file, shard.values);
   }
   put(file, std::string());
+}
+
+// A line of metrics lacks the peak, and does not tell an infinity from NaN.
+void put_steps(std::ostream& file, const std::vector<StepMetrics>& steps) {
+  for (const StepMetrics& step : steps) {
+    put(file, RunFolder::format(step));
+    put(file, std::array{step.loss, step.grad_norm, static_cast<double>(step.peak_bytes)});
+  }
+  put(file, std::string());
+}
+
+std::vector<StepMetrics> get_steps(std::istream& file) {
+  std::vector<StepMetrics> steps;
+  for (std::string line; !(line = get<std::string>(file)).empty();) {
+    StepMetrics& step = steps.emplace_back(RunFolder::parse(line));
+    const auto exact = get<std::vector<double>>(file);
+    step.loss = exact.at(0);
+    step.grad_norm = exact.at(1);
+    step.peak_bytes = static_cast<int64_t>(exact.at(2));
+  }
+  return steps;
 }
 
 bool same_bits(double a, double b) { return std::bit_cast<uint64_t>(a) == std::bit_cast<uint64_t>(b); }
@@ -127,7 +149,7 @@ Outcome run(const Config& config, const RunOptions& options) {
     if (options.keeps_weights) put_weights(file, *engine);
     options.drive(*engine);
     if (options.keeps_weights) put_weights(file, *engine);
-    put(file, steps);
+    put_steps(file, steps);
     put(file, std::array{engine->usage()});
     put(file, log);
   });
@@ -141,7 +163,7 @@ Outcome run(const Config& config, const RunOptions& options) {
       start.add_rank(file);
       end.add_rank(file);
     }
-    const auto steps = get<std::vector<StepMetrics>>(file);
+    const auto steps = get_steps(file);
     if (rank == 0) outcome.steps = steps;
     const auto same = [](const StepMetrics& a, const StepMetrics& b) {
       return same_bits(a.loss, b.loss) && same_bits(a.grad_norm, b.grad_norm) && a.skipped == b.skipped;

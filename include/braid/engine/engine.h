@@ -63,17 +63,23 @@ class Engine {
   /// Collective. Takes the steps that are left of train.steps. With an `output`, it then writes the summary.
   RunStatus train();
   /// Collective. One step on the next samples of data.train, and a checkpoint or an evaluation if one is due. A
-  /// periodic checkpoint is committed during a later step, or by save(). Under delayed averaging (sync.period,
+  /// periodic checkpoint is committed during a later step, or by save(). A run's first step also evaluates
+  /// beforehand, as the baseline. Under delayed averaging (sync.period,
   /// sync.delay), the loss and norm returned are one replica's estimates: only on_step gets the same on all ranks.
   StepMetrics step();
   /// Collective. The same on next_batch_size() samples of the caller's.
   StepMetrics step(const Batch& batch);
   /// Collective. The mean loss on data.validation.
   double evaluate();
+  /// Collective. The same, with the loss on each of its sources.
+  Score evaluate_by_source();
   /// Collective. Writes a checkpoint under `output`, unless this step has one, and returns its folder.
   std::filesystem::path save();
   /// Collective. Writes one to `folder`/checkpoints instead, where none is ever replaced or removed.
   std::filesystem::path save(const std::filesystem::path& folder);
+  /// Collective. The one under `output` with the lowest loss in the steps' own evaluations, if checkpoint.keep_best has
+  /// kept any. Waits for a save that is under way.
+  std::optional<BestCheckpoint> best_checkpoint();
   /// Collective. Takes the weights, the optimizer's state and the counters from a run's newest checkpoint, or from one
   /// checkpoint, of any layout. With an `output`, whose steps must stay in order, only before the first step.
   void load(const std::filesystem::path& folder);

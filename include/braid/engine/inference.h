@@ -13,11 +13,6 @@ namespace braid {
 Config load_inference_config(const std::filesystem::path& model, const std::filesystem::path& file,
                              const std::vector<std::string>& overrides);
 
-struct Score {
-  double loss = 0;     ///< The mean over the tokens.
-  int64_t tokens = 0;  ///< Those that are not masked, each once.
-};
-
 /// A folder for the data's cache that lasts for one command, so that its processes tokenize only once.
 class TemporaryCache {
  public:

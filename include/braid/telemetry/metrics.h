@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -7,6 +8,16 @@
 #include <braid/core/arena.h>
 
 namespace braid {
+
+/// The loss on each source of the validation data, by its name. Empty where there is only one.
+using LossBySource = std::map<std::string, double>;
+
+/// A model's result on the validation data.
+struct Score {
+  double loss = 0;     ///< The mean over the tokens, or over the sources by their weights if they have any.
+  int64_t tokens = 0;  ///< Those that are not masked, each once.
+  LossBySource val_loss_by_source;
+};
 
 /// One training step, as a line of metrics.jsonl has it. All but the times are equal on all ranks.
 struct StepMetrics {
@@ -24,6 +35,16 @@ struct StepMetrics {
   std::optional<double> val_loss;      ///< After the update.
   std::optional<double> save_s;        ///< How long training then waited, if a checkpoint was due.
   std::map<std::string, double> head;  ///< By Head::metric_names().
+  LossBySource val_loss_by_source;
+  std::optional<double> baseline_val_loss;  ///< Before the update, in the first step of a run or a branch.
+  LossBySource baseline_val_loss_by_source;
+};
+
+/// The one that checkpoint.keep_best keeps.
+struct BestCheckpoint {
+  std::filesystem::path folder;
+  int64_t step = 0;
+  double val_loss = 0;
 };
 
 enum class RunStatus : std::uint8_t {

@@ -41,6 +41,7 @@ def train(run: Path, steps: int) -> None:
 
 def expected(run: Path) -> Scalars:
     lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    lines.insert(0, {"step": 0, "val_loss": lines[0]["baseline_val_loss"]})
     return {
         tag: [(line["step"], struct.unpack("f", struct.pack("f", line[key]))[0]) for line in lines if key in line]
         for tag, key in TAGS.items()
