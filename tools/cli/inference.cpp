@@ -2,7 +2,7 @@
 #include <iostream>
 #include <utility>
 
-#include <fmt/core.h>
+#include <nlohmann/json.hpp>
 #include <unistd.h>
 
 #include "io/text_file.h"
@@ -13,16 +13,15 @@
 namespace braid::cli {
 namespace {
 
-std::string json_number(double value) { return std::isfinite(value) ? fmt::format("{}", value) : "null"; }
-
 int evaluate_rank(const Config& config, const World& world) {
   Progress progress(stderr);
   EngineOptions options{.log = [&](std::string_view line) { progress.print(line); }};
   if (world.rank() == 0) options.on_data_progress = progress.data_callback();
   const Score score = evaluate_model(config, world, options);
   if (world.rank() == 0) {
-    print_line(fmt::format(R"({{"loss":{},"perplexity":{},"tokens":{}}})", json_number(score.loss),
-                           json_number(std::exp(score.loss)), score.tokens));
+    nlohmann::json result{{"loss", score.loss}, {"perplexity", std::exp(score.loss)}, {"tokens", score.tokens}};
+    if (!score.val_loss_by_source.empty()) result["val_loss_by_source"] = score.val_loss_by_source;
+    print_line(result.dump());
   }
   return 0;
 }

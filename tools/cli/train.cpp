@@ -32,14 +32,17 @@ int64_t largest(int64_t own, const World& world) {
   return own;
 }
 
-std::string closing_line(const Config& config, const std::optional<StepMetrics>& last) {
+std::string closing_line(const Config& config, const std::optional<StepMetrics>& last,
+                         const std::optional<BestCheckpoint>& best) {
   std::string line = fmt::format("done after {}", counted(config.train.steps, "step"));
   if (last) line += fmt::format(", with a loss of {:.4f}", last->loss);
   if (last && last->val_loss) line += fmt::format(" and {:.4f} on validation", *last->val_loss);
   if (!config.checkpoint.enabled) return line + ". Nothing was saved, since checkpoint.enabled is false.";
   const std::string run = (config.output / "").parent_path();
-  return fmt::format("{}. Next: braid export {} {}", line, settings::shell_word(run),
-                     settings::shell_word(run + "-model"));
+  line += fmt::format(". Next: braid export {} {}", settings::shell_word(run), settings::shell_word(run + "-model"));
+  if (!best || best->step == config.train.steps) return line;
+  return fmt::format("{}\nStep {} was better on validation. To take that one: braid export {} {}", line, best->step,
+                     settings::shell_word(best->folder), settings::shell_word(run + "-best"));
 }
 
 int train_rank(const Config& config, const World& world) {
@@ -65,7 +68,7 @@ int train_rank(const Config& config, const World& world) {
   {
     Engine engine(config, world, options);
     steps = engine.config().train.steps;
-    if (engine.train() == RunStatus::done) result = closing_line(engine.config(), last);
+    if (engine.train() == RunStatus::done) result = closing_line(engine.config(), last, engine.best_checkpoint());
   }
   if (world.rank() == 0) progress.print(result.value_or("run the same command again to resume"));
   return result ? 0 : status_after_stop();
