@@ -12,6 +12,7 @@ braid_layer(plan
 
 braid_layer(report
   SOURCES report/markup.cpp report/rank_sections.cpp report/report.cpp report/run_record.cpp report/run_sections.cpp
+    report/validation_section.cpp
   USES telemetry
   LIBRARIES nlohmann_json::nlohmann_json)
 

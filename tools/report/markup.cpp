@@ -35,6 +35,11 @@ std::string format_seconds(double seconds) {
   return seconds < 360'000 ? fmt::format("{:.3g} h", seconds / 3600) : fmt::format("{:.3g} days", seconds / 86'400);
 }
 
+std::string format_loss(double loss) {
+  if (!std::isfinite(loss)) return "not finite";
+  return std::abs(loss) < 1e4 ? fmt::format("{:.4f}", loss) : fmt::format("{:.3g}", loss);
+}
+
 std::vector<double> round_ticks(double low, double high, int count) {
   const double rough = (high - low) / count;
   if (!std::isnormal(rough) || rough < 0) return {low};
@@ -75,6 +80,26 @@ struct Extent {
   }
 };
 
+/// Of each curve's values, but for this share of its steps at its start.
+Extent extent_after(const std::vector<Curve>& curves, double share) {
+  Extent values;
+  for (const Curve& curve : curves) {
+    for (const Point& point : curve.line) {
+      if (point.step >= std::lerp(curve.line.front().step, curve.line.back().step, share) && is_drawable(point))
+        values.add(point.value);
+    }
+  }
+  return values;
+}
+
+// The first steps stay in view as long as they take no more than a quarter of the height.
+Extent settled_extent(const std::vector<Curve>& curves) {
+  const Extent all = extent_after(curves, 0);
+  const Extent later = extent_after(curves, 0.1);
+  const bool towers = later.high > all.low && all.high - later.high > (later.high - all.low) / 3;
+  return towers ? Extent{all.low, later.high} : all;
+}
+
 /// Maps values to pixels.
 struct Axis {
   Extent values;
@@ -84,7 +109,9 @@ struct Axis {
 
   double operator()(double value) const {
     const auto along = [&](double of) { return logarithmic ? std::log10(of) : of; };
-    return from + (to - from) * (along(value) - along(values.low)) / (along(values.high) - along(values.low));
+    constexpr double farthest = 100;  // times the axis, for a value that lies outside the picture
+    return std::lerp(from, to,
+                     std::min((along(value) - along(values.low)) / (along(values.high) - along(values.low)), farthest));
   }
 
   std::vector<double> ticks() const {
@@ -97,15 +124,15 @@ struct Axis {
 };
 
 Axis value_axis(Extent values, Scale scale, double bottom, double top) {
-  if (scale == Scale::fitted && values.low > 0 && values.high > 100 * values.low) return {values, bottom, top, true};
+  if (scale == Scale::settled && values.low > 0 && values.high > 100 * values.low) return {values, bottom, top, true};
   if (scale == Scale::from_zero) values.add(0);
-  const double margin = std::max({(values.high - values.low) / 20, std::abs(values.high) / 200, 1e-12});
+  const double margin = std::max({(values.high - values.low) / 20, std::abs(values.high) / 5000, 1e-12});
   const double low = values.low >= 0 ? std::max(0.0, values.low - margin) : values.low - margin;
   return {{low, values.high + margin}, bottom, top};
 }
 
 std::string tick_label(double value) {
-  return value >= 1e4 && value < 1e15 ? format_count(value) : fmt::format("{:.4g}", value);
+  return value >= 1e4 && value < 1e15 ? format_count(value) : fmt::format("{:.6g}", value);
 }
 
 std::string draw_axes(const Axis& x, const Axis& y) {
@@ -147,7 +174,7 @@ std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y) {
   std::string line;
   std::string upper;
   std::string lower;
-  const std::vector<PixelColumn> columns = by_pixel(curve.line, x, 1);
+  const std::vector<PixelColumn> columns = by_pixel(curve.line, x, curve.pixels);
   for (const PixelColumn& column : columns) {
     const auto at = [&](double value) {
       return fmt::format("{:.1f},{:.1f} ", x(column.steps / column.count), y(value));
@@ -160,7 +187,7 @@ std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y) {
   std::string svg = fmt::format(R"(<g class="{}"><title>{}</title>)", curve.colour, escape(curve.name));
   if (upper != line) svg += fmt::format(R"(<polygon class="band" points="{}{}"/>)", upper, lower);
   svg += fmt::format(R"(<polyline class="{}" points="{}"/>)", columns.size() == 1 ? "line lone" : "line", line);
-  for (const PixelColumn& mark : by_pixel(curve.marks, x, 8)) {
+  for (const PixelColumn& mark : curve.rings ? by_pixel(curve.line, x, 8) : std::vector<PixelColumn>{}) {
     const double step = mark.steps / mark.count;
     const double value = mark.values / mark.count;
     svg += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.2"><title>{}, step {:.0f}: {:.5g}</title></circle>)",
@@ -177,17 +204,16 @@ std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y) {
 
 }  // namespace
 
+bool starts_above(const std::vector<Curve>& curves) {
+  return settled_extent(curves).high < extent_after(curves, 0).high;
+}
+
 std::string line_chart(const std::vector<Curve>& curves, Scale scale, int width, int height) {
   Extent steps;
-  Extent values;
   for (const Curve& curve : curves) {
-    for (const auto* points : {&curve.line, &curve.marks}) {
-      for (const Point& point : *points) {
-        steps.add(point.step);
-        if (is_drawable(point)) values.add(point.value);
-      }
-    }
+    for (const Point& point : curve.line) steps.add(point.step);
   }
+  const Extent values = scale == Scale::settled ? settled_extent(curves) : extent_after(curves, 0);
   if (values.low > values.high) return R"(<p class="none">No step has a finite value yet.</p>)";
 
   const Axis x{{steps.low - std::max(1.0, steps.low * 1e-9), steps.high}, 50, width - 14.0};

@@ -57,7 +57,7 @@ std::string render_page(const std::vector<RunRecord>& runs) {
 <body><h1>{1}<small>Braid report</small></h1>
 )",
       page_start, title, style_sheet);
-  page += overview_section(runs) + curves_section(runs);
+  page += differences_section(runs) + overview_section(runs) + validation_section(runs) + curves_section(runs);
   for (const RunRecord& run : runs) {
     page += fmt::format("<h2>{}</h2>\n", runs.size() == 1 ? "Ranks" : "Ranks of " + escape(run.name));
     page += time_section(run) + memory_section(run);

@@ -2,6 +2,8 @@
 
 #include <fstream>
 
+#include <nlohmann/json.hpp>
+
 #include "core/check.h"
 #include "engine/telemetry/run_folder.h"
 #include "io/folders.h"
@@ -40,7 +42,7 @@ void read_steps(RunRecord& run) {
       require<DataError>(metrics.step > before, "its step {} follows step {}", metrics.step, before);
       run.steps.push_back(metrics);
     } catch (const DataError& error) {
-      const bool torn = lines.eof() && line.starts_with('{') && line.find('}') == std::string::npos;
+      const bool torn = lines.eof() && line.starts_with('{') && !nlohmann::json::accept(line);
       const bool zeroed = !run.steps.empty() && line.find('\0') != std::string::npos;
       require<DataError>(torn || zeroed, "{}:{}: {}. Correct or remove that line.", file.path().string(), number,
                          error.what());
@@ -55,6 +57,7 @@ void read_steps(RunRecord& run) {
 void read_summary(RunRecord& run) {
   const JsonField summary = JsonField::load(run.folder / RunFolder::summary_name);
   run.status = summary["status"].text();
+  if (summary["best"].present()) run.best_checkpoint = summary["best"]["step"].integer();
   run.memory.clear();
   for (const JsonField& rank : summary["ranks"].items()) {
     BytesByCategory& bytes = run.memory.emplace_back();

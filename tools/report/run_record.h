@@ -21,7 +21,8 @@ struct RunRecord {
   std::optional<Config> config;
   std::vector<StepMetrics> steps;  ///< In rising order.
   std::string status = "unfinished";
-  std::vector<BytesByCategory> memory;  ///< Each rank's at its peak, if that is known.
+  std::optional<int64_t> best_checkpoint;  ///< Its step.
+  std::vector<BytesByCategory> memory;     ///< Each rank's at its peak, if that is known.
   std::optional<Profile> profile;
   std::vector<Straggler> stragglers;
   std::vector<std::string> notes;  ///< On what was left out.

@@ -14,8 +14,6 @@ namespace {
 
 using Metric = std::function<std::optional<double>(const StepMetrics&)>;
 
-constexpr std::string_view unknown = "–";
-
 std::vector<Point> points_of(const RunRecord& run, const Metric& metric) {
   std::vector<Point> points;
   for (const StepMetrics& step : run.steps) {
@@ -26,10 +24,7 @@ std::vector<Point> points_of(const RunRecord& run, const Metric& metric) {
 
 std::string last_of(const RunRecord& run, const Metric& metric) {
   const std::vector<Point> points = points_of(run, metric);
-  if (points.empty()) return std::string(unknown);
-  const double value = points.back().value;
-  if (!std::isfinite(value)) return "not finite";
-  return std::abs(value) < 1e4 ? fmt::format("{:.4f}", value) : fmt::format("{:.3g}", value);
+  return points.empty() ? std::string(unknown) : format_loss(points.back().value);
 }
 
 std::optional<double> median_of(const RunRecord& run, const Metric& metric) {
@@ -81,19 +76,26 @@ std::string loss_card(const std::vector<RunRecord>& runs) {
   std::vector<Curve> curves = curves_of(runs, &StepMetrics::loss);
   std::vector<LegendEntry> legend;
   for (size_t i = 0; i < runs.size(); ++i) {
-    curves[i].marks = points_of(runs[i], &StepMetrics::val_loss);
     curves[i].flags = skipped_steps(runs[i]);
-    legend.push_back({curves[i].colour, runs.size() == 1 ? "training" : runs[i].name});
+    if (runs.size() == 1) continue;
+    curves[i].pixels = 24;  // or the noise between batches would hide how the runs differ
+    legend.push_back({curves[i].colour, runs[i].name});
   }
-  const auto any = [&](auto member) {
-    return std::ranges::any_of(curves, [&](const Curve& curve) { return !(curve.*member).empty(); });
-  };
-  if (any(&Curve::marks)) legend.push_back({"ring", "validation"});
-  if (any(&Curve::flags)) legend.push_back({"skipped", "skipped step"});
-  return card("Loss", "by step", legend, line_chart(curves, Scale::fitted, 1080, 230));
+  if (std::ranges::any_of(curves, [](const Curve& curve) { return !curve.flags.empty(); }))
+    legend.push_back({"skipped", "skipped step"});
+  return card("Training loss", starts_above(curves) ? "by step; the first steps lie above the scale" : "by step",
+              legend, line_chart(curves, Scale::settled, 1080, 230));
 }
 
-std::string differences_table(const std::vector<RunRecord>& runs) {
+/// A long value, such as a mixture of many sources, scrolls within its cell.
+std::string setting_cell(std::string_view value) {
+  constexpr size_t longest_plain = 200;
+  return value.size() <= longest_plain ? "<td>" + escape(value) : fmt::format("<td><div>{}</div>", escape(value));
+}
+
+}  // namespace
+
+std::string differences_section(const std::vector<RunRecord>& runs) {
   const std::optional<Config>& first = runs.front().config;
   std::map<std::string_view, std::vector<std::string>> values;
   for (size_t i = 1; first && i < runs.size(); ++i) {
@@ -110,12 +112,10 @@ std::string differences_table(const std::vector<RunRecord>& runs) {
   table += "<tbody>";
   for (const auto& [key, row] : values) {
     table += fmt::format("\n<tr><th>{}", key);
-    for (size_t i = 0; i < runs.size(); ++i) table += "<td>" + escape(runs[i].config ? row[i] : unknown);
+    for (size_t i = 0; i < runs.size(); ++i) table += setting_cell(runs[i].config ? row[i] : unknown);
   }
   return table + "</table></figure>\n";
 }
-
-}  // namespace
 
 std::string overview_section(const std::vector<RunRecord>& runs) {
   std::string html =
@@ -142,12 +142,12 @@ std::string curves_section(const std::vector<RunRecord>& runs) {
   };
   return fmt::format("{}<div class=\"columns\">{}{}{}</div>\n", loss_card(runs),
                      small("Learning rate", "", &StepMetrics::lr, Scale::from_zero),
-                     small("Gradient norm", "before clipping", &StepMetrics::grad_norm, Scale::fitted),
+                     small("Gradient norm", "before clipping", &StepMetrics::grad_norm, Scale::settled),
                      small("Speed", "tokens/s", &StepMetrics::tokens_per_s, Scale::from_zero));
 }
 
 std::string settings_section(const std::vector<RunRecord>& runs) {
-  std::string html = differences_table(runs);
+  std::string html;
   for (const RunRecord& run : runs) {
     if (!run.config) continue;
     html += fmt::format("<details><summary>All settings of {}</summary><pre>", escape(run.name));

@@ -6,11 +6,15 @@ namespace braid::report {
 
 // The parts of the page, as HTML.
 
+/// The settings in which the runs differ. Empty if there are none.
+std::string differences_section(const std::vector<RunRecord>& runs);
 /// A table with a line for each run, and notes on what went wrong.
 std::string overview_section(const std::vector<RunRecord>& runs);
+/// The validation loss from its baseline on, in all and by source. Empty if no run has any.
+std::string validation_section(const std::vector<RunRecord>& runs);
 /// Loss, learning rate, gradient norm and speed against the step.
 std::string curves_section(const std::vector<RunRecord>& runs);
-/// The settings in which runs differ, and all of each.
+/// All settings of each run.
 std::string settings_section(const std::vector<RunRecord>& runs);
 
 /// The verdict on stragglers, the timeline, and each rank's time by its use.

@@ -22,6 +22,7 @@ figcaption b { font-weight: 600 }
 figcaption em, .legend, .none { color: var(--faint); font-size: 12px; font-style: normal }
 .legend { display: flex; flex-wrap: wrap; gap: 2px 14px; margin-left: auto }
 .columns { display: grid; grid-template-columns: repeat(auto-fit, minmax(260px, 1fr)); column-gap: 12px }
+.sources { grid-template-columns: repeat(auto-fill, minmax(300px, 1fr)) }
 .verdict { padding: 8px 14px; border-left: 4px solid var(--c, var(--faint)) }
 .verdict.bad { font-weight: 500 }
 summary { cursor: pointer }
@@ -31,12 +32,13 @@ th, td { padding: 3px 0 3px 16px; text-align: right; white-space: nowrap }
 th, td.text, .settings td { text-align: left; font-weight: 400 }
 tr > :first-child, .settings td { white-space: normal }
 tr > :first-child { padding-left: 0; min-width: 120px }
+.settings div { max-height: 9em; overflow-y: auto }
+svg + table { margin-top: 8px }
 thead { color: var(--faint); font-size: 12px }
 tbody th { font-weight: 600 }
 tbody tr { border-top: 1px solid var(--rule) }
 i { display: inline-block; box-sizing: border-box; width: 10px; height: 10px; margin-right: 6px; border-radius: 2px;
   background: var(--c) }
-i.ring { border: 2px solid var(--faint); border-radius: 50%; background: none }
 i.skipped { clip-path: polygon(50% 0, 100% 100%, 0 100%) }
 
 svg { display: block; width: 100% }

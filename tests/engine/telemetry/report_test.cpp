@@ -41,6 +41,26 @@ TEST_F(Report, ComparesRunsAndEscapesTheirNames) {
        ">4 / 8<", "<circle", "<th>optimizer.lr<td>0.01<td>0.02<td>0.01", "Timeline", "Memory", "rank 1"}));
 }
 
+TEST_F(Report, TellsCloseRunsApartOnAScaleThatTheirStartDoesNotSet) {
+  for (const auto& [name, offset] : {std::pair{"low", 0.0}, {"high", 0.004}}) {
+    std::string metrics;
+    for (int step = 1; step <= 40; ++step) {
+      StepMetrics values{.step = step, .loss = step == 1 ? 11 : 2 + offset, .step_s = 1};
+      if (step == 1) values.baseline_val_loss = 11;
+      if (step % 10 == 0) values.val_loss = 2 + offset + std::abs(step - 30) * 1e-3;
+      if (step % 10 == 0) values.val_loss_by_source = {{"<web>", 1.5}};
+      metrics += RunFolder::format(values) + "\n";
+    }
+    folder_.write(fs::path(name) / "metrics.jsonl", metrics + R"({"step":41,"val_loss_by_source":{"a":1},"sa)");
+    folder_.write(fs::path(name) / "config.yaml", to_yaml(config(fmt::format("optimizer.min_lr={}", offset))));
+  }
+  const std::string html = page({folder_ / "low", folder_ / "high"});
+  EXPECT_TRUE(
+      contains(html, {"<td>11.0000<td>2.0140<td>2.0040<td>30<td>+0.004", "<b>&lt;web&gt;", ">2.01<", ">2.002<"}));
+  EXPECT_EQ(html.find(R"(class="end">10<)"), std::string::npos);
+  EXPECT_LT(html.find("optimizer.min_lr"), html.find("Status"));
+}
+
 TEST_F(Report, ShowsWhatThereIsOfAnUnfinishedRun) {
   EXPECT_TRUE(contains(page_of(""), {"unfinished", "No step has a finite value", "no timeline"}));
   EXPECT_TRUE(contains(page_of(line(1) + line(2).substr(0, 20)), {"<td>1<td>2.0000", "line lone"}));
