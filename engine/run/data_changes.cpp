@@ -1,6 +1,6 @@
 #include "engine/run/data_changes.h"
 
-#include <set>
+#include <algorithm>
 #include <sstream>
 
 #include <braid/core/text.h>
@@ -63,9 +63,20 @@ std::string fingerprint_samples(const Job& job, const Dataset& samples) {
   return fingerprint(job, samples, probes_of(job, samples, job.task.train != nullptr));
 }
 
+/// The one of `paths` that ends most like `path`, as it would after a move. If none has its name, `path` itself.
+std::string moved_path(const std::string& path, std::span<const std::string> paths) {
+  const auto shared_end = [&](const std::string& other) {
+    return std::mismatch(path.rbegin(), path.rend(), other.rbegin(), other.rend()).first - path.rbegin();
+  };
+  const std::string& likest = *std::ranges::max_element(paths, {}, shared_end);
+  return shared_end(likest) > std::ssize(std::filesystem::path(path).filename().string()) ? likest : path;
+}
+
 /// The fingerprints of the sources in `then`, a line each, if its mixture of them has these `samples`.
 std::string reopen_sources(const Job& job, const DataConfig& then, const std::string& samples,
                            const OnDataProgress& progress) {
+  // Opening them may mean tokenizing them, which is worth it only if this job reads one.
+  if (std::ranges::find_first_of(then.train, job.config.data.train) == then.train.end()) return "";
   Config config = job.config;
   config.data.train = then.train;
   config.data.train_weights = then.train_weights;
@@ -134,11 +145,11 @@ std::vector<SourceRecord> recover_sources(const Job& job, const DataIdentity& no
       }
       if (fingerprint_samples(job, *order_samples(job.config, sources)) == saved.data.samples) return own;
     }
-    // Opening them may mean tokenizing them, which is worth it only if this job reads one.
-    const std::set<std::string> paths(then.train.begin(), then.train.end());
-    const bool shared =
-        std::ranges::any_of(job.config.data.train, [&](const auto& path) { return paths.contains(path); });
-    return shared ? reopen_sources(job, then, saved.data.samples, report) : "";
+    std::string found = reopen_sources(job, then, saved.data.samples, report);
+    if (!found.empty()) return found;
+    DataConfig moved = then;
+    for (std::string& path : moved.train) path = moved_path(path, job.config.data.train);
+    return moved.train == then.train ? "" : reopen_sources(job, moved, saved.data.samples, report);
   }));
   std::vector<SourceRecord> sources;
   for (std::string line; lines >> line;)

@@ -109,7 +109,10 @@ bool Output::saves_in_background(Worker& worker) const {
 
 void Output::track_best(std::string data, int64_t step) {
   best_ = {.val_loss = HUGE_VAL, .data = std::move(data)};
-  if (const std::optional<BestCheckpoint> kept = best_checkpoint(step)) best_->val_loss = kept->val_loss;
+  const std::optional<BestCheckpoint> kept = best_checkpoint(step);
+  if (!kept) return;
+  best_->val_loss = kept->val_loss;
+  if (lock_) unmark_former_bests(kept->folder, best_->data, log_);  // in case a job was killed before it could
 }
 
 bool Output::lacks_line(const CheckpointInfo& start) const {

@@ -50,6 +50,7 @@ TEST(Engine, AFailedLastEvaluationLosesNoTraining) {
   Config config = tiny("model.vocab=256 data.validation=" + text.string());
   config.output = folder / "run";
   Engine engine(config);
+  engine.step();  // past the baseline
   fs::resize_file(text, 10);
   EXPECT_THROW(engine.train(), DataError);
   EXPECT_TRUE(fs::exists(folder / "run/checkpoints/step-2"));

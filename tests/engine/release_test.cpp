@@ -54,6 +54,15 @@ TEST_F(FirstRelease, ItsRunBranchesInAnotherLayout) {
   expect_its_steps_from(4, train(branch));
 }
 
+TEST_F(FirstRelease, ItsDataGoesOnAsASourceOfAMixture) {
+  Config branch = own({"parallel.data=1", "parallel.tensor=1", "train.steps=7"});
+  branch.output = folder_ / "branch";
+  branch.checkpoint.from = folder_ / "run";
+  branch.data.train.insert(branch.data.train.begin(), folder_.write("new.jsonl", R"({"text": "abc"})"));
+  branch.data.train_weights = {1, 3};
+  EXPECT_TRUE(contains(train(branch).log, {"in 1 of 2 sources", "chats.jsonl 2.250"})) << "24 and 3 of its 12 samples";
+}
+
 TEST_F(FirstRelease, OnOtherSamplesItsResumeIsRefusedWithACommandThatWorks) {
   folder_.write("chats.jsonl", read_file(folder_ / "chats.jsonl") + read_file(folder_ / "chats.jsonl"));
   const Names advice{"output=" + (folder_ / "run-branch").string(),

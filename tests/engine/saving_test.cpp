@@ -8,6 +8,7 @@
 
 #include "engine/checkpoint/checkpoint_reader.h"
 #include "engine/checkpoint/history.h"
+#include "io/json.h"
 #include "tests/engine/faulty_disk.h"
 #include "tests/engine/runs.h"
 #include "tests/support/process.h"
@@ -116,6 +117,41 @@ TEST_P(Fault, AtAnyStageOfASaveLosesNothingAndBlocksNoRestart) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Disk, Fault, testing::Bool(), [](const auto& info) { return info.param ? "kill" : "full"; });
+
+using BestFault = Fault;
+
+// The parameter is checkpoint.background. An odd step is saved only as the best, and an even one is due anyway.
+TEST_P(BestFault, AKillAtAnyStageLeavesTheBestOfAnUnbrokenRun) {
+  const std::string settings = fmt::format(
+      "checkpoint.background={} checkpoint.every=2 checkpoint.keep=1 train.steps=5 train.eval_every=1 "
+      "optimizer.lr=0.1 data.validation={}",
+      GetParam(), folder_.write("scored.txt", "abejqcnefcqjebaxyz").string());
+  const auto best = [&](const std::string& output) {
+    return JsonField::load(folder_ / output / "summary.json")["best"]["checkpoint"].text();
+  };
+  train(config(settings, "unbroken"));
+  ASSERT_NE(best("unbroken"), "checkpoints/step-5") << "the last one would stay anyway";
+  int faults = 0;
+  for (;; ++faults) {
+    SCOPED_TRACE(faults);
+    fs::remove_all(folder_ / "run");
+    const auto faulty = [&](World& world) {
+      std::atomic<int> calls = 0;
+      before_disk_call = [&](const char*) { return calls++ == faults ? raise(SIGKILL) : 0; };
+      Engine(config(settings), world).train();
+      before_disk_call = {};
+      return 0;
+    };
+    if (run_local_ranks(1, faulty, [](std::string_view) {}) == 0) break;
+    train(config(settings));
+    EXPECT_EQ(history(), history("unbroken"));
+    EXPECT_EQ(best("run"), best("unbroken"));
+    CheckpointReader(folder_ / "run" / best("run")).verify();
+  }
+  EXPECT_GT(faults, 20);
+}
+
+INSTANTIATE_TEST_SUITE_P(Slow, BestFault, testing::Bool());
 
 void flip_byte(const fs::path& file, size_t offset) {
   std::string bytes = read_file(file);

@@ -185,7 +185,8 @@ std::string draw_curve(const Curve& curve, const Axis& x, const Axis& y) {
   }
   if (columns.size() == 1) line += line;  // the round caps then make a dot
   std::string svg = fmt::format(R"(<g class="{}"><title>{}</title>)", curve.colour, escape(curve.name));
-  if (upper != line) svg += fmt::format(R"(<polygon class="band" points="{}{}"/>)", upper, lower);
+  if (upper != line)
+    svg += fmt::format(R"(<polygon class="{}" points="{}{}"/>)", curve.pixels > 1 ? "band wide" : "band", upper, lower);
   svg += fmt::format(R"(<polyline class="{}" points="{}"/>)", columns.size() == 1 ? "line lone" : "line", line);
   for (const PixelColumn& mark : curve.rings ? by_pixel(curve.line, x, 8) : std::vector<PixelColumn>{}) {
     const double step = mark.steps / mark.count;

@@ -59,6 +59,7 @@ circle { fill: var(--card); stroke: var(--c); stroke-width: 1.8 }
 .line { fill: none; stroke: var(--c); stroke-width: 1.5; stroke-linejoin: round; stroke-linecap: round }
 .lone { stroke-width: 6 }
 .band { fill: var(--c); opacity: .2 }
+.band.wide { opacity: .06 }
 
 .run0 { --c: #2f6fde } .run1 { --c: #ec7a1c } .run2 { --c: #1a9c78 } .run3 { --c: #c443a8 }
 .run4 { --c: #7a5af0 } .run5 { --c: #b39a12 } .run6 { --c: #21a9cf } .run7 { --c: #7b8494 }
