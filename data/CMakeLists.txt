@@ -12,7 +12,7 @@ braid_layer(jinja
 
 braid_layer(records
   SOURCES chat/chat_template.cpp chat/loss_mask.cpp chat/transcript.cpp formats/messages.cpp formats/record.cpp
-    formats/row.cpp
+    formats/fields.cpp
   USES config jinja)
 
 # libcurl and libcrypto are loaded on demand, so this takes only their headers.

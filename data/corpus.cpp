@@ -140,6 +140,8 @@ Encoded encode(const Passage& passage, const InputFile& file, const Encoder& enc
   }
   for (const Row& row : passage.rows) {
     read_row(row, file, encoder.records(), [&](const Record& record) {
+      require<DataError>(file.needs_tokenizer() || record.kind == Record::Kind::tokens,
+                         R"(the file's first record has "input_ids", but this one has text; give each its own file)");
       if (options.check) options.check(record);
       encoder.encode(record, encoded);
     });
@@ -162,7 +164,7 @@ TokenizedSummary tokenize(std::span<const InputFile> files, const Encoder& encod
                           const OnDataProgress& progress, const TokenizeOptions& options) {
   int64_t total = 0;
   for (const InputFile& file : files) total += file.bytes;
-  TokenizedWriter writer(folder, encoder.vocab());
+  TokenizedWriter writer(folder, std::max(encoder.vocab(), options.vocab));
   OrderedWorkers<Encoded> workers(options.threads.value_or(usable_cores()),
                                   [&](const Encoded& ids) { writer.add(ids); });
   int64_t before = 0;
@@ -207,9 +209,10 @@ Corpus open_corpus(std::span<const InputFile> files, const Encoder& encoder, int
     }
     const std::span texts(next, std::find_if(next, files.end(), is_read_in_place));
     const auto build = [&](const std::filesystem::path& draft, const OnDataProgress& progress) {
-      tokenize(texts, encoder, draft, progress);
+      tokenize(texts, encoder, draft, progress, {.vocab = vocab});
     };
-    const std::filesystem::path entry = cache.obtain("tokenizing", corpus_stamp(texts, encoder), build);
+    const std::filesystem::path entry = cache.obtain(
+        "tokenizing", corpus_stamp(texts, encoder) + (TokenizedWriter::is_narrow(vocab) ? "" : "wide"), build);
     auto text = std::make_unique<TokenizedText>(cache, entry, vocab);
     corpus.documents += text->documents();
     stream->add(std::move(text));

@@ -13,6 +13,7 @@ namespace braid {
 struct TokenizeOptions {
   std::optional<int> threads;                ///< By default, as many as the process has cores.
   std::function<void(const Record&)> check;  ///< Sees each record, on any thread, and may throw a DataError.
+  int64_t vocab = 0;                         ///< The model's, which records of ids may need beyond the encoder's.
 };
 
 /// Writes the text and records of `files` into the empty `folder`, as TokenizedText reads them. The result does not

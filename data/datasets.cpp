@@ -119,11 +119,14 @@ class Opener {
     validation_sources_ = list_sources(config, "data.validation", data_.validation, /*apart=*/true,
                                        {.trains = false, .skipped = config.output, .data = data_}, options.progress);
     const std::set<std::filesystem::path> validation = canonical_paths(validation_sources_);
-    train_sources_ = list_sources(config, "data.train", data_.train, /*apart=*/!data_.train_weights.empty(),
-                                  {.validation = &validation, .skipped = config.output, .data = data_}, options.progress);
-    const auto is_text = [](const InputFile& file) { return !file.has_tokens(); };
+    train_sources_ =
+        list_sources(config, "data.train", data_.train, /*apart=*/!data_.train_weights.empty(),
+                     {.validation = &validation, .skipped = config.output, .data = data_}, options.progress);
+    const auto is_text = [](const InputFile& file) { return file.needs_tokenizer(); };
     result_.has_text = any_file(train_sources_, is_text) || any_file(validation_sources_, is_text);
-    if (result_.has_text) encoder_ = options.make_encoder ? options.make_encoder() : Encoder::of(config);
+    encoder_ = !result_.has_text      ? Encoder::of({.data = {.fields = data_.fields}})
+               : options.make_encoder ? options.make_encoder()
+                                      : Encoder::of(config);
   }
 
   Datasets open() {
@@ -132,6 +135,8 @@ class Opener {
     const bool has_examples = trained.has_examples() || scored.has_examples();
     result_.packing = data_.packing.value_or(has_examples ? Packing::documents : Packing::stream);
     result_.trains_chats = trained.chats > 0;
+    result_.reads_date = trained.chats + scored.chats > 0 && encoder_.reads_date();
+    if (trained.total() > 0) require_fields_found(trained.fields_found | scored.fields_found);
 
     const std::vector<std::string> names = short_names(data_.train);
     for (size_t i = 0; i < train_sources_.size(); ++i)
@@ -168,8 +173,20 @@ class Opener {
           naming_key(config_, source.key, [&] { return open_corpus(source.files, encoder_, vocab_, *cache_); });
       documents += source.corpus.documents;
       for (const std::string& note : source.left_out) result_.notes.push_back(fmt::format("{}: {}", source.key, note));
+      for (const std::string& note : describe(source.corpus.documents.omissions))
+        result_.notes.push_back(fmt::format("{}: in {}, {}", source.key, source.name, note));
     }
     return documents;
+  }
+
+  // A record may lack a field such as its system prompt, so a misspelt column would otherwise be lost in silence.
+  void require_fields_found(FieldsFound found) const {
+    for (const auto& [field, column] : data_.fields) {
+      require<ConfigError>((found & 1) != 0,
+                           R"({} takes "{}" for {}, but no record has that; correct it, or leave it out)",
+                           config_.locate("data.fields"), column, field);
+      found >>= 1;
+    }
   }
 
   void open_training(const Source& source, const std::string& short_name, double weight) {

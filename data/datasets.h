@@ -53,6 +53,7 @@ struct Datasets {
   std::vector<std::string> notes;  ///< For the user: what each key gave, and what was truncated or left out.
 
   bool trains_chats = false;  ///< The training data holds a chat.
+  bool reads_date = false;    ///< The chat template asks for data.template_date.
   OverlongCounts train_overlong;
   OverlongCounts validation_overlong;
 

@@ -18,14 +18,6 @@ int32_t id_of_eos(const Tokenizer& tokenizer, const std::string& token, const Co
                     config.locate("data.eos_token"), token, tokenizer.path().string());
 }
 
-RecordReader record_reader(const Config& config) {
-  try {
-    return RecordReader(config.data.fields);
-  } catch (const ConfigError& error) {
-    fail<ConfigError>("{} {}", config.locate("data.fields"), error.what());
-  }
-}
-
 // A document whose ids are all there, its start and end included.
 void add_document(std::span<const int32_t> ids, std::span<const Range> targets, Encoded& encoded) {
   const int64_t first = std::ssize(encoded.ids);
@@ -60,7 +52,7 @@ void Encoder::use_tokenizer(Tokenizer tokenizer, const Config& config) {
 Encoder Encoder::of(const Config& config) {
   const DataConfig& data = config.data;
   Encoder encoder;
-  encoder.records_ = record_reader(config);
+  encoder.records_ = RecordReader(data.fields);
   if (!data.tokenizer || data.tokenizer == byte_tokenizer) {
     require<ConfigError>(!data.eos_token && !data.chat_template && config.model.add_tokens.empty(),
                          "{} needs a tokenizer, since nothing is added to bytes; leave it out, or give a tokenizer",
@@ -95,7 +87,8 @@ void Encoder::encode(const Record& record, Encoded& encoded) const {
   }
   if (record.kind == Record::Kind::tokens) {
     if (record.ids.empty()) return;
-    ++(record.masks_ids() ? documents.completions : documents.texts);
+    const bool is_example = record.targets != std::vector<Range>{{0, std::ssize(record.ids)}};
+    ++(is_example ? documents.completions : documents.texts);
     return add_document(record.ids, record.targets, encoded);
   }
   if (record.prompt.empty() && record.text.empty()) return;

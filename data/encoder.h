@@ -24,6 +24,7 @@ class Encoder {
   const RecordReader& records() const { return records_; }
   std::optional<int32_t> eos() const { return eos_; }
   bool has_chat() const { return chat_.has_value(); }
+  bool reads_date() const { return chat_ && chat_->reads_date(); }
   /// Throws a DataError that says why if there is none.
   const ChatTemplate& chat() const;
   /// Changes with all that changes the ids.

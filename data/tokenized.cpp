@@ -17,7 +17,7 @@ TokenizedWriter::TokenizedWriter(const std::filesystem::path& folder, int64_t vo
       ends_(folder / "ends"),
       prompts_(folder / "prompts"),
       summary_file_(folder / "summary"),
-      summary_{.id_bytes = vocab <= 1 << 16 ? 2 : 4} {}
+      summary_{.id_bytes = is_narrow(vocab) ? 2 : 4} {}
 
 void TokenizedWriter::add(const Encoded& encoded) {
   if (summary_.id_type() == IdType::u16) {
@@ -58,7 +58,7 @@ TokenizedText::TokenizedText(Cache& cache, const std::filesystem::path& entry, i
                 ends_.size() / 8 == summary_.documents.total() && prompts_.size() == summary_.tokens / 8 + 1);
   require<DataError>(
       summary_.largest_id < vocab,
-      "the text gives id {}, which is past the vocabulary of {}; use the model's own tokenizer, or for a "
+      "the data gives id {}, which is past the vocabulary of {}; use the model's own tokenizer, or for a "
       "new model leave model.vocab out",
       summary_.largest_id, vocab);
 }

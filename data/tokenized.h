@@ -52,6 +52,9 @@ struct Encoded {
 
 class TokenizedWriter {
  public:
+  /// Whether 16 bits hold an id.
+  static bool is_narrow(int64_t vocab) { return vocab <= 1 << 16; }
+
   /// All ids will be below `vocab`.
   TokenizedWriter(const std::filesystem::path& folder, int64_t vocab);
 

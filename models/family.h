@@ -12,6 +12,9 @@
 
 namespace braid {
 
+/// In every family, unless it is tied to the embedding.
+inline constexpr const char* output_head_name = "lm_head.weight";
+
 /// All that Braid knows of one kind of transformer, which Transformers calls a model_type: its features, its defaults,
 /// how its folders are published and how it is built. Each family is one file in models/families/, and one line of the
 /// table in family.cpp. Other code asks the family and never compares its name.

@@ -106,8 +106,7 @@ ChatTemplate::ChatTemplate(Tokenizer tokenizer, std::optional<int32_t> eos, cons
         std::make_shared<const Variant>(Transcriber({source.text, source.place}, context), tokenizer_, eos);
     stamp_ += fmt::format("{} {} ", name, checksum_of(source.text));
   }
-  stamp_ +=
-      fmt::format("{} {}", unrendered_ == Unrendered::drop ? "drop" : "whole", mentions("strftime_now") ? date : "");
+  stamp_ += fmt::format("{} {}", unrendered_ == Unrendered::drop ? "drop" : "whole", reads_date() ? date : "");
 }
 
 // As in Transformers, an argument may name the template, and otherwise a chat with tools prefers "tool_use".

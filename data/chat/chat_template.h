@@ -35,6 +35,7 @@ class ChatTemplate {
   const std::map<std::string, std::string>& sources() const { return sources_; }
   bool is_tokenizers_own() const;
   bool mentions(std::string_view variable) const;
+  bool reads_date() const { return mentions("strftime_now"); }
   /// Changes with all that changes the ids, apart from the tokenizer.
   const std::string& stamp() const { return stamp_; }
 

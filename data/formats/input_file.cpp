@@ -170,8 +170,10 @@ void inspect_content(InputFile& input, std::string_view head, const DataConfig& 
 }
 
 // This refuses a file before others are tokenized.
-void check_first_record(const InputFile& input, const RecordReader& records) {
-  if (Row row; open_rows(input, records)->next(row)) read_row(row, input, records, [](const Record&) {});
+void check_first_record(InputFile& input, const RecordReader& records) {
+  if (Row row; open_rows(input, records)->next(row))
+    read_row(row, input, records,
+             [&](const Record& record) { input.has_records_of_ids = record.kind == Record::Kind::tokens; });
 }
 
 }  // namespace

@@ -22,8 +22,10 @@ struct InputFile {
   std::string stamp;                    ///< What stamp_of() gave before the file was read, and the token type.
   std::vector<WatchedFile> parts;       ///< The file itself, and then its index if it has one.
   std::optional<TokenType> token_type;  ///< Of a headerless file.
+  bool has_records_of_ids = false;      ///< Going by the first.
 
   bool has_tokens() const { return format >= InputFormat::llmc; }
+  bool needs_tokenizer() const { return !has_tokens() && !has_records_of_ids; }
   bool has_records() const { return format != InputFormat::text && !has_tokens(); }
 };
 

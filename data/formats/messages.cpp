@@ -25,7 +25,7 @@ std::string usual_role(const std::string& role) {
   return word == "system" ? word : role;
 }
 
-std::string join_parts(const Row& message, string_view field) {
+std::string join_parts(const Fields& message, string_view field) {
   std::string text;
   for (const Value& part : message[field].list()) {
     const Value& type = part["type"];
@@ -45,7 +45,7 @@ std::string join_parts(const Row& message, string_view field) {
   return text;
 }
 
-Value read_content(const Row& message, string_view field, bool is_result) {
+Value read_content(const Fields& message, string_view field, bool is_result) {
   const Value& content = message[field];
   if (!content.is_list()) return is_result && content.is_set() ? content : message.text(field);
   const bool is_data = is_result && !content.list().front()["type"].is_text();
@@ -53,7 +53,7 @@ Value read_content(const Row& message, string_view field, bool is_result) {
 }
 
 // Takes OpenAI's form, with a "function" within, or only that.
-ToolCall read_call(const Value& call, const Row& message, string_view field) {
+ToolCall read_call(const Value& call, const Fields& message, string_view field) {
   const Value& function = call["function"].is_set() ? call["function"] : call;
   if (!function["name"].is_text() || (call["type"].is_set() && !call["type"].is("function")))
     message.refuse(field, R"(must call functions, each with a "name" and its "arguments")");
@@ -66,14 +66,14 @@ ToolCall read_call(const Value& call, const Row& message, string_view field) {
   return result;
 }
 
-void read_calls(const Row& message, string_view field, std::vector<ToolCall>& calls) {
+void read_calls(const Fields& message, string_view field, std::vector<ToolCall>& calls) {
   const Value given = message.structure(field);
   for (const Value& call : given.is_dict() ? List(1, given) : jinja::elements_of(given))
     calls.push_back(read_call(call, message, field));
 }
 
 // Exports often give every message the weight 1, so that does not ask to train on a question.
-bool is_masked(const Row& message, bool is_answer) {
+bool is_masked(const Fields& message, bool is_answer) {
   if (message.has("train_detail"))
     message.refuse("train_detail", "masks parts of it, but only whole messages are masked");
   bool masked = false;
@@ -86,23 +86,24 @@ bool is_masked(const Row& message, bool is_answer) {
   return masked;
 }
 
-Message read_message(const Row& row) {
-  require_only_text(row);
-  const string_view role_field = row.first_of({"role", "from"});
-  const string_view content_field = row.first_of({"content", "value"});
-  Message message{usual_role(row.text(role_field))};
-  const bool content_is_call = row[role_field].is("function_call");
-  read_calls(row, "tool_calls", message.calls);
+Message read_message(const Fields& given) {
+  require_only_text(given);
+  const string_view role_field = given.first_of({"role", "from"});
+  const string_view content_field = given.first_of({"content", "value"});
+  Message message{usual_role(given.text(role_field))};
+  const bool content_is_call = given[role_field].is("function_call");
+  read_calls(given, "tool_calls", message.calls);
   if (message.calls.empty()) {
-    read_calls(row, content_is_call ? content_field : "function_call", message.calls);
+    read_calls(given, content_is_call ? content_field : "function_call", message.calls);
     for (ToolCall& call : message.calls) call.fields = {{"id", nullptr}};  // for number_calls()
   }
-  if (!message.calls.empty() && !message.is_answer()) row.refuse(role_field, "must be assistant, since it calls tools");
-  if (!content_is_call && (row.has(content_field) || message.calls.empty()))
-    message.content = read_content(row, content_field, message.role == "tool");
-  message.masked = is_masked(row, message.is_answer());
+  if (!message.calls.empty() && !message.is_answer())
+    given.refuse(role_field, "must be assistant, since it calls tools");
+  if (!content_is_call && (given.has(content_field) || message.calls.empty()))
+    message.content = read_content(given, content_field, message.role == "tool");
+  message.masked = is_masked(given, message.is_answer());
 
-  for (const auto& [name, value] : row.members()) {
+  for (const auto& [name, value] : given.members()) {
     if (value.is_set() && !is_one_of(name.bytes(), {"role", "from", "content", "value", "tool_calls", "function_call",
                                                     "weight", "loss", "train", "training"})) {
       message.fields.emplace_back(name, value);
@@ -159,7 +160,7 @@ void remove_filling(ToolCall& call, const Value& tools) {
 }
 
 // OpenAI's older "functions" and ShareGPT's tools are bare schemas.
-Value read_tools(const Row& record) {
+Value read_tools(const Fields& record) {
   const string_view field = record.first_of({"tools", "functions"});
   const Value given = record.structure(field);
   if (!given.is_set()) return nullptr;
@@ -173,7 +174,7 @@ Value read_tools(const Row& record) {
   return tools;
 }
 
-Dict read_arguments(const Row& record) {
+Dict read_arguments(const Fields& record) {
   constexpr string_view field = "chat_template_kwargs";
   Dict arguments;
   if (const std::optional<bool> thinks = record.flag("enable_thinking"))
@@ -200,10 +201,10 @@ void read_messages(const Value& list, string_view field, const FieldNames& names
   require<DataError>(list.is_list() && std::ranges::all_of(list.list(), &Value::is_dict),
                      R"("{}" must be a list of objects, each with "role" and "content")", field);
   for (const Value& message : list.list())
-    messages.push_back(read_message(Row(message, names, found, messages.size() + 1)));
+    messages.push_back(read_message(Fields(message, names, found, messages.size() + 1)));
 }
 
-Chat make_chat(std::vector<Message> messages, const Row& record) {
+Chat make_chat(std::vector<Message> messages, const Fields& record) {
   if (const string_view field = record.first_of({"system", "system_prompt"}); record.has_content(field)) {
     if (messages.front().role != "system") messages.insert(messages.begin(), {"system", record.text(field)});
     if (!messages.front().content.is(record.text(field)))
@@ -220,12 +221,12 @@ Chat make_chat(std::vector<Message> messages, const Row& record) {
   return chat;
 }
 
-void require_only_text(const Row& row) {
+void require_only_text(const Fields& given) {
   for (const char* field : {"image", "images", "audio", "audios", "video", "videos"}) {
-    if (row.has_content(field) && !row[field].is("[]"))
-      row.refuse(field,
-                 "would be lost, since Braid trains on text alone; remove the record, or the field "
-                 "if the text stands without it");
+    if (given.has_content(field) && !given[field].is("[]"))
+      given.refuse(field,
+                   "would be lost, since Braid trains on text alone; remove the record, or the field "
+                   "if the text stands without it");
   }
 }
 

@@ -3,7 +3,7 @@
 // Chats from records in the forms of OpenAI, Transformers and ShareGPT.
 
 #include "data/chat/chat.h"
-#include "data/formats/row.h"
+#include "data/formats/fields.h"
 
 namespace braid {
 
@@ -12,9 +12,9 @@ void read_messages(const jinja::Value& list, std::string_view field, const Field
                    std::vector<Message>& messages);
 
 /// Joins the messages with what their record says beside them: a system prompt, tools and template arguments.
-Chat make_chat(std::vector<Message> messages, const Row& record);
+Chat make_chat(std::vector<Message> messages, const Fields& record);
 
-/// Throws a DataError if the row has an image, a sound or a video.
-void require_only_text(const Row& row);
+/// Throws a DataError if they hold an image, a sound or a video.
+void require_only_text(const Fields& given);
 
 }  // namespace braid

@@ -17,10 +17,10 @@ constexpr std::string_view record_kinds =
 class RecordBuilder {
  public:
   RecordBuilder(const jinja::Value& object, const FieldNames& names)
-      : names_(names), row_(object, names, record_.fields_found) {}
+      : names_(names), fields_(object, names, record_.fields_found) {}
 
   Record build() && {
-    require_only_text(row_);
+    require_only_text(fields_);
     (this->*choose_form())();
     if (record_.kind != Record::Kind::text) require_good_answer();
     return std::move(record_);
@@ -31,48 +31,48 @@ class RecordBuilder {
   using Form = void (RecordBuilder::*)();
 
   std::string_view messages_field() const {
-    if (row_.has_content("messages")) return "messages";
+    if (fields_.has_content("messages")) return "messages";
     return has_list("conversations") ? "conversations" : has_list("conversation") ? "conversation" : "messages";
   }
 
-  std::string_view output_field() const { return row_.first_of({"output", "response"}); }
+  std::string_view output_field() const { return fields_.first_of({"output", "response"}); }
 
   // Data sets often hold a record in several forms, and the one that says the most counts.
   Form choose_form() const {
-    const auto chosen = [&](auto... fields) { return (row_.is_chosen(fields) || ...); };
+    const auto chosen = [&](auto... fields) { return (fields_.is_chosen(fields) || ...); };
     if (chosen("input_ids")) return &RecordBuilder::read_tokens;
     if (chosen(messages_field())) return &RecordBuilder::read_chat;
     if (chosen("instruction", "output")) return &RecordBuilder::read_alpaca;
     if (chosen("prompt", "completion")) return &RecordBuilder::read_completion;
     if (chosen("text")) return &RecordBuilder::read_text;
 
-    const bool has_ids = row_.has_content("input_ids");
+    const bool has_ids = fields_.has_content("input_ids");
     if (has_ids && has_mask()) return &RecordBuilder::read_tokens;
-    if (row_.has_content(messages_field())) return &RecordBuilder::read_chat;
-    if (row_.has_content("completion")) return &RecordBuilder::read_completion;
-    if (row_.has_content("instruction") && row_.has(output_field())) return &RecordBuilder::read_alpaca;
-    if (row_.has_content("text")) return &RecordBuilder::read_lone_text;
+    if (fields_.has_content(messages_field())) return &RecordBuilder::read_chat;
+    if (fields_.has_content("completion")) return &RecordBuilder::read_completion;
+    if (fields_.has_content("instruction") && fields_.has(output_field())) return &RecordBuilder::read_alpaca;
+    if (fields_.has_content("text")) return &RecordBuilder::read_lone_text;
     if (has_ids) return &RecordBuilder::read_tokens;
-    if (row_["chosen"].is_defined() && row_["rejected"].is_defined()) {
+    if (fields_["chosen"].is_defined() && fields_["rejected"].is_defined()) {
       fail<DataError>(
           R"(the record has "chosen" and "rejected", but Braid does not train on preferences; to learn the )"
           "chosen answers, set data.fields.completion=chosen or data.fields.messages=chosen");
     }
-    if (row_.has("prompt") || row_.has("completion")) return &RecordBuilder::read_completion;
-    if (row_.has("instruction")) return &RecordBuilder::read_alpaca;
-    if (row_.has("text")) return &RecordBuilder::read_text;
+    if (fields_.has("prompt") || fields_.has("completion")) return &RecordBuilder::read_completion;
+    if (fields_.has("instruction")) return &RecordBuilder::read_alpaca;
+    if (fields_.has("text")) return &RecordBuilder::read_text;
     fail<DataError>("{}, but this one has {}; rename a field, as with data.fields.text=NAME", record_kinds,
-                    row_.describe());
+                    fields_.describe());
   }
 
   void read_text() {
-    record_.text = row_.text("text");
+    record_.text = fields_.text("text");
     require_system_within(record_.text);
   }
 
   void read_lone_text() {
     for (const auto& [question, answer] : {std::pair{"prompt", "completion"}, {"instruction", "output"}}) {
-      require<DataError>(!row_.has_content(question),
+      require<DataError>(!fields_.has_content(question),
                          R"(the record has "{}" beside "text"; set data.fields.{}=text if the text answers it, or )"
                          "data.fields.text=text to train on the text alone",
                          question, answer);
@@ -85,16 +85,16 @@ class RecordBuilder {
     const Value completion = as_messages("completion", "prompt");
     if (!prompt.is_list() && !completion.is_list()) {
       record_.kind = Record::Kind::completion;
-      record_.prompt = row_.text("prompt");
-      record_.text = row_.text("completion");
+      record_.prompt = fields_.text("prompt");
+      record_.text = fields_.text("completion");
       require_system_within(record_.prompt);
-      if (row_.structure("tools").is_set()) row_.refuse("tools", would_be_lost("tools"));
+      if (fields_.structure("tools").is_set()) fields_.refuse("tools", would_be_lost("tools"));
       return;
     }
     std::vector<Message> messages;
     const auto add = [&](const Value& value, std::string_view field, const char* role) {
       if (value.is_list()) return read_messages(value, field, names_, record_.fields_found, messages);
-      messages.push_back({role, row_.text(field)});
+      messages.push_back({role, fields_.text(field)});
     };
     // Sets of preferences repeat the prompt in each answer.
     if (!completion.is_list() || !completion.list().front()["role"].is("user") ||
@@ -109,49 +109,49 @@ class RecordBuilder {
   // Text stays text, unless both fields spell lists of messages, as they do in a CSV file.
   Value as_messages(std::string_view field, std::string_view other) const {
     const auto spelled = [&](std::string_view name) -> Value {
-      if (!row_[name].is_text() || !row_[name].bytes().starts_with("[{")) return {};
+      if (!fields_[name].is_text() || !fields_[name].bytes().starts_with("[{")) return {};
       try {
-        const Value list = jinja::parse_cell(row_[name].bytes());
+        const Value list = jinja::parse_cell(fields_[name].bytes());
         return list.list().front()["role"].is_set() ? list : Value();
       } catch (const DataError&) {
         return {};
       }
     };
     const Value list = spelled(field);
-    return list.is_set() && spelled(other).is_set() ? list : row_[field];
+    return list.is_set() && spelled(other).is_set() ? list : fields_[field];
   }
 
   void read_chat() {
     std::vector<Message> messages;
     const std::string_view field = messages_field();
-    read_messages(row_.structure(field), field, names_, record_.fields_found, messages);
+    read_messages(fields_.structure(field), field, names_, record_.fields_found, messages);
     set_chat(std::move(messages));
   }
 
   void read_alpaca() {
     std::vector<Message> messages;
-    for (const Value& pair : jinja::elements_of(row_.structure("history"))) {
+    for (const Value& pair : jinja::elements_of(fields_.structure("history"))) {
       if (!pair.is_list() || pair.list().size() != 2 || !std::ranges::all_of(pair.list(), &Value::is_text))
-        row_.refuse("history", "must be a list of pairs, each with a question and its answer");
+        fields_.refuse("history", "must be a list of pairs, each with a question and its answer");
       messages.push_back({"user", pair.list()[0]});
       messages.push_back({"assistant", pair.list()[1]});
     }
-    std::string question = row_.text("instruction");
-    if (const std::string_view input = row_.first_of({"input", "context"}); row_.has_content(input))
-      question += (question.empty() ? "" : "\n\n") + row_.text(input);
+    std::string question = fields_.text("instruction");
+    if (const std::string_view input = fields_.first_of({"input", "context"}); fields_.has_content(input))
+      question += (question.empty() ? "" : "\n\n") + fields_.text(input);
     messages.push_back({"user", std::move(question)});
-    messages.push_back({"assistant", row_.text(output_field())});
+    messages.push_back({"assistant", fields_.text(output_field())});
     set_chat(std::move(messages));
   }
 
   void set_chat(std::vector<Message> messages) {
     record_.kind = Record::Kind::chat;
-    record_.chat = make_chat(std::move(messages), row_);
+    record_.chat = make_chat(std::move(messages), fields_);
   }
 
   // A single label is a class, and says nothing of the tokens.
   bool has_list(std::string_view field) const {
-    return row_[field].is_list() || (row_[field].is_text() && row_[field].bytes().starts_with('['));
+    return fields_[field].is_list() || (fields_[field].is_text() && fields_[field].bytes().starts_with('['));
   }
 
   bool has_mask() const {
@@ -162,14 +162,14 @@ class RecordBuilder {
   std::vector<int64_t> integers(std::string_view field, std::optional<size_t> count = std::nullopt) const {
     std::vector<int64_t> numbers;
     if (count && !has_list(field)) return numbers;
-    const Value list = row_.structure(field);
+    const Value list = fields_.structure(field);
     for (const Value& number : jinja::elements_of(list)) {
       if (!number.is_whole())
-        row_.refuse(field, fmt::format("must be a list of integers, but has {}", number.describe()));
+        fields_.refuse(field, fmt::format("must be a list of integers, but has {}", number.describe()));
       numbers.push_back(number.integer());
     }
     if (count && numbers.size() != count)
-      row_.refuse(field, fmt::format(R"(has {} values, but "input_ids" has {})", numbers.size(), *count));
+      fields_.refuse(field, fmt::format(R"(has {} values, but "input_ids" has {})", numbers.size(), *count));
     return numbers;
   }
 
@@ -183,17 +183,17 @@ class RecordBuilder {
     for (const char* field : {"completion_mask", "assistant_masks", "loss_mask"})
       masks.push_back(integers(field, ids.size()));
     if (has_list("seq_lengths") && integers("seq_lengths").size() > 1)
-      row_.refuse("seq_lengths",
-                  "says that it is packed; give the examples as they were before, since Braid packs them");
+      fields_.refuse("seq_lengths",
+                     "says that it is packed; give the examples as they were before, since Braid packs them");
 
     for (size_t i = 0; i < ids.size(); ++i) {
       if (!attended.empty() && attended[i] == 0) continue;  // padding
-      if (ids[i] < 0 || ids[i] >= INT32_MAX) row_.refuse("input_ids", fmt::format("has {}, which is no id", ids[i]));
+      if (ids[i] < 0 || ids[i] >= INT32_MAX) fields_.refuse("input_ids", fmt::format("has {}, which is no id", ids[i]));
       if (!labels.empty() && labels[i] != ignored_label && labels[i] != ids[i]) {
-        row_.refuse("labels",
-                    fmt::format("has {} at place {}, where the id is {}; a label must be that id, not shifted, "
-                                "or -100",
-                                labels[i], i, ids[i]));
+        fields_.refuse("labels",
+                       fmt::format("has {} at place {}, where the id is {}; a label must be that id, not shifted, "
+                                   "or -100",
+                                   labels[i], i, ids[i]));
       }
       const int64_t place = std::ssize(record_.ids);
       record_.ids.push_back(static_cast<int32_t>(ids[i]));
@@ -212,24 +212,24 @@ class RecordBuilder {
   }
 
   void require_system_within(const std::string& text) const {
-    const std::string_view field = row_.first_of({"system", "system_prompt"});
-    if (row_.has_content(field) && jinja::find(text, row_.text(field)) == text.npos)
-      row_.refuse(field, would_be_lost(field));
+    const std::string_view field = fields_.first_of({"system", "system_prompt"});
+    if (fields_.has_content(field) && jinja::find(text, fields_.text(field)) == text.npos)
+      fields_.refuse(field, would_be_lost(field));
   }
 
   // As in KTO's data.
   void require_good_answer() const {
     for (const char* field : {"label", "kto_tag"}) {
-      if (flag_in(row_[field]) != false) continue;
-      row_.refuse(field, fmt::format("is false, which marks a bad answer, but every answer is trained; remove such "
-                                     "records, or set data.fields.{}=none if it means something else",
-                                     field));
+      if (flag_in(fields_[field]) != false) continue;
+      fields_.refuse(field, fmt::format("is false, which marks a bad answer, but every answer is trained; remove such "
+                                        "records, or set data.fields.{}=none if it means something else",
+                                        field));
     }
   }
 
   const FieldNames& names_;
   Record record_;
-  Row row_;
+  Fields fields_;
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <braid/core/range.h>
 #include "data/chat/chat.h"
-#include "data/formats/row.h"
+#include "data/formats/fields.h"
 
 namespace braid {
 
@@ -20,8 +20,6 @@ struct Record {
   std::vector<int32_t> ids;
   std::vector<Range> targets;  ///< Those of `ids` that the loss counts.
   FieldsFound fields_found = 0;
-
-  bool masks_ids() const { return !ids.empty() && targets != std::vector<Range>{{0, std::ssize(ids)}}; }
 };
 
 /// Says what the rows of any container mean. Threads may share it.

@@ -35,7 +35,8 @@ std::vector<DeclaredToken> read_special_tokens(const TokenizerFiles& files) {
     if (!list.is_list()) continue;
     for (const JsonField& token : list.items()) tokens.push_back(read_declaration(token, false));
   }
-  for (const std::string& token : files.more_tokens) tokens.push_back({.content = token, .place = files.config});
+  for (const std::string& token : files.more_tokens)
+    tokens.push_back({.content = token, .place = files.config, .is_requested = true});
   return tokens;
 }
 

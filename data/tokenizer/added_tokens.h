@@ -67,6 +67,7 @@ struct DeclaredToken {
   std::optional<int64_t> id;
   JsonField place;  ///< Where the file gives that id.
   bool special = true;
+  bool is_requested = false;  ///< It is one of TokenizerFiles::more_tokens.
 };
 
 /// The added tokens of tokenizer.json, and then those that Transformers adds from the files beside it, in its order.

@@ -30,6 +30,7 @@ void Pipeline::add_tokens(const std::vector<DeclaredToken>& tokens) {
       declared.place.refuse(
           fmt::format("the tokens before it give {} the id {}; correct the file, or download it again", content, id));
     }
+    if (declared.is_requested && !id_of(content)) new_ids_.push_back(id);
     next_id = std::max<int64_t>(next_id, id + 1);
     if (id >= vocab()) tokens_.resize(id + 1);
     tokens_[id] = content;

@@ -33,6 +33,7 @@ class Pipeline {
   int64_t vocab() const { return std::ssize(tokens_); }
   /// By id.
   const std::map<int32_t, DeclaredToken>& added_tokens() const { return added_; }
+  const std::vector<int32_t>& new_ids() const { return new_ids_; }
 
  private:
   struct Workspace {
@@ -52,6 +53,7 @@ class Pipeline {
   AddedTokens raw_tokens_, normalized_tokens_;
   std::map<std::string, int32_t, std::less<>> added_ids_;
   std::map<int32_t, DeclaredToken> added_;
+  std::vector<int32_t> new_ids_;
   std::vector<std::string> tokens_;  // by id
 
   mutable std::mutex mutex_;

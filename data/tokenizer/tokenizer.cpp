@@ -220,6 +220,7 @@ std::string Tokenizer::name_of(int32_t id) const {
 std::optional<int32_t> Tokenizer::id_of(std::string_view token) const { return state_->pipeline.id_of(token); }
 std::optional<int32_t> Tokenizer::eos_id() const { return state_->eos; }
 bool Tokenizer::has_more_tokens() const { return state_->has_more_tokens; }
+const std::vector<int32_t>& Tokenizer::new_ids() const { return state_->pipeline.new_ids(); }
 int64_t Tokenizer::vocab() const { return state_->pipeline.vocab(); }
 const std::map<std::string, std::string>& Tokenizer::named_tokens() const { return state_->named_tokens; }
 const std::map<int32_t, tokenizer::DeclaredToken>& Tokenizer::added_tokens() const {

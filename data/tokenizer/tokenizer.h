@@ -69,6 +69,8 @@ class Tokenizer {
   const std::map<int32_t, tokenizer::DeclaredToken>& added_tokens() const;
   /// Whether load() was given any.
   bool has_more_tokens() const;
+  /// The ids of those that the files did not have, in order.
+  const std::vector<int32_t>& new_ids() const;
   /// One more than the highest id.
   int64_t vocab() const;
   /// By name. One without a name is "default".

@@ -95,7 +95,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* head_name = "lm_head.weight";
 constexpr int64_t index_limit = 16 << 20;
 constexpr int64_t index_bytes_a_layer = 2 << 10;
 
@@ -182,9 +181,9 @@ HuggingFaceWeights::HuggingFaceWeights(fs::path folder, const HuggingFaceConfig&
        files_named_by(folder_ / first_file(folder_, config), config, /*must_be_present=*/true))
     add_file(name);
   // Of two tied tensors, some tools keep the head.
-  if (tied_ && !locations_.contains(embedding_name_) && locations_.contains(head_name)) {
-    locations_.emplace(embedding_name_, locations_.at(head_name));
-    locations_.erase(head_name);
+  if (tied_ && !locations_.contains(embedding_name_) && locations_.contains(output_head_name)) {
+    locations_.emplace(embedding_name_, locations_.at(output_head_name));
+    locations_.erase(output_head_name);
   }
 }
 
@@ -192,7 +191,7 @@ void HuggingFaceWeights::add_file(const std::string& file_name) {
   const auto file = std::make_shared<const SafetensorsFile>(folder_ / file_name);
   for (const auto& [name, entry] : file->entries()) {
     if (is_buffer(name)) continue;
-    const std::string full_name = name == head_name || name.starts_with(prefix_) ? name : prefix_ + name;
+    const std::string full_name = name == output_head_name || name.starts_with(prefix_) ? name : prefix_ + name;
     const auto [place, added] = locations_.emplace(full_name, Location{file, name});
     require<DataError>(added, "{}: {} is also stored as {} in {}; keep only one", file->path().string(), name,
                        place->second.name, place->second.file->path().filename().string());
@@ -222,9 +221,9 @@ void HuggingFaceWeights::require_exactly(std::span<const GlobalTensor> tensors) 
     const Location& location = locate(tensor);
     location.file->require_entry(location.name, stored_shape(tensor));
     needed.insert(tensor.name);
-    if (tied_ && tensor.name == embedding_name_ && locations_.contains(head_name)) {
+    if (tied_ && tensor.name == embedding_name_ && locations_.contains(output_head_name)) {
       require_head_equals(tensor);
-      needed.insert(head_name);
+      needed.insert(output_head_name);
     }
   }
   for (const auto& [name, location] : locations_) {
@@ -236,7 +235,7 @@ void HuggingFaceWeights::require_exactly(std::span<const GlobalTensor> tensors) 
 
 void HuggingFaceWeights::require_head_equals(const GlobalTensor& embedding) const {
   GlobalTensor head = embedding;
-  head.name = head_name;
+  head.name = output_head_name;
   const int64_t step = std::max<int64_t>(1, piece_values / embedding.columns);
   std::vector<float> ours;
   std::vector<float> theirs;
@@ -248,7 +247,7 @@ void HuggingFaceWeights::require_head_equals(const GlobalTensor& embedding) cons
     read(head, box, theirs);
     require<DataError>(std::memcmp(ours.data(), theirs.data(), ours.size() * sizeof(float)) == 0,
                        "{}: config.json ties {} to {}, but their values differ; set tie_word_embeddings to false there",
-                       folder_.string(), head_name, embedding.name);
+                       folder_.string(), output_head_name, embedding.name);
   }
 }
 

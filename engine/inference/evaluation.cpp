@@ -15,12 +15,13 @@ namespace fs = std::filesystem;
 
 constexpr int64_t longest_default_sequence = 1024;
 
-/// A checkpoint has its tokenizer with it, so the path that it came from no longer matters.
+/// A checkpoint has its tokenizer and its chat template with it, so the paths that they came from no longer matter.
 Config config_with_data_of(const StoredModel& model, const fs::path& folder) {
   Config config;
   if (const auto* checkpoint = dynamic_cast<const CheckpointReader*>(&model)) {
     config.data = parse_config(checkpoint->info().config, folder.string()).data;
     if (config.data.tokenizer != byte_tokenizer) config.data.tokenizer.reset();
+    if (config.data.chat_template.value_or("").find('/') != std::string::npos) config.data.chat_template.reset();
     config.data.cache_dir.clear();
   }
   return config;

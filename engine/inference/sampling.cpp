@@ -23,6 +23,8 @@ void check(const Config& config, const Sampling& sampling) {
                        sampling.top_p);
   require<ConfigError>(sampling.max_tokens >= 1 && sampling.max_tokens <= 1 << 23,
                        "the most tokens to sample are {}, but must be from 1 to {}", sampling.max_tokens, 1 << 23);
+  require<ConfigError>(config.model.add_tokens.empty(), "sampling takes a model's tokens as they are; leave out {}",
+                       config.locate("model.add_tokens"));
   const ParallelConfig& parallel = config.parallel;
   require<ConfigError>(parallel.data.value_or(1) == 1 && parallel.tensor == 1 && parallel.pipeline == 1,
                        "sampling runs on one device; leave out parallel.data, parallel.tensor and parallel.pipeline");

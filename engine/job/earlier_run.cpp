@@ -67,10 +67,17 @@ std::optional<EarlierRun> find_unsaved(const Config& config) {
   return EarlierRun{yaml, load_config(yaml)};
 }
 
+// Braid 0.1.0 recorded no date, since it gave every template the same one.
+Config config_of(const Manifest& manifest, const fs::path& checkpoint) {
+  Config config = parse_config(manifest.info.config, checkpoint.string());
+  if (manifest.needs_migration) config.data.template_date = "2024-07-26";
+  return config;
+}
+
 EarlierRun read_saved(const fs::path& checkpoint) {
-  const CheckpointInfo info = read_manifest(checkpoint / manifest_name).info;
-  return {checkpoint, parse_config(info.config, checkpoint.string()), info.step, info.shape.has_value(),
-          info.data.files};
+  const Manifest manifest = read_manifest(checkpoint / manifest_name);
+  const CheckpointInfo& info = manifest.info;
+  return {checkpoint, config_of(manifest, checkpoint), info.step, info.shape.has_value(), info.data.files};
 }
 
 fs::path real(const fs::path& path) { return fs::weakly_canonical(fs::absolute(path) / "."); }

@@ -9,6 +9,7 @@
 #include "data/hub/model_files.h"
 #include "engine/backend/backend.h"
 #include "engine/checkpoint/hugging_face.h"
+#include "engine/job/added_tokens.h"
 #include "engine/job/checks.h"
 #include "engine/job/revisions.h"
 #include "io/file.h"
@@ -25,6 +26,11 @@ BatchSchedule batches_of(const TrainConfig& train) {
 
 // Rounds up, but 1.1 x 100 is a little above 110 in binary.
 double whole_steps(double exact) { return std::ceil(exact * (1 - 1e-15)); }
+
+// A chat template gets the day on which the run first started, so that its samples stay the same.
+std::string first_day(const std::optional<EarlierRun>& earlier) {
+  return earlier && earlier->config.data.template_date ? *earlier->config.data.template_date : today();
+}
 
 // A step's program is built in full, and takes about 2 KiB for each.
 void check_micro_batches(const Job& job) {
@@ -90,6 +96,8 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
   } else if (!config.checkpoint.from.empty() && (here || is_present(config.checkpoint.from))) {
     origin = EarlierRun::find_trunk(config);
   }
+  const bool has_date = config.data.template_date.has_value();
+  if (!has_date) config.data.template_date = first_day(origin ? origin : earlier);
   open_model(options.on_progress);
   // A run keeps its precision on a device whose default is another.
   if (earlier && !config.train.precision) config.train.precision = earlier->config.train.precision;
@@ -119,6 +127,7 @@ Job::Job(Config requested, std::optional<int> ranks, const JobOptions& options)
     validation_samples = filling_batch();
   }
 
+  if (!has_date && !data.reads_date) config.data.template_date.reset();
   if (shape.layers > 0) write_shape(config.model, shape);
   config.model.init = loads_weights(config.model) ? InitKind::weights : InitKind::random;
   config.optimizer.lr = config.optimizer.lr.value_or(default_learning_rate);
@@ -142,6 +151,16 @@ void Job::open_model(const OnDataProgress& progress) {
     if (!first.empty() && is_present(first / "tokenizer.json")) located.model.from = first;
   }
   tokenizer = JobTokenizer(located, stored.get());
+  if (config.model.add_tokens.empty()) return;
+
+  const Encoder encoder = tokenizer.encoder();  // which refuses to add tokens to bytes
+  if (!stored) return;
+  std::vector<int32_t> ids = untrained_ids(encoder.tokenizer().value(), *stored);
+  require<ConfigError>(ids.empty() || !branch,
+                       "{}: a branch keeps its source's tokens. To add some, start a new run from its weights, with "
+                       "model.from instead of checkpoint.from.",
+                       config.locate("model.add_tokens"));
+  stored = with_added_tokens(std::move(stored), std::move(ids));
 }
 
 // A run keeps the warm-up that it first started with, however long it is made. So does a branch, which counts on.

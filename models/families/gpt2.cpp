@@ -125,7 +125,7 @@ Model make_gpt2(const ModelRecipe& recipe) {
   for (int64_t i = 0; i < shape.layers; ++i)
     model.layers.push_back(gpt2_block(recipe, "transformer.h." + std::to_string(i)));
   model.head = std::make_unique<OutputHead>(layer_norm(recipe, "transformer.ln_f"),
-                                            shape.tie_embeddings ? tokens : recipe.vocabulary_table("lm_head.weight"));
+                                            shape.tie_embeddings ? tokens : recipe.vocabulary_table(output_head_name));
   return model;
 }
 

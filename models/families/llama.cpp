@@ -111,7 +111,7 @@ Model make_llama(const ModelRecipe& recipe) {
     model.layers.push_back(block(recipe, "model.layers." + std::to_string(i), rotary));
   }
   model.head = std::make_unique<OutputHead>(rms_norm(recipe, "model.norm"),
-                                            shape.tie_embeddings ? tokens : recipe.vocabulary_table("lm_head.weight"));
+                                            shape.tie_embeddings ? tokens : recipe.vocabulary_table(output_head_name));
   return model;
 }
 

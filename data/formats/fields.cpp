@@ -1,4 +1,4 @@
-#include "data/formats/row.h"
+#include "data/formats/fields.h"
 
 #include <algorithm>
 #include <array>
@@ -35,7 +35,7 @@ FieldNames::FieldNames(std::map<std::string, std::string> columns) : columns_(st
   known.insert(known.end(), message_fields.begin(), message_fields.end());
   for (const auto& [field, column] : columns_) {
     require<ConfigError>(std::ranges::count(known, field) > 0,
-                         "has the field {}, but Braid's name comes first and the file's second; {}",
+                         "data.fields has the field {}, but Braid's name comes first and the file's second; {}",
                          settings::excerpt(field), settings::advise_on_name(field, known));
   }
 }
@@ -46,7 +46,7 @@ bool FieldNames::reads(string_view column) const {
 }
 
 // A source of a mixture that lacks the other name may still have Braid's.
-Row::Row(const Value& object, const FieldNames& names, FieldsFound& found, std::optional<size_t> message)
+Fields::Fields(const Value& object, const FieldNames& names, FieldsFound& found, std::optional<size_t> message)
     : message_(message) {
   std::vector<string_view> hidden;
   FieldsFound bit = 1;
@@ -69,23 +69,23 @@ Row::Row(const Value& object, const FieldNames& names, FieldsFound& found, std::
   }
 }
 
-std::string Row::owner() const { return message_ ? fmt::format("message {}", *message_) : "the record"; }
+std::string Fields::owner() const { return message_ ? fmt::format("message {}", *message_) : "the record"; }
 
-const Value& Row::operator[](string_view field) const {
+const Value& Fields::operator[](string_view field) const {
   static const Value absent;
   const auto found = std::ranges::find_if(members_, [&](const auto& member) { return member.first.is(field); });
   return found == members_.end() ? absent : found->second;
 }
 
-string_view Row::first_of(std::initializer_list<string_view> fields) const {
+string_view Fields::first_of(std::initializer_list<string_view> fields) const {
   const auto* found = std::ranges::find_if(fields, [&](string_view field) { return has_content(field); });
   if (found == fields.end()) found = std::ranges::find_if(fields, [&](string_view field) { return has(field); });
   return found == fields.end() ? *fields.begin() : *found;
 }
 
-bool Row::is_chosen(string_view field) const { return std::ranges::count(chosen_, field) > 0; }
+bool Fields::is_chosen(string_view field) const { return std::ranges::count(chosen_, field) > 0; }
 
-const std::string& Row::text(string_view field) const {
+const std::string& Fields::text(string_view field) const {
   if (!has(field)) {
     fail<DataError>(R"({0} lacks "{1}", and has {2}; add it, or rename a field with data.fields.{1}=NAME)", owner(),
                     field, describe());
@@ -94,7 +94,7 @@ const std::string& Row::text(string_view field) const {
   return (*this)[field].bytes();
 }
 
-Value Row::structure(string_view field) const {
+Value Fields::structure(string_view field) const {
   if (!has_content(field)) return {};
   Value value = (*this)[field];
   try {
@@ -107,21 +107,21 @@ Value Row::structure(string_view field) const {
   return value.is_true() ? value : Value();
 }
 
-std::optional<bool> Row::flag(string_view field) const {
+std::optional<bool> Fields::flag(string_view field) const {
   if (!has_content(field)) return std::nullopt;
   const std::optional<bool> flag = flag_in((*this)[field]);
   if (!flag) refuse(field, "must be 0 or 1, or false or true");
   return flag;
 }
 
-std::string Row::describe() const {
+std::string Fields::describe() const {
   std::string names;
   for (auto member = members_.begin(); member != members_.end() && names.size() < 100; ++member)
     names += fmt::format(R"({}"{}")", names.empty() ? "" : ", ", settings::excerpt(member->first.bytes()));
   return names.empty() ? "no field" : names;
 }
 
-void Row::refuse(string_view field, string_view reason) const {
+void Fields::refuse(string_view field, string_view reason) const {
   fail<DataError>(R"("{}" of {} {})", field, owner(), reason);
 }
 

@@ -11,7 +11,7 @@ namespace braid {
 class FieldNames {
  public:
   FieldNames() = default;
-  /// Throws a ConfigError, which is the rest of a sentence about the key, for a field that Braid does not have.
+  /// Throws a ConfigError for a field that Braid does not have.
   explicit FieldNames(std::map<std::string, std::string> columns);
 
   const std::map<std::string, std::string>& columns() const { return columns_; }
@@ -27,10 +27,11 @@ using FieldsFound = std::uint64_t;
 
 /// The fields of a record or of a message, under Braid's names. Null and an empty list count as absent, since tables
 /// that were joined have them in each other's columns. Failures are DataErrors that name the owner and the field.
-class Row {
+class Fields {
  public:
   /// `message` is its number from 1, unless this is the record.
-  Row(const jinja::Value& object, const FieldNames& names, FieldsFound& found, std::optional<std::size_t> message = {});
+  Fields(const jinja::Value& object, const FieldNames& names, FieldsFound& found,
+         std::optional<std::size_t> message = {});
 
   const jinja::Dict& members() const { return members_; }
   const jinja::Value& operator[](std::string_view field) const;
@@ -59,7 +60,7 @@ class Row {
   std::vector<std::string_view> chosen_;
 };
 
-/// What Row::flag() takes.
+/// What Fields::flag() takes.
 std::optional<bool> flag_in(const jinja::Value& value);
 
 }  // namespace braid
