@@ -64,8 +64,8 @@ class Engine {
   RunStatus train();
   /// Collective. One step on the next samples of data.train, and a checkpoint or an evaluation if one is due. A
   /// periodic checkpoint is committed during a later step, or by save(). A run's first step also evaluates
-  /// beforehand, as the baseline. Under delayed averaging (sync.period,
-  /// sync.delay), the loss and norm returned are one replica's estimates: only on_step gets the same on all ranks.
+  /// beforehand, as the baseline. Under delayed averaging (sync.period, sync.delay), the loss and norm returned are one
+  /// replica's estimates: only on_step gets the same on all ranks.
   StepMetrics step();
   /// Collective. The same on next_batch_size() samples of the caller's.
   StepMetrics step(const Batch& batch);
