@@ -57,7 +57,9 @@ TokenizerInfo JobTokenizer::info(TokenizerInfo inherited, const Datasets& data) 
     const Tokenizer& tokenizer = *given_->tokenizer();
     std::map<std::string, std::string> files = read_tokenizer_files(tokenizer.path());
     // With another vocabulary, nothing that the model's files say of its ids still holds.
-    if (inherited.files["tokenizer.json"] != files.at("tokenizer.json")) {
+    const std::string& before = inherited.files["tokenizer.json"];
+    if (before != files.at("tokenizer.json") &&
+        before != as_trained({.files = files}, *given_, false).files["tokenizer.json"]) {
       inherited = {};
       if (const std::vector<int32_t> prefix = tokenizer.prefix_ids(); !prefix.empty())
         inherited.special_ids["bos_token_id"] = {prefix.front()};
@@ -65,7 +67,8 @@ TokenizerInfo JobTokenizer::info(TokenizerInfo inherited, const Datasets& data) 
     files.merge(inherited.files);
     inherited.files = std::move(files);
   }
-  const bool encodes = given_ || (!is_bytes() && (data.has_text || config_.data.eos_token));
+  const bool encodes =
+      given_ || (!is_bytes() && (data.has_text || config_.data.eos_token || !config_.model.add_tokens.empty()));
   return encodes ? as_trained(std::move(inherited), encoder(), data.trains_chats) : inherited;
 }
 

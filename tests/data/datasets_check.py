@@ -60,10 +60,9 @@ def save_in_each_way(folder, data):
         "saved": data.save_to_disk,
         "shards": lambda path: data.save_to_disk(path, num_shards=4),
         "splits": datasets.DatasetDict(test=data.select(range(5)), train=data).save_to_disk,
+        "table.csv": data.to_csv,
+        "table.tsv": lambda path: data.to_csv(path, sep="\t", index=True),
     }
-    if "messages" not in data.features:
-        ways["table.csv"] = data.to_csv
-        ways["table.tsv"] = lambda path: data.to_csv(path, sep="\t", index=True)
     for name, save in ways.items():
         save(str(folder / name))
         yield folder / name

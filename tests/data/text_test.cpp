@@ -137,13 +137,10 @@ TEST_F(Text, FaultsNameTheFileTheLineAndTheRemedy) {
       {R"({"text": "a"} // b)", "// b", "mend or remove"},
       {"{\"text\": \"caf\xE9\"}", "0xE9", "iconv"},
       {R"({"content": "a"})", R"(has "content")", "rename"},
-      {R"({"text": 5})", "type number", "make it a string"},
+      {R"({"text": 5})", "is an integer", "make it a string"},
       {R"({"prompt": "a"})", R"(lacks "completion")", "add it"},
       {R"({"messages": [{"role": "user"}]})", R"(message 1 lacks "content")", "add it"},
       {R"({"messages": [{"role": "robot", "content": "a"}]})", "robot", "assistant"},
-      {R"({"messages": [{"role": "assistant", "content": "a", "loss": false}]})", R"("loss" off)", "remove"},
-      {R"({"messages": [{"role": "user", "content": "a"}], "system": "b"})", R"("system")", "first message"},
-      {R"({"messages": [{"role": "user", "content": "a"}], "tools": [{}]})", "tools", "write them"},
       {R"({"messages": [{"role": "user", "content": "a"}], "images": ["b"]})", "images", "remove"},
       {R"({"prompt": "a", "completion": "b", "label": false})", R"("label")", "remove"},
       {R"({"messages": [[]]})", "must be a list", "role"},
@@ -205,6 +202,24 @@ TEST_F(Text, ZstdIsReadInAnyFramesAndRefusedIfDamaged) {
   }
   folder_.write("a.bin.zst", frame("\1\0\2\0"s, 17));
   EXPECT_TRUE(refused("a.bin.zst", {"token ids", "unpack it first"}));
+}
+
+TEST_F(Text, RecordsOfIdsNeedNoTokenizer) {
+  config_.data.tokenizer.reset();
+  folder_.write("a.jsonl", R"({"input_ids": [5, 70000, 7], "labels": [-100, 70000, -100]})");
+  EXPECT_EQ(stream_of({"a.jsonl"}, 70001), (Ids{5, 70000, masked}));
+  EXPECT_FALSE(open({"a.jsonl"}, 2, 70001).has_text);
+  EXPECT_TRUE(refused("a.jsonl", {"id 70000", "vocabulary of 256"}));
+  folder_.write("a.jsonl", "{\"input_ids\": [1, 2]}\n{\"text\": \"x\"}");
+  EXPECT_TRUE(refused("a.jsonl", {"a.jsonl:2", "its own file"}));
+}
+
+TEST_F(Text, AColumnThatNoRecordHasIsRefused) {
+  config_.data.fields = {{"instruction", "Question"}, {"output", "Answer"}, {"system", "Persona"}};
+  folder_.write("a.csv", "Question,Answer,Persona\nq,ab,\n");
+  EXPECT_TRUE(open({"a.csv"}, 32).trains_chats);
+  config_.data.fields["system"] = "Personna";
+  EXPECT_TRUE(throws<ConfigError>([&] { open({"a.csv"}, 32); }, {"data.fields", "Personna"}));
 }
 
 TEST_F(Text, WideIdsSurviveAndMustFitTheModel) {

@@ -100,6 +100,61 @@ TEST_F(Exports, ABranchGoesOnWithWhatItsSourceTrainedAndNotWithModelFrom) {
   EXPECT_EQ(model->shape().positions, 32);
 }
 
+TEST_F(Exports, AddedTokensStartAtTheMeanInEveryLayoutAndAreExported) {
+  Engine(tuning("base", {"model.init=random", "data.train=" + data_.string()}, "first")).train();
+  const std::string add = R"(model.add_tokens=["<q>", "<|im_end|>", "<a>"])";
+  const std::string turns =
+      "{% for m in messages %}{{ '<q>' if m.role == 'user' else '<a>' }}{{ m.content }}</s>{% endfor %}";
+  const Names settings{add, "data.chat_template=" + folder_.write("turns.jinja", turns).string(), "optimizer.lr=0"};
+  const auto before = StoredModel::open(folder_ / "first");
+  for (const char* layout : {"parallel.tensor=1", "parallel.tensor=2"}) {
+    Names split = settings;
+    split.insert(split.end(), {layout, "parallel.data=2", "parallel.zero=3", "train.global_batch=2"});
+    train(tuning("first", split, layout));
+    const auto after = StoredModel::open(folder_ / layout);
+    ASSERT_EQ(after->shape().vocab, letters::vocab + 2);
+    for (const char* name : {"model.embed_tokens.weight", "lm_head.weight"}) {
+      std::vector<float> expected((letters::vocab + 2) * 16);
+      std::vector<float> rows = expected;
+      before->read({name, letters::vocab, 16}, {{0, letters::vocab}, {0, 16}},
+                   std::span(expected).first(letters::vocab * 16));
+      for (size_t at = letters::vocab * 16; at < expected.size(); ++at) {
+        double sum = 0;
+        for (int row = 0; row < letters::vocab; ++row) sum += expected[row * 16 + at % 16];
+        expected[at] = static_cast<float>(sum / letters::vocab);
+      }
+      after->read({name, letters::vocab + 2, 16}, {{0, letters::vocab + 2}, {0, 16}}, rows);
+      EXPECT_EQ(rows, expected) << name << " with " << layout;
+    }
+  }
+
+  // The tokens are added once, whether the run resumes, branches, or starts another with its first tokenizer.
+  const Names tune{add, settings[1], "data.tokenizer=" + (folder_ / "base").string()};
+  Engine(tuning("first", tune)).train();
+  Engine(tuning("first", {tune[0], tune[1], tune[2], "train.steps=2"})).train();
+  const Names again{tune[0], tune[1], tune[2], "optimizer.lr=0"};
+  EXPECT_EQ(Engine(tuning("run", again, "next")).read_parameter("lm_head.weight"),
+            Engine(tuning("first", {tune[0], tune[1], tune[2], "train.steps=2"})).read_parameter("lm_head.weight"));
+  const std::string from_run = "checkpoint.from=" + (folder_ / "run").string();
+  train_and_export(tuning("first", {settings[1], from_run, "train.steps=3"}, "branch"));
+  const Tokenizer exported = Tokenizer::load(out_ / "tokenizer.json");
+  EXPECT_EQ(exported.id_of("<a>"), letters::vocab + 1);
+  EXPECT_EQ(exported.chat_templates().at("default").text, turns);
+  EXPECT_TRUE(throws<ConfigError>(
+      [&] { Engine::check(tuning("first", {"model.add_tokens=<x>", from_run, "train.steps=3"}, "more")); },
+      {"model.add_tokens", "model.from instead"}));
+}
+
+TEST_F(Exports, ARunKeepsTheDayThatItsTemplateFirstWrote) {
+  folder_.write("base/chat_template.jinja",
+                "{{ strftime_now('%Y') }}{% for m in messages %}{{ m.content }}</s>{% endfor %}");
+  EXPECT_EQ(Engine(tuning("base", {"model.init=random"}, "new")).config().data.template_date.value().size(), 10);
+  EXPECT_FALSE(
+      Engine(tuning("base", {"model.init=random", "data.chat_template=chatml"}, "plain")).config().data.template_date);
+  Engine(tuning("base", {"model.init=random", "data.template_date=1999-12-31"})).train();
+  EXPECT_EQ(Engine(tuning("base", {"model.init=random", "train.steps=2"})).config().data.template_date, "1999-12-31");
+}
+
 TEST_F(Exports, ABareTokenizerGetsItsClassAndItsEos) {
   const fs::path bare = folder_.write("bare/mine.json", read_file(folder_ / "base/tokenizer.json"));
   const auto model = train_and_export(config("model.vocab=null data.eos_token=</s> data.tokenizer=" + bare.string()));

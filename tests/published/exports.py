@@ -92,6 +92,12 @@ def train_all(base):
     gpt2 = download(
         "openai-community/gpt2", "config.json", "tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt"
     )
+    chatml_tokens = ["data.chat_template=chatml", 'model.add_tokens=["<|im_start|>", "<|im_end|>"]']
+    turns = Path("turns.jinja")
+    turns.write_text(
+        "{% for m in messages %}{{ '<ask>' ~ m.content ~ '<say>' if m.role == 'user' else m.content ~ eos_token }}"
+        "{% endfor %}"
+    )
     return [
         train("chat", "chat", *tuning, "data.chat_template=chatml"),
         train("completion", "completion", *tuning),
@@ -105,6 +111,8 @@ def train_all(base):
             f"data.eos_token={eos}",
             "data.chat_template=chatml",
         ),
+        train("added-tokens", "chat", *fresh, f"data.tokenizer={gpt2}", *chatml_tokens),
+        train("added-to-base", "chat", *tuning, f"data.chat_template={turns}", 'model.add_tokens=["<ask>", "<say>"]'),
         train("gpt2-text", "text", *fresh, f"data.tokenizer={gpt2}"),
         *(
             train(f"gpt2-in-{arch}", "text", *fresh, f"data.tokenizer={gpt2}", f"model.arch={arch}")

@@ -59,7 +59,7 @@ struct DataConfig {
   std::vector<std::string> validation;        ///< The same.
   std::optional<double> validation_fraction;  ///< `validation` given as a number: that share of the end of `train`.
   std::vector<double> train_weights;          ///< One for each of `train` in a mixture, else none.
-  std::vector<double> validation_weights;     ///< The same. They have no effect, since each token is scored once.
+  std::vector<double> validation_weights;     ///< The same, for the total validation loss.
   std::optional<std::string> tokenizer;       ///< A path, or the word "bytes".
   int64_t seq_len = 0;
   bool shuffle = true;
