@@ -83,7 +83,8 @@ void PreTokenizer::split(size_t index, std::string_view text, Start start, const
     size_t begin = 0;
     char32_t left = 0;
     for (size_t at = 0; at < text.size();) {
-      const Character right = first_character(text.substr(at));
+      const auto byte = static_cast<unsigned char>(text[at]);
+      const Character right = byte < 0x80 ? Character{byte, 1} : first_character(text.substr(at));
       if (at > 0 && digits_split(left, right.code, step.splits)) {
         pass_on(text.substr(begin, at - begin));
         begin = at;

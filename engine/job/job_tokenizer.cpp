@@ -22,7 +22,7 @@ std::optional<int64_t> JobTokenizer::given_vocab() const {
 }
 
 Encoder JobTokenizer::encoder() const {
-  if (given_) return *given_;
+  if (given_ || models_own_) return given_ ? *given_ : *models_own_;
   if (is_bytes()) {
     constexpr int64_t byte_values = 256;
     if (config_.data.tokenizer) return Encoder::of(config_);
@@ -48,7 +48,8 @@ Encoder JobTokenizer::encoder() const {
                        config_.locate("data.train"), folder.string());
   Config own = config_;
   own.data.tokenizer = folder.string();
-  return Encoder::of(own);
+  models_own_ = std::make_shared<const Encoder>(Encoder::of(own));
+  return *models_own_;
 }
 
 TokenizerInfo JobTokenizer::info(TokenizerInfo inherited, const Datasets& data) const {

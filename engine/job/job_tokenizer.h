@@ -28,6 +28,7 @@ class JobTokenizer {
   Config config_;
   const StoredModel* stored_ = nullptr;
   std::shared_ptr<const Encoder> given_;
+  mutable std::shared_ptr<const Encoder> models_own_;  // once it is loaded
 };
 
 }  // namespace braid

@@ -144,7 +144,7 @@ TEST_F(Text, FaultsNameTheFileTheLineAndTheRemedy) {
       {R"({"messages": [{"role": "user", "content": "a"}], "images": ["b"]})", "images", "remove"},
       {R"({"prompt": "a", "completion": "b", "label": false})", R"("label")", "remove"},
       {R"({"messages": [[]]})", "must be a list", "role"},
-      {R"({"messages": "a"})", "must be a list", "role"}};
+      {R"({"messages": "a"})", R"("messages")", "must be a list"}};
   for (const auto& [line, fault, remedy] : cases) {
     folder_.write("a.jsonl", fmt::format("{0}\n{1}\n{0}", records, line));
     EXPECT_TRUE(refused("a.jsonl", {"data.train", "a.jsonl:30002: ", fault, remedy}));

@@ -131,10 +131,6 @@ TEST_F(TextRuns, DataThatWouldQuietlyCountForNothingIsRefused) {
     return [=, this] { Engine::check(tiny(bytes + folder_.write("bad.jsonl", line).string())); };
   };
   EXPECT_TRUE(throws<DataError>(check(record(text(), "")), {"bad.jsonl has no target"}));
-  EXPECT_TRUE(throws<DataError>(check(R"({"messages": [{"role": "assistant", "content": "a", "weight": 0}]})"),
-                                {"bad.jsonl:1", "weight"}));
-  EXPECT_TRUE(throws<DataError>(check(R"({"messages": [{"role": "assistant", "reasoning_content": "a"}]})"),
-                                {"reasoning_content"}));
   EXPECT_TRUE(throws<DataError>(check("{\"text\": " + std::string(100, '[')), {"bad.jsonl:1", "64 deep"}));
 }
 

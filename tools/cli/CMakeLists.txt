@@ -7,7 +7,8 @@ braid_layer(cli
 foreach(program braid braidrun)
   add_executable(${program} ${program}.cpp)
   target_compile_definitions(${program} PRIVATE BRAID_VERSION="${PROJECT_VERSION}")
-  target_compile_options(${program} PRIVATE -O0)  # only CLI11 is compiled here, which optimising takes long over
+  # CLI11 is slow to optimise. But at -O0, this file's copies of std::string's functions would serve the whole program.
+  target_compile_options(${program} PRIVATE -O1)
   target_link_libraries(${program} PRIVATE braid_cli CLI11::CLI11)
 endforeach()
 target_sources(braid PRIVATE help.cpp)
