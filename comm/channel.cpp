@@ -50,6 +50,10 @@ Event Channel::exchange(std::span<const Transfer> transfers) {
   return start([&] { communicator_->exchange(stream_, transfers); });
 }
 
+Event Channel::all_to_all(std::span<const Transfer> transfers) {
+  return start([&] { communicator_->all_to_all(stream_, transfers); });
+}
+
 void Channel::await(const Event& event) {
   if (event) compute_.wait(event);
 }

@@ -12,6 +12,7 @@ namespace {
 constexpr uint64_t most_width = most::width;
 constexpr uint64_t most_count = most::count;
 constexpr uint64_t most_degree = 1 << 20;
+constexpr uint64_t most_context = 1 << 10;
 
 constexpr Interval non_negative{};
 constexpr Interval positive{.with_zero = false};
@@ -88,6 +89,7 @@ std::vector<Key> keys_of(Config& config) {
       {"parallel.auto", flag(parallel.automatic)},
       {"parallel.cluster", cluster(parallel.cluster)},
       {"parallel.data", whole(parallel.data, 1, most_degree)},
+      {"parallel.context", whole(parallel.context, 1, most_context)},
       {"parallel.tensor", whole(parallel.tensor, 1, most_degree)},
       {"parallel.pipeline", whole(parallel.pipeline, 1, most_degree)},
       {"parallel.zero", whole(parallel.zero, 0, 3)},

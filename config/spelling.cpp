@@ -39,6 +39,7 @@ constexpr std::array foreign_names = std::to_array<ForeignNames>({
     {"block_size sequence_length sequence_len seq_length max_length max_seq_length max_seq_len cutoff_len",
      "data.seq_len"},
     {"dp data_parallel_size data_parallel_degree data_parallel_replicate_degree", "parallel.data"},
+    {"cp context_parallel_size context_parallel_degree ulysses_sequence_parallel_size", "parallel.context"},
     {"data_parallel_shard_degree zero_hpz_partition_size", "parallel.shard_size"},
     {"tp tp_size tensor_parallel_degree tensor_parallel_size tensor_model_parallel_size", "parallel.tensor"},
     {"pp pipeline_parallel_degree pipeline_parallel_size pipeline_model_parallel_size", "parallel.pipeline"},

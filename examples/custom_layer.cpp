@@ -21,6 +21,7 @@ class Adapter final : public Layer {
   int64_t cost() const override { return 2 * (down_.count() + up_.count()); }
   int64_t output_width() const override { return up_.rows(); }
   bool allows_split_tokens() const override { return true; }
+  bool allows_context() const override { return true; }
 
   Buffer forward(const Pass& pass, Buffer x, Saved& saved) override {
     const Buffer narrow = pass.allocate(down_.rows());

@@ -1,5 +1,7 @@
 #include "parallel/layout.h"
 
+#include <fmt/core.h>
+
 namespace braid {
 namespace {
 
@@ -11,6 +13,12 @@ Group narrow(Group group) {
 
 }  // namespace
 
+std::string describe_degrees(const ParallelConfig& parallel, int64_t data) {
+  return fmt::format("data {}{} × tensor {} × pipeline {}", data,
+                     parallel.context > 1 ? fmt::format(" × context {}", parallel.context) : "", parallel.tensor,
+                     parallel.pipeline);
+}
+
 Pipeline pipeline_of(const ParallelConfig& parallel) {
   const bool several = parallel.schedule == ScheduleKind::interleaved || parallel.schedule == ScheduleKind::zbv;
   return {parallel.schedule, parallel.pipeline, parallel.chunks.value_or(several ? 2 : 1)};
@@ -18,20 +26,25 @@ Pipeline pipeline_of(const ParallelConfig& parallel) {
 
 Layout::Layout(const ParallelConfig& parallel, const SyncConfig& sync)
     : data(parallel.data.value_or(1)),
+      context(parallel.context),
       tensor(parallel.tensor),
       pipeline(pipeline_of(parallel)),
-      zero(ZeroPolicy::of(parallel.zero, parallel.shard_size.value_or(data), parallel.offload != Offload::none)),
+      zero(ZeroPolicy::of(parallel.zero, parallel.shard_size.value_or(copies()), parallel.offload != Offload::none)),
       slow_links(sync.active()),
-      shard_size(zero.shards_optimizer ? parallel.shard_size.value_or(data)
+      shard_size(zero.shards_optimizer ? parallel.shard_size.value_or(copies())
                  : slow_links          ? 1
-                                       : data) {}
+                                       : copies()) {}
 
+// To the weights, a context rank is one more data rank.
 Mesh Layout::mesh(int rank) const {
-  return {{{axis::pipeline, pipeline.stages}, {axis::data, data}, {axis::tensor, tensor}}, rank};
+  return {{{axis::pipeline, pipeline.stages}, {axis::data, copies()}, {axis::tensor, tensor}}, rank};
 }
 
 Coordinates Layout::coordinates(int rank) const {
-  return {.data = rank / tensor % data, .tensor = rank % tensor, .pipeline = rank / ranks_per_stage()};
+  return {.data = rank / tensor / context % data,
+          .tensor = rank % tensor,
+          .pipeline = rank / ranks_per_stage(),
+          .context = rank / tensor % context};
 }
 
 // The groups' names appear in traces, profiles and plans.
@@ -41,9 +54,14 @@ Group Layout::shard_holders(int rank) const { return mesh(rank).across_runs("sha
 Group Layout::tensor_group(int rank) const { return mesh(rank).group(axis::tensor); }
 Group Layout::world(int rank) const { return narrow(mesh(rank).everyone()); }
 
+Group Layout::context_group(int rank) const {
+  return {"context", mesh(rank).within_run("", axis::data, context).members};
+}
+
 Group Layout::box_holders(int rank) const {
   if (tensor == 1) return {"stage", {rank}};
-  return mesh(rank).keep_to_run(mesh(rank).slice("stage", axis::pipeline), axis::data, slow_links ? shard_size : data);
+  return mesh(rank).keep_to_run(mesh(rank).slice("stage", axis::pipeline), axis::data,
+                                slow_links ? shard_size : copies());
 }
 
 Group Layout::pipeline_group(int rank, std::string name) const {
@@ -67,6 +85,7 @@ ProcessGroups::ProcessGroups(const Layout& layout, int rank, std::span<const int
       replica(device, transport, layout.replica(rank)),
       shard_group(device, transport, layout.shard_group(rank)),
       shard_holders(device, transport, layout.shard_holders(rank)),
+      context(device, transport, layout.context_group(rank)),
       tensor(device, transport, layout.tensor_group(rank)),
       box_holders(device, transport, layout.box_holders(rank)),
       activations(device, transport, layout.pipeline_group(rank, "activations")),

@@ -10,7 +10,7 @@ namespace braid {
 
 /// What decides who holds copies of a parameter, and how it is updated. Parameters share a unit only within a role.
 enum class Role : std::uint8_t {
-  dense,   ///< Every data rank holds it, and the optimizer's rule updates it.
+  dense,   ///< Every data and context rank holds it, and the optimizer's rule updates it.
   frozen,  ///< It has no gradient, master copy or optimizer state.
 };
 
@@ -19,31 +19,39 @@ struct Coordinates {
   int data = 0;
   int tensor = 0;
   int pipeline = 0;
+  int context = 0;
 };
 
 /// How a job's ranks share the work: torchtitan's ParallelDims, or Megatron's parallel state. It alone multiplies the
 /// degrees out, and it names each group of ranks by its purpose. It is a plain value, and communicates nothing.
 ///
-/// Tensor ranks are adjacent, so that they share a machine's fastest links. Data ranks come next, and then stages.
+/// Tensor ranks are adjacent, so that they share a machine's fastest links. Context ranks come next,
+/// then data ranks, and then stages.
 struct Layout {
   /// An unset data degree counts as 1.
   explicit Layout(const ParallelConfig& parallel = {}, const SyncConfig& sync = {});
 
   int ranks() const { return static_cast<int>(data * ranks_per_replica()); }
   /// It does not overflow for degrees that are yet to be refused.
-  int64_t ranks_per_replica() const { return int64_t{tensor} * pipeline.stages; }
-  int ranks_per_stage() const { return data * tensor; }
+  int64_t ranks_per_replica() const { return int64_t{context} * tensor * pipeline.stages; }
+  int ranks_per_stage() const { return copies() * tensor; }
+  /// The ranks that hold the same weights, and work on different tokens. ZeRO shards over these.
+  int copies() const { return data * context; }
   Coordinates coordinates(int rank) const;
-  int rank_at(Coordinates place) const { return (place.pipeline * data + place.data) * tensor + place.tensor; }
-  int shard_groups() const { return data / shard_size; }
+  int rank_at(Coordinates place) const {
+    return ((place.pipeline * data + place.data) * context + place.context) * tensor + place.tensor;
+  }
+  int shard_groups() const { return copies() / shard_size; }
 
   // Each of these is the group that `rank` belongs to.
 
-  /// The data ranks that hold one copy of a unit's state between them, or without ZeRO each the same copy. They reduce
-  /// its gradients and gather its weights.
+  /// The data and context ranks that hold one copy of a unit's state between them, or without ZeRO each the same copy.
+  /// They reduce its gradients and gather its weights.
   Group shard_group(int rank) const;
   /// The holders of the same shard in every shard group.
   Group shard_holders(int rank) const;
+  /// The ranks that split each sequence.
+  Group context_group(int rank) const;
   /// The ranks that split each layer.
   Group tensor_group(int rank) const;
   /// The ranks that hold boxes of the same tensors: one pipeline stage's, short of any slow link. Without tensor
@@ -58,6 +66,7 @@ struct Layout {
   Group world(int rank) const;
 
   int data;  ///< The ranks that split the batch.
+  int context;
   int tensor;
   Pipeline pipeline;
   ZeroPolicy zero;
@@ -80,6 +89,7 @@ struct ProcessGroups {
   Channel replica;
   Channel shard_group;
   Channel shard_holders;
+  Channel context;
   Channel tensor;
   Channel box_holders;
   // The pipeline has a channel for each direction, so that a receive that is posted early holds up no reply.
@@ -87,6 +97,9 @@ struct ProcessGroups {
   Channel gradients;
   Channel tied;
 };
+
+/// Such as "data 2 × tensor 1 × pipeline 4", with the context degree if that is above 1.
+std::string describe_degrees(const ParallelConfig& parallel, int64_t data);
 
 /// The pipeline that `parallel` asks for.
 Pipeline pipeline_of(const ParallelConfig& parallel);

@@ -25,9 +25,9 @@ void check(const Config& config, const Sampling& sampling) {
                        "the most tokens to sample are {}, but must be from 1 to {}", sampling.max_tokens, 1 << 23);
   require<ConfigError>(config.model.add_tokens.empty(), "sampling takes a model's tokens as they are; leave out {}",
                        config.locate("model.add_tokens"));
-  const ParallelConfig& parallel = config.parallel;
-  require<ConfigError>(parallel.data.value_or(1) == 1 && parallel.tensor == 1 && parallel.pipeline == 1,
-                       "sampling runs on one device; leave out parallel.data, parallel.tensor and parallel.pipeline");
+  require<ConfigError>(config.parallel.data.value_or(1) == 1 && Layout(config.parallel).ranks_per_replica() == 1,
+                       "sampling runs on one device; leave out parallel.data, parallel.context, parallel.tensor and "
+                       "parallel.pipeline");
 }
 
 /// With all that sampling reads on this machine. It reads no data.

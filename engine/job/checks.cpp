@@ -61,17 +61,17 @@ int resolve_data_degree(const Config& config, ModelDepth depth, std::optional<in
   const int64_t replica = Layout(parallel).ranks_per_replica();
   const auto filling = [&] { return std::max<int64_t>(1, (ranks ? *ranks : count_devices(config)) / replica); };
   const int64_t data = parallel.data ? *parallel.data : filling();
-  const std::string layout =
-      fmt::format("{}: data {} × tensor {} × pipeline {}", config.locate(parallel.data ? "parallel.data" : "parallel"),
-                  data, parallel.tensor, parallel.pipeline);
+  const std::string layout = fmt::format("{}: {}", config.locate(parallel.data ? "parallel.data" : "parallel"),
+                                         describe_degrees(parallel, data));
   require<ConfigError>(data <= most_ranks / replica, "{} is more than {} ranks. Use smaller degrees.", layout,
                        most_ranks);
   require<ConfigError>(!ranks || *ranks == data * replica,
                        "{} needs {} ranks, but the job has {}. Change the degrees or the number of processes.", layout,
                        data * replica, ranks.value_or(0));
-  require<ConfigError>(data % parallel.shard_size.value_or(1) == 0,
-                       "{} is {}, which does not divide the data degree, {}.", config.locate("parallel.shard_size"),
-                       parallel.shard_size.value_or(1), data);
+  require<ConfigError>(data * parallel.context % parallel.shard_size.value_or(1) == 0,
+                       "{} is {}, which does not divide the data degree{}, {}.", config.locate("parallel.shard_size"),
+                       parallel.shard_size.value_or(1), parallel.context > 1 ? " times the context degree" : "",
+                       data * parallel.context);
   return static_cast<int>(data);
 }
 
@@ -89,6 +89,10 @@ void check_modules(const Config& config, const Model& model) {
         "{} gives each tensor rank a share of the tokens, but module {} of the model needs them all, or "
         "does not override allows_split_tokens()",
         config.locate("parallel.sequence"), index);
+    require<ConfigError>(config.parallel.context == 1 || module.allows_context(),
+                         "{} gives each rank a part of every sequence, but module {} of the model needs all of it, or "
+                         "does not override allows_context()",
+                         config.locate("parallel.context"), index);
   }
 }
 

@@ -60,6 +60,10 @@ void check_replicas(const Job& job) {
                                         : sync.delay > 0  ? "sync.delay"
                                         : sync.period > 1 ? "sync.period"
                                                           : "sync");
+  require<ConfigError>(job.layout.shard_size % job.layout.context == 0,
+                       "{} acts between replicas, which must each have whole sequences. With parallel.context, set "
+                       "parallel.zero to 1 or more, and parallel.shard_size to a multiple of {}.",
+                       key, job.layout.context);
   require<ConfigError>(
       job.layout.shard_groups() > 1, "{} acts between replicas, but this layout has one replica. {}", key,
       job.layout.data == 1
@@ -70,7 +74,8 @@ void check_replicas(const Job& job) {
                        key);
   const int64_t least = job.batches().start;
   require<ConfigError>(
-      !sync.averages() || ceil_div(least, config.train.micro_batch) > job.layout.data - job.layout.shard_size,
+      !sync.averages() ||
+          ceil_div(least, config.train.micro_batch) > job.layout.data - job.layout.shard_size / job.layout.context,
       "{}: a batch of {} in micro-batches of {} leaves a replica with nothing to step on. Raise it, or lower "
       "train.micro_batch.",
       key, least, config.train.micro_batch);

@@ -57,9 +57,9 @@ std::string word_of(Config config, std::string_view name) {
 std::string describe_layout(const Job& job) {
   const Config& config = job.config;
   const ParallelConfig& parallel = config.parallel;
-  std::string line = fmt::format("layout: data {} × tensor {} × pipeline {}, ZeRO {}, {}", job.layout.data,
-                                 parallel.tensor, parallel.pipeline, parallel.zero, name_of(job.precision()));
-  if (job.layout.zero.shards_optimizer && job.layout.shard_size < job.layout.data)
+  std::string line = fmt::format("layout: {}, ZeRO {}, {}", describe_degrees(parallel, job.layout.data), parallel.zero,
+                                 name_of(job.precision()));
+  if (job.layout.zero.shards_optimizer && job.layout.shard_size < job.layout.copies())
     line += fmt::format(", sharded within groups of {}", job.layout.shard_size);
   if (parallel.sequence && parallel.tensor > 1) line += ", sequence parallel";
   if (parallel.pipeline > 1) line += ", schedule " + word_of(config, "parallel.schedule");
@@ -127,7 +127,8 @@ std::string describe_rank(const Job& job, int rank, const Partition& partition, 
   }
   const std::string offloaded =
       memory.offloaded_bytes > 0 ? fmt::format(", and {} offloaded", format_bytes(memory.offloaded_bytes)) : "";
-  return fmt::format("rank {} (data {}, tensor {}, pipeline {}): {}; {}{}{}", rank, place.data, place.tensor,
+  return fmt::format("rank {} (data {}{}, tensor {}, pipeline {}): {}; {}{}{}", rank, place.data,
+                     job.layout.context > 1 ? fmt::format(", context {}", place.context) : "", place.tensor,
                      place.pipeline, device.description(), holds, format_bytes(memory.peak_bytes), offloaded);
 }
 

@@ -15,13 +15,15 @@ Feeder::Column::Column(Device& device, Arena& arena, DType dtype, int64_t rows, 
   pinned = device.allocate_pinned(values.bytes());
 }
 
-Feeder::Feeder(Device& device, Arena& arena, BatchShape shape, int replica, int64_t most_samples)
+Feeder::Feeder(Device& device, Arena& arena, BatchShape shape, Coordinates place, int64_t most_samples)
     : stream_(device.compute()),
       shape_(shape),
-      replica_(replica),
+      place_(place),
       ids_(device, arena, DType::i32, kinds_of_ids * shape.micro_batches(most_samples) * shape.tokens(), 1),
       features_(device, arena, DType::f32, shape.micro_batches(most_samples) * shape.tokens(), shape.feature_width),
-      labels_(device, arena, DType::f32, shape.micro_batches(most_samples) * shape.tokens(), shape.label_width) {}
+      labels_(device, arena, DType::f32, shape.micro_batches(most_samples) * shape.tokens(), shape.label_width),
+      whole_positions_(device, arena, DType::i32, shape.micro_batches(most_samples) * shape.tokens() * shape.parts,
+                       shape.documents && shape.parts > 1 ? 1 : 0) {}
 
 std::vector<MicroBatch> Feeder::load(const Dataset& dataset, Range samples) {
   std::vector<MicroBatch> batches(shape_.micro_batches(samples.size()));
@@ -32,36 +34,62 @@ std::vector<MicroBatch> Feeder::load(const Dataset& dataset, Range samples) {
   for (const Column* floats : {&features_, &labels_}) {
     if (floats->pinned) stream_.upload(floats->on_device(tokens), floats->pinned.get());
   }
+  if (whole_positions_.pinned)
+    stream_.upload(whole_positions_.on_device(tokens.scaled(shape_.parts)), whole_positions_.pinned.get());
   return batches;
 }
 
-MicroBatch Feeder::load_micro_batch(const Dataset& dataset, Range samples, int64_t index) const {
-  const int64_t first = samples.begin + (index * shape_.replicas + replica_) * shape_.micro_batch;
+// Gives the sample with its padding, each token of which is a document of its own.
+Sample Feeder::read(const Dataset& dataset, int64_t index, bool exists) {
+  const size_t padded = shape_.part_length() * shape_.parts;
+  sample_ids_.assign(kinds_of_ids * padded, 0);
+  sample_floats_.assign(padded * (shape_.feature_width + shape_.label_width), 0);
+  const auto view = [&](size_t tokens) -> Sample {
+    const std::span ids(sample_ids_);
+    const std::span floats(sample_floats_);
+    return {ids.first(tokens), ids.subspan(padded, tokens), ids.subspan(2 * padded, tokens),
+            floats.first(tokens * shape_.feature_width),
+            floats.subspan(padded * shape_.feature_width, tokens * shape_.label_width)};
+  };
+  view(shape_.length).clear();
+  if (exists) dataset.read(index, view(shape_.length));
+  std::ranges::fill(view(padded).targets.subspan(exists ? shape_.length : 0), masked_target);
+  return view(padded);
+}
+
+MicroBatch Feeder::load_micro_batch(const Dataset& dataset, Range samples, int64_t index) {
+  const int64_t first = samples.begin + (index * shape_.replicas + place_.data) * shape_.micro_batch;
   const auto of_ids = [&](int kind, Range own) { return own.shifted((kinds_of_ids * index + kind) * shape_.tokens()); };
   const auto of_floats = [&](Range own) { return own.shifted(index * shape_.tokens()); };
+  const auto keep_part = [&](auto whole, auto part) {
+    std::ranges::copy(whole.subspan(place_.context * part.size(), part.size()), part.begin());
+  };
 
   for (int64_t i = 0; i < shape_.micro_batch; ++i) {
-    const Range tokens = Range{i, i + 1}.scaled(shape_.length);
-    const Sample sample{ids_.on_host<int32_t>(of_ids(0, tokens)), ids_.on_host<int32_t>(of_ids(1, tokens)),
-                        ids_.on_host<int32_t>(of_ids(2, tokens)), features_.on_host<float>(of_floats(tokens)),
-                        labels_.on_host<float>(of_floats(tokens))};
-    sample.clear();
-    if (samples.contains(first + i)) {
-      dataset.read(first + i, sample);
-    } else {
-      std::ranges::fill(sample.targets, masked_target);
-    }
+    const Range tokens = Range{i, i + 1}.scaled(shape_.part_length());
+    const Sample sample = read(dataset, first + i, samples.contains(first + i));
+    keep_part(sample.inputs, ids_.on_host<int32_t>(of_ids(0, tokens)));
+    keep_part(sample.targets, ids_.on_host<int32_t>(of_ids(1, tokens)));
+    keep_part(sample.positions, ids_.on_host<int32_t>(of_ids(2, tokens)));
+    keep_part(sample.features, features_.on_host<float>(of_floats(tokens)));
+    keep_part(sample.labels, labels_.on_host<float>(of_floats(tokens)));
+    if (whole_positions_.pinned)
+      std::ranges::copy(sample.positions,
+                        whole_positions_.on_host<int32_t>(of_floats(tokens).scaled(shape_.parts)).begin());
   }
   const Range all{0, shape_.tokens()};
   return {.sequences = shape_.micro_batch,
-          .length = shape_.length,
+          .length = shape_.part_length(),
           .inputs = ids_.values.slice(of_ids(0, all)),
           .targets = ids_.values.slice(of_ids(1, all)),
           .positions = ids_.values.slice(of_ids(2, all)),
           .features = features_.on_device(of_floats(all)),
           .labels = labels_.on_device(of_floats(all)),
           .first_sample = first - samples.begin,
-          .documents = shape_.documents};
+          .documents = shape_.documents,
+          .whole = {.length = shape_.length,
+                    .first = place_.context * shape_.part_length(),
+                    .positions = whole_positions_.on_device(of_floats(all).scaled(shape_.parts))}};
 }
 
 }  // namespace braid

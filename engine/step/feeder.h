@@ -4,11 +4,13 @@
 
 #include <braid/data/dataset.h>
 #include <braid/parallel/pass.h>
+#include "parallel/layout.h"
 
 namespace braid {
 
 /// How a run of samples is cut into micro-batches. Micro-batch j is the same samples in every layout, and goes to
-/// replica j mod `replicas`. All replicas run the same number, filled up with masked samples.
+/// replica j mod `replicas`. All replicas run the same number, filled up with masked samples. Each of a replica's
+/// context ranks takes one of `parts` equal parts of every sample, of which the last are filled up with masked tokens.
 struct BatchShape {
   int64_t micro_batch = 1;
   int64_t length = 0;
@@ -16,17 +18,20 @@ struct BatchShape {
   bool documents = false;  ///< Samples are packed with documents, and attention stays within each.
   int64_t feature_width = 0;
   int64_t label_width = 0;
+  int parts = 1;
 
-  int64_t tokens() const { return micro_batch * length; }
+  int64_t part_length() const { return ceil_div(length, parts); }
+  /// Those of a micro-batch on one rank.
+  int64_t tokens() const { return micro_batch * part_length(); }
   /// For each replica.
   int micro_batches(int64_t samples) const { return static_cast<int>(ceil_div(samples, micro_batch * replicas)); }
 };
 
-/// Puts one replica's samples on the device.
+/// Puts one rank's part of its replica's samples on the device.
 class Feeder {
  public:
   /// No load() has more than `most_samples`.
-  Feeder(Device& device, Arena& arena, BatchShape shape, int replica, int64_t most_samples);
+  Feeder(Device& device, Arena& arena, BatchShape shape, Coordinates place, int64_t most_samples);
 
   /// Queues the uploads. The compute stream must be synchronised before the next load().
   std::vector<MicroBatch> load(const Dataset& dataset, Range samples);
@@ -46,14 +51,18 @@ class Feeder {
     Memory pinned;
   };
 
-  MicroBatch load_micro_batch(const Dataset& dataset, Range samples, int64_t index) const;
+  MicroBatch load_micro_batch(const Dataset& dataset, Range samples, int64_t index);
+  Sample read(const Dataset& dataset, int64_t index, bool exists);
 
   Stream& stream_;
   BatchShape shape_;
-  int replica_;
+  Coordinates place_;
   Column ids_;  // for each micro-batch its inputs, then its targets, then its positions
   Column features_;
   Column labels_;
+  Column whole_positions_;           // only for documents that are cut into parts
+  std::vector<int32_t> sample_ids_;  // one whole sample, with its padding
+  std::vector<float> sample_floats_;
 };
 
 }  // namespace braid

@@ -57,9 +57,10 @@ std::vector<float> ModelAccess::predict(const Dataset& samples) {
 
   std::vector<float> all(tokens * width);
   trainer_.predict(samples, arena_for(samples.size()), [&](int64_t first, Tensor predictions) {
-    const Range rows = Range{0, predictions.rows}.shifted(first * job_.format.length).intersect({0, tokens});
+    const Range rows = Range{0, predictions.rows}.shifted(first).intersect({0, tokens});
     if (repeats || rows.empty() || predictions.empty()) return;
-    if (!scratch_.downloaded) scratch_.downloaded = device.allocate_pinned(predictions.bytes());
+    if (!scratch_.downloaded)
+      scratch_.downloaded = device.allocate_pinned(job_.format.length * predictions.columns * sizeof(float));
     device.compute().download(scratch_.downloaded.get(), predictions);
     device.compute().synchronize();
     place(reinterpret_cast<const float*>(scratch_.downloaded.get()), {rows, head.own_columns()}, all, width);

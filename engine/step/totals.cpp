@@ -5,18 +5,19 @@
 
 namespace braid {
 
-Totals::Totals(Device& device, Arena& arena, int micro_batches, int replicas, int metrics, bool exact)
+Totals::Totals(Device& device, Arena& arena, int micro_batches, int replicas, int parts, int metrics, bool exact)
     : device_(device),
       replicas_(replicas),
+      parts_(parts),
       width_(1 + metrics),
       reals_(arena.allocate(Category::buffers, DType::f64, 1,
-                            vote_slots.end + int64_t{micro_batches} * replicas * width_)),
+                            vote_slots.end + int64_t{micro_batches} * replicas * parts * width_)),
       integers_(arena.allocate(Category::buffers, DType::i64, 1, exact ? 1 + exact_sum_words : 0)),
       pinned_(device.allocate_pinned(reals_.bytes())) {}
 
 Tensor Totals::losses() const {
   const Tensor all = reals_.slice({vote_slots.end, reals_.count()});
-  return all.reshape(all.count() / replicas_ / width_, replicas_ * width_);
+  return all.reshape(all.count() / replicas_ / parts_ / width_, replicas_ * parts_ * width_);
 }
 
 void Totals::forget_losses() { device_.operators().zero(losses()); }
@@ -46,6 +47,12 @@ double Totals::read() {
 double Totals::sum_column(int column) const {
   double sum = 0;
   for (int64_t place = vote_slots.end + column; place < reals_.count(); place += width_) sum += on_host()[place];
+  return sum;
+}
+
+double Totals::loss_of(int64_t micro_batch) const {
+  double sum = 0;
+  for (int part = 0; part < parts_; ++part) sum += on_host()[vote_slots.end + (micro_batch * parts_ + part) * width_];
   return sum;
 }
 

@@ -14,17 +14,20 @@ struct Votes {
 
 /// What all ranks add up in a step: the losses, the gradient's squared norm, and their votes.
 ///
-/// Each micro-batch's loss has a slot of its own, and the host adds those in order. So the layout changes no bit.
+/// Each micro-batch's loss has a slot of its own for each context rank, and the host adds those in order. So the layout
+/// changes no bit.
 class Totals {
  public:
   /// With `exact`, squares are those of fixed-point gradients.
-  Totals(Device& device, Arena& arena, int micro_batches, int replicas, int metrics, bool exact);
+  Totals(Device& device, Arena& arena, int micro_batches, int replicas, int parts, int metrics, bool exact);
 
   void clear();
   /// Takes this rank's losses out of the sum.
   void forget_losses();
-  /// [micro-batches, 1 + metrics] fp64, for one replica to add its loss and the head's metrics to.
-  Tensor losses(int replica) const { return losses().slice_columns(Range{replica, replica + 1}.scaled(width_)); }
+  /// [micro-batches, 1 + metrics] fp64, for one part of one replica to add its loss and the head's metrics to.
+  Tensor losses(int replica, int part) const {
+    return losses().slice_columns(Range{0, width_}.shifted((replica * parts_ + part) * width_));
+  }
   /// For this rank's share of the squared norm.
   Tensor squares() const;
   /// [1] int64, if exact: whether a gradient did not fit fixed point.
@@ -39,7 +42,7 @@ class Totals {
   /// These come after read().
   double loss() const { return sum_column(0); }
   /// `micro_batch` counts over all replicas.
-  double loss_of(int64_t micro_batch) const { return on_host()[vote_slots.end + micro_batch * width_]; }
+  double loss_of(int64_t micro_batch) const;
   std::vector<double> metrics() const;
   Votes votes() const;
 
@@ -52,6 +55,7 @@ class Totals {
 
   Device& device_;
   int replicas_;
+  int parts_;
   int width_;        // of a micro-batch's slot
   Buffer reals_;     // the squared norm, the votes, then the losses
   Buffer integers_;  // the faults, then the words of the exact sum

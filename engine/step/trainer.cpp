@@ -46,12 +46,13 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
              .replicas = job.layout.data,
              .documents = job.packs_documents(),
              .feature_width = job.task.feature_width,
-             .label_width = job.task.label_width},
+             .label_width = job.task.label_width,
+             .parts = job.layout.context},
       evaluation_round_(evaluation_round_of(job)),
       local_(local_model_of(job, rank, device, arena, transport, storage)),
-      totals_(device, arena, batch_.micro_batches(job.config.train.global_batch), batch_.replicas,
+      totals_(device, arena, batch_.micro_batches(job.config.train.global_batch), batch_.replicas, batch_.parts,
               static_cast<int>(job.metric_names.size()), job.config.train.reproducible),
-      feeder_(device, arena, batch_, place_.data, job.config.train.global_batch),
+      feeder_(device, arena, batch_, place_, job.config.train.global_batch),
       optimizer_(local_.units, local_.store, device.operators(), arena, job.tensors,
                  job.trains() && local_.rule->needs_norms()) {
   local_.make_units(fixed_point());
@@ -62,8 +63,8 @@ Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transpo
 std::optional<FixedPoint> Trainer::fixed_point() const {
   const TrainConfig& train = job_.config.train;
   if (!train.reproducible) return std::nullopt;
-  const int64_t contributions =
-      ceil_div(train.global_batch, train.micro_batch) * job_.layout.tensor * local_.partition.most_uses;
+  const int64_t contributions = ceil_div(train.global_batch, train.micro_batch) * job_.layout.context *
+                                job_.layout.tensor * local_.partition.most_uses;
   return FixedPoint{largest_fixed_limit / static_cast<float>(contributions), totals_.faults()};
 }
 
@@ -93,7 +94,7 @@ double Trainer::compute_gradient(const Dataset& dataset, Range samples, const St
   totals_.clear();
   execute(training_program(batch_.micro_batches(samples.size())), local_,
           {.batches = feeder_.load(dataset, samples),
-           .losses = totals_.losses(place_.data),
+           .losses = totals_.losses(place_.data, place_.context),
            .training_step = plan.number,
            .gradient_scale = static_cast<float>(1 / targets)});
   local_.device.begin_range("sum gradients");
@@ -129,7 +130,7 @@ std::vector<double> Trainer::evaluate(const Dataset& dataset) {
     const auto batches = feeder_.load(dataset, round);
     totals_.clear();
     execute(forward_program(local_, batches.size()), local_,
-            {.batches = batches, .losses = totals_.losses(place_.data)});
+            {.batches = batches, .losses = totals_.losses(place_.data, place_.context)});
     sum_totals(local_.groups.world, {});
     totals_.read();
     for (int64_t i = 0; i < ceil_div(round.size(), batch_.micro_batch); ++i) losses.push_back(totals_.loss_of(i));
@@ -143,7 +144,11 @@ void Trainer::predict(const Dataset& dataset, Arena& arena, const std::function<
     const auto widen = [&](const MicroBatch& batch, Tensor predictions) {
       const Buffer wide = arena.allocate(Category::buffers, DType::f32, predictions.rows, predictions.columns);
       local_.device.operators().convert(wide, predictions, Write::assign);
-      use(round.begin + batch.first_sample, wide);
+      for (int64_t i = 0; i < batch.sequences; ++i) {
+        const Range tokens = Range{0, batch.length}.shifted(batch.whole.first).intersect({0, batch_.length});
+        const Tensor rows = wide.slice_rows(Range{0, tokens.size()}.shifted(i * batch.length));
+        use((round.begin + batch.first_sample + i) * batch_.length + tokens.begin, rows);
+      }
     };
     execute(forward_program(local_, batches.size()), local_,
             {.batches = batches, .on_predictions = widen, .arena = &arena});

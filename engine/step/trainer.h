@@ -39,7 +39,7 @@ class Trainer {
   /// Collective. The sum of the tokens' losses in each micro-batch of the dataset, in order.
   std::vector<double> evaluate(const Dataset& dataset);
   /// Collective. Runs the forward passes with their activations in `arena`. On the head's stage, `use` gets each
-  /// micro-batch's first sample and its predictions in fp32.
+  /// run of this rank's tokens: where it starts among those of all samples, and its predictions in fp32.
   void predict(const Dataset& dataset, Arena& arena, const std::function<void(int64_t first, Tensor predictions)>& use);
   /// The fewest samples on which those two run every program that they run on this many: a round and the remainder.
   int64_t standing_for(int64_t samples) const {

@@ -107,7 +107,8 @@ RankFacts Worker::facts() const {
                   .data = place.data,
                   .tensor = place.tensor,
                   .pipeline = place.pipeline,
-                  .bytes = resources.planned.at_peak};
+                  .bytes = resources.planned.at_peak,
+                  .context = place.context};
   for (const int module : local.partition.own_modules) facts.cost += local.model.module(module).cost();
   for (const Unit& unit : local.units) facts.parameters += unit.layout().size;
   return facts;

@@ -41,6 +41,7 @@ bool may_cross_stages(std::string_view stream) { return stream == world_stream |
 
 StepAnalysis::StepAnalysis(std::vector<RankTimeline> timelines, std::span<const RankFacts> ranks)
     : timelines_(std::move(timelines)) {
+  if (ranks.back().context > 0) outermost_ = TimeUse::context;
   if (ranks.back().data > 0) outermost_ = TimeUse::data;
   if (ranks.back().pipeline > 0) outermost_ = TimeUse::pipeline;
   align_clocks();
@@ -72,6 +73,7 @@ void StepAnalysis::align_clocks() {
 TimeUse StepAnalysis::use_of(std::string_view stream) const {
   if (stream == "data" || stream == "shard_groups") return TimeUse::data;
   if (stream == "tensor" || stream == "stage") return TimeUse::tensor;
+  if (stream == "context") return TimeUse::context;
   if (stream == "fetch" || stream == "store") return TimeUse::offload;
   return joins_stages(stream) ? TimeUse::pipeline : outermost_;
 }
@@ -130,8 +132,9 @@ TraceFile::TraceFile(const std::filesystem::path& path, std::span<const RankFact
   for (int index = 0; index < std::ssize(ranks); ++index) {
     const RankFacts& rank = ranks[index];
     events += naming_event("process_name", index, 0,
-                           fmt::format("rank {} (data {}, tensor {}, pipeline {}) on {}", index, rank.data, rank.tensor,
-                                       rank.pipeline, rank.host));
+                           fmt::format("rank {} (data {}{}, tensor {}, pipeline {}) on {}", index, rank.data,
+                                       ranks.back().context > 0 ? fmt::format(", context {}", rank.context) : "",
+                                       rank.tensor, rank.pipeline, rank.host));
   }
   file_.truncate(0);
   file_.append(fmt::format("{}{}{}", trace_head, events.substr(1), trace_tail));

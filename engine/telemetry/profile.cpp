@@ -48,6 +48,7 @@ RankFacts read_facts(const JsonField& rank, int64_t ranks) {
   for (size_t i = 0; i < category_names.size(); ++i) {
     facts.bytes[i] = rank["bytes"][std::string(category_names[i])].integer();
   }
+  if (rank["context"].present()) facts.context = index("context");
   return facts;
 }
 
@@ -57,13 +58,9 @@ void Profile::save(const std::filesystem::path& file) const {
   nlohmann::ordered_json root{{"version", profile_version}};
   for (const RankFacts& rank : ranks) {
     auto& entry = root["ranks"].emplace_back();
-    entry = {{"host", rank.host},
-             {"device", rank.device},
-             {"data", rank.data},
-             {"tensor", rank.tensor},
-             {"pipeline", rank.pipeline},
-             {"cost", rank.cost},
-             {"parameters", rank.parameters}};
+    entry = {{"host", rank.host},       {"device", rank.device},        {"data", rank.data},
+             {"context", rank.context}, {"tensor", rank.tensor},        {"pipeline", rank.pipeline},
+             {"cost", rank.cost},       {"parameters", rank.parameters}};
     for (size_t i = 0; i < category_names.size(); ++i) entry["bytes"][std::string(category_names[i])] = rank.bytes[i];
   }
   for (const Step& step : steps) {
@@ -99,7 +96,10 @@ Profile Profile::load(const std::filesystem::path& file) {
     Step& step = profile.steps.emplace_back(Step{entry["step"].integer(1)});
     for (const JsonField& seconds : entry["ranks"].items()) {
       TimeSplit& split = step.ranks.emplace_back();
-      for (size_t i = 0; i < split.size(); ++i) split[i] = read_seconds(seconds[std::string(time_use_names[i])]);
+      for (size_t i = 0; i < split.size(); ++i) {
+        const JsonField use = seconds[std::string(time_use_names[i])];
+        if (use.present() || TimeUse(i) != TimeUse::context) split[i] = read_seconds(use);
+      }
     }
     if (step.ranks.size() != ranks.size()) entry["ranks"].refuse("must have an entry for each rank");
   }

@@ -19,10 +19,11 @@ enum class TimeUse : std::uint8_t {
   pipeline,  ///< For a call between stages that all of its ranks have begun.
   offload,   ///< For a copy to or from the host or the disk.
   bubble,    ///< For another stage to get to such a call.
+  context,   ///< For attention's exchanges within the context group.
 };
 
-inline constexpr std::array<std::string_view, 6> time_use_names{"compute",  "data",    "tensor",
-                                                                "pipeline", "offload", "bubble"};
+inline constexpr std::array<std::string_view, 7> time_use_names{"compute", "data",   "tensor", "pipeline",
+                                                                "offload", "bubble", "context"};
 
 /// Seconds, by TimeUse.
 using TimeSplit = std::array<double, time_use_names.size()>;
@@ -37,6 +38,7 @@ struct RankFacts {
   int64_t cost = 0;        ///< The sum of Module::cost() over its stage.
   int64_t parameters = 0;  ///< Those that it computes with.
   std::array<int64_t, category_names.size()> bytes{};
+  int context = 0;
 };
 
 /// A stretch of a timeline, in seconds from the first rank's start.

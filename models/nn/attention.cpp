@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include "parallel/context/attention.h"
+
 namespace braid {
 namespace {
 
@@ -62,39 +64,35 @@ class SelfAttention final : public Sublayer, AttentionParts {
 
   Buffer forward(const Pass& pass, Buffer x, Saved& saved) override {
     const std::vector<PlacedRun> placed = place_runs(pass);
-    const Buffer projected = qkv.forward(pass, x, saved);
+    Buffer projected = qkv.forward(pass, x, saved);
     if (head_norms) {
       change_heads(pass, projected, placed, &Qkv::queries,
                    [&](const Buffer& heads) { return head_norms->queries.forward(pass, heads, saved); });
       change_heads(pass, projected, placed, &Qkv::keys,
                    [&](const Buffer& heads) { return head_norms->keys.forward(pass, heads, saved); });
     }
+    for (const PlacedRun& run : placed) rotate(pass, run, projected, /*inverse=*/false);
     const Buffer mixed = pass.allocate_inner(output.inputs());
-    const Buffer log_sum_exp =
-        pass.allocate(DType::f32, pass.batch.sequences * placed.back().heads.end, pass.batch.length);
-    for (const PlacedRun& run : placed) {
-      rotate(pass, run, projected, /*inverse=*/false);
-      const AttentionTensors tensors = pass.cache
-                                           ? AttentionTensors{extend_cache(pass, run, projected), run.mixed(mixed)}
-                                           : run.tensors(projected, mixed, log_sum_exp);
-      pass.operators().attention(tensors, run.shape, mask(pass));
+    if (pass.context_group != nullptr) {
+      ContextAttention(pass, runs, mask(pass).window).forward(mixed, std::move(projected), saved);
+    } else {
+      attend(pass, placed, mixed, projected, saved);
     }
-    for (const Buffer& buffer : {projected, mixed, log_sum_exp}) saved.push(buffer);
+    saved.push(mixed);
     return output.forward(pass, mixed, x);
   }
 
   Buffer backward(const Pass& pass, Buffer dy, Saved& saved) override {
     const std::vector<PlacedRun> placed = place_runs(pass);
-    const Buffer log_sum_exp = saved.pop();
     const Buffer mixed = saved.pop();
-    const Buffer projected = saved.pop();
-    const Buffer dmixed = output.backward(pass, dy, mixed);
-    const Buffer dprojected = pass.allocate_inner(projected.columns);
-    for (const PlacedRun& run : placed) {
-      pass.operators().attention_gradient(run.qkv(dprojected), run.mixed(dmixed),
-                                          run.tensors(projected, mixed, log_sum_exp), run.shape, mask(pass));
-      rotate(pass, run, dprojected, /*inverse=*/true);
+    Buffer dmixed = output.backward(pass, dy, mixed);
+    const Buffer dprojected = pass.allocate_inner(placed.back().fused.end);
+    if (pass.context_group != nullptr) {
+      ContextAttention(pass, runs, mask(pass).window).backward(dprojected, std::move(dmixed), saved);
+    } else {
+      attend_backward(pass, placed, dprojected, dmixed, mixed, saved);
     }
+    for (const PlacedRun& run : placed) rotate(pass, run, dprojected, /*inverse=*/true);
     if (head_norms) {
       change_heads(pass, dprojected, placed, &Qkv::keys,
                    [&](Tensor dheads) { return head_norms->keys.backward(pass, dheads, {}, saved); });
@@ -105,6 +103,30 @@ class SelfAttention final : public Sublayer, AttentionParts {
   }
 
  private:
+  void attend(const Pass& pass, std::span<const PlacedRun> placed, Tensor mixed, const Buffer& projected,
+              Saved& saved) const {
+    const Buffer log_sum_exp =
+        pass.allocate(DType::f32, pass.batch.sequences * placed.back().heads.end, pass.batch.length);
+    for (const PlacedRun& run : placed) {
+      const AttentionTensors tensors = pass.cache
+                                           ? AttentionTensors{extend_cache(pass, run, projected), run.mixed(mixed)}
+                                           : run.tensors(projected, mixed, log_sum_exp);
+      pass.operators().attention(tensors, run.shape, mask(pass));
+    }
+    saved.push(projected);
+    saved.push(log_sum_exp);
+  }
+
+  void attend_backward(const Pass& pass, std::span<const PlacedRun> placed, Tensor dprojected, Tensor dmixed,
+                       Tensor mixed, Saved& saved) const {
+    const Buffer log_sum_exp = saved.pop();
+    const Buffer projected = saved.pop();
+    for (const PlacedRun& run : placed) {
+      pass.operators().attention_gradient(run.qkv(dprojected), run.mixed(dmixed),
+                                          run.tensors(projected, mixed, log_sum_exp), run.shape, mask(pass));
+    }
+  }
+
   std::vector<PlacedRun> place_runs(const Pass& pass) const {
     std::vector<PlacedRun> placed;
     PlacedRun last{};

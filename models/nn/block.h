@@ -14,6 +14,7 @@ namespace braid {
 class Sublayer : public Layer {
  public:
   bool allows_split_tokens() const final { return true; }
+  bool allows_context() const final { return true; }
 };
 
 /// How a pre-norm sublayer starts: its norm, and the projection to this rank's channels. Under selective
@@ -38,6 +39,7 @@ class Block final : public Layer {
   std::vector<Parameter*> parameters() override;
   int64_t cost() const override { return attention_->cost() + feed_forward_->cost(); }
   bool allows_split_tokens() const override { return true; }
+  bool allows_context() const override { return true; }
   void prepare(Device& device, Arena& arena) override;
   int64_t output_width() const override { return feed_forward_->output_width(); }
 

@@ -20,6 +20,7 @@ class DenseLayer final : public Layer, Linear {
   }
   int64_t cost() const override { return Linear::cost(); }
   bool allows_split_tokens() const override { return true; }
+  bool allows_context() const override { return true; }
   int64_t output_width() const override { return outputs(); }
 
   Buffer forward(const Pass& pass, Buffer x, Saved& saved) override {

@@ -240,7 +240,8 @@ class Executor {
             .options = local_.options,
             .batch = work_.batches[action.micro_batch],
             .training_step = work_.training_step,
-            .cache = work_.cache};
+            .cache = work_.cache,
+            .context_group = local_.layout.context > 1 ? &local_.groups.context : nullptr};
   }
   Buffer output_of(int layer, const Action& action) const {
     return pass(action).allocate(local_.model.layers[layer]->output_width());

@@ -23,6 +23,7 @@ class Embedding final : public Layer {
   std::vector<Parameter*> parameters() override;
   int64_t cost() const override { return tokens_->columns(); }
   bool allows_split_tokens() const override { return true; }
+  bool allows_context() const override { return true; }
   int64_t output_width() const override { return tokens_->columns(); }
   bool backward_reads_weights() const override { return false; }
 
@@ -48,6 +49,7 @@ class OutputHead final : public Head {
   std::vector<Parameter*> parameters() override;
   int64_t cost() const override { return 2 * weight_->global_count(); }
   bool allows_split_tokens() const override { return true; }
+  bool allows_context() const override { return true; }
   int64_t output_width() const override { return weight_->pieces().front().tensor.rows; }
   Range own_columns() const override { return weight_->pieces().front().box.rows; }
 

@@ -24,7 +24,8 @@ const std::array<LegendEntry, time_use_names.size()> time_legend{{{"compute", "c
                                                                   {"tensor", "waiting: tensor"},
                                                                   {"pipeline", "waiting: pipeline"},
                                                                   {"offload", "waiting: offload"},
-                                                                  {"bubble", "bubble"}}};
+                                                                  {"bubble", "bubble"},
+                                                                  {"context", "waiting: context"}}};
 
 std::string picture(size_t rows, double below, std::string_view content) {
   return fmt::format(R"(<svg viewBox="0 0 {} {}" role="img">{}</svg>)", picture_width,
@@ -62,7 +63,10 @@ std::string rank_label(const RunRecord& run, const Profile& profile, int rank) {
   const bool slow = std::ranges::count(run.stragglers, rank, &Straggler::rank) > 0;
   return side_text(0, slow ? "name slow" : "name",
                    fmt::format("rank {}<title>{} on {}</title>", rank, escape(facts.device), escape(facts.host))) +
-         side_text(bars_left - 8, "end", fmt::format("d{} t{} p{}", facts.data, facts.tensor, facts.pipeline));
+         side_text(bars_left - 8, "end",
+                   fmt::format("d{}{} t{} p{}", facts.data,
+                               profile.ranks.back().context > 0 ? fmt::format(" c{}", facts.context) : "", facts.tensor,
+                               facts.pipeline));
 }
 
 std::string some_of(size_t shown, size_t all) { return shown < all ? fmt::format(", {} of {} ranks", shown, all) : ""; }

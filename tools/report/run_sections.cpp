@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include <braid/core/text.h>
+#include "parallel/layout.h"
 #include "tools/report/markup.h"
 #include "tools/report/sections.h"
 
@@ -38,8 +39,7 @@ std::optional<double> median_of(const RunRecord& run, const Metric& metric) {
 
 std::string describe_layout(const Config& config) {
   const ParallelConfig& parallel = config.parallel;
-  return fmt::format("data {} × tensor {} × pipeline {}, ZeRO {}", parallel.data.value_or(1), parallel.tensor,
-                     parallel.pipeline, parallel.zero);
+  return fmt::format("{}, ZeRO {}", describe_degrees(parallel, parallel.data.value_or(1)), parallel.zero);
 }
 
 std::string overview_line(const RunRecord& run, size_t index) {

@@ -35,6 +35,7 @@ class Channel {
   [[nodiscard]] Event all_gather(Tensor whole, Tensor part);
   [[nodiscard]] Event transfer(const Transfer& transfer) { return exchange({&transfer, 1}); }
   [[nodiscard]] Event exchange(std::span<const Transfer> transfers);
+  [[nodiscard]] Event all_to_all(std::span<const Transfer> transfers);
 
   /// Holds later operators until the call has finished. The host does not wait. An empty event is ignored.
   void await(const Event& event);

@@ -62,6 +62,8 @@ class Communicator {
   /// Sends and receives that advance together. They match first in, first out for each peer, and a send may hold the
   /// stream until it is received.
   virtual void exchange(Stream& stream, std::span<const Transfer> transfers) = 0;
+  /// An exchange that all members make together, with parts of any size.
+  virtual void all_to_all(Stream& stream, std::span<const Transfer> transfers) { exchange(stream, transfers); }
 };
 
 /// A rank's connection to the others. Destroy its communicators first, then it, and only then the device and any

@@ -89,6 +89,7 @@ struct ParallelConfig {
   Offload offload = Offload::none;
   std::filesystem::path offload_dir;
   double timeout_s = 300;
+  int context = 1;
 };
 
 struct SyncConfig {

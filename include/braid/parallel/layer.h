@@ -23,6 +23,9 @@ class Module {
   virtual bool allows_split_tokens() const { return false; }
   /// Uploads constants. Called once, on the ranks that run the module.
   virtual void prepare(Device& /*device*/, Arena& /*arena*/) {}
+  /// Whether it is right on a context rank's part of each sequence, which the micro-batch then stands for, as it is if
+  /// it treats each row alone. If not, parallel.context is refused.
+  virtual bool allows_context() const { return false; }
 };
 
 /// Maps activations, [Pass::own_rows(), width], to activations. A layer keeps no state between calls, since several

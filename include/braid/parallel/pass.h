@@ -13,6 +13,13 @@
 
 namespace braid {
 
+/// Where a micro-batch that has only a part of each sample, as under context parallelism, lies in those samples.
+struct WholeSamples {
+  int64_t length = 0;  ///< Of each. 0 stands for the micro-batch's own.
+  int64_t first = 0;   ///< The part's first token. Any of its tokens past `length` are padding, and masked.
+  Tensor positions;    ///< With documents, those of all context ranks' parts, sample after sample.
+};
+
 /// Some samples on the device. Inputs, targets and positions are [sequences length] int32.
 struct MicroBatch {
   int64_t sequences = 0;
@@ -25,6 +32,7 @@ struct MicroBatch {
   int64_t first_sample = 0;  ///< In the global batch.
   bool documents = false;    ///< Positions restart with each document, and attention stays within those.
   Tensor weights;            ///< [tokens] fp32, a factor of each token's cross-entropy. Absent stands for ones.
+  WholeSamples whole;
 
   int64_t tokens() const { return sequences * length; }
 };
@@ -49,6 +57,7 @@ struct Pass {
   std::optional<int64_t> training_step;             ///< Empty in evaluation.
   std::vector<WeightGradient>* deferred = nullptr;  ///< Set by a caller that runs weight gradients later.
   DecodingCache* cache = nullptr;                   ///< Set by one that generates, whose batch is the new tokens.
+  Channel* context_group = nullptr;                 ///< Set if other ranks have the other parts of each sequence.
 
   Operators& operators() const { return device.operators(); }
 

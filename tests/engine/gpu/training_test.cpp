@@ -68,6 +68,14 @@ TEST_F(Training, AKernelRunsOnTheComputeStreamOrIsRefusedByName) {
   });
 }
 
+TEST_F(Training, ContextRanksMatchTheCpu) {
+  for (const char* layout : {"parallel.context=2 parallel.tensor=2 parallel.zero=3", "parallel.context=5"}) {
+    const std::string settings =
+        "model.layers=2 data.seq_len=13 train.global_batch=2 train.micro_batch=2 train.precision=fp32 ";
+    EXPECT_TRUE(matches(run(tiny(settings + one_gpu + layout)), run(tiny(settings)))) << layout;
+  }
+}
+
 TEST_F(Training, WhatActsBetweenReplicasAndLambMatchTheCpu) {
   for (const char* method :
        {"sync.compression=int8", "sync.compression=topk sync.density=0.2 optimizer.momentum=0.9 optimizer.clip_norm=1",

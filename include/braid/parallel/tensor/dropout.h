@@ -16,13 +16,7 @@ class DropoutSite {
   bool drops(const Pass& pass) const { return rate_ > 0 && pass.training_step.has_value(); }
 
   /// residual + dropout(x), in a buffer of its own. `residual` may be absent.
-  Buffer forward(const Pass& pass, Tensor x, Tensor residual) const {
-    const int64_t first_token = pass.batch.first_sample * pass.batch.length + pass.first_token();
-    const RandomSequence random = random_.branch(pass.training_step.value_or(0));
-    Buffer y = pass.allocate(x.columns);
-    pass.operators().dropout(y, x, residual, {drops(pass) ? rate_ : 0, random, first_token * x.columns});
-    return y;
-  }
+  Buffer forward(const Pass& pass, Tensor x, Tensor residual) const;
   Buffer backward(const Pass& pass, const Buffer& dy) const { return drops(pass) ? forward(pass, dy, {}) : dy; }
 
  private:
