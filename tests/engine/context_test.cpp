@@ -84,12 +84,11 @@ TEST_F(Context, ReproducibleBitsHoldAcrossDataAndPipelineDegrees) {
 }
 
 TEST_F(Context, ARunResumesAtAnotherDegree) {
-  const Outcome whole = train(config("", "whole"));
+  Outcome whole = train(config("", "whole"));
   train(config("parallel.context=3 parallel.zero=3"), 3);
   train(config("parallel.context=2 parallel.data=2 parallel.zero=1"), 5);
-  const Outcome rest = train(config());
-  EXPECT_EQ(rest.steps.size(), 3);
-  EXPECT_TRUE(matches({.start = whole.start, .end = rest.end}, {.start = whole.start, .end = whole.end}));
+  whole.steps.erase(whole.steps.begin(), whole.steps.begin() + 5);
+  EXPECT_TRUE(matches(train(config()), whole));
 }
 
 TEST_F(Context, ThePlannedPeakIsTheRealOne) {
@@ -104,7 +103,7 @@ TEST_F(Context, AProgramsOwnModelTrainsAndPredictsOrIsRefused) {
     std::vector<float> predictions = engine.forward(batch_of(*noise_samples(false), 2, false));
     engine.write_parameter("in.bias", std::span(predictions).last(6));  // so that the weights show them
   };
-  const RunOptions options{.drive = drive, .task = classifier_task()};
+  const RunOptions options{.drive = drive, .task = classifier_task(/*tokenwise=*/true)};
   EXPECT_TRUE(matches(run(bare("parallel.context=3 train.micro_batch=2"), options), run(bare(), options)));
   EXPECT_TRUE(throws<ConfigError>([] { Job(bare("parallel.context=2"), 2, {.task = regression_task()}); },
                                   {"parallel.context", "allows_context()"}));
@@ -112,8 +111,9 @@ TEST_F(Context, AProgramsOwnModelTrainsAndPredictsOrIsRefused) {
 
 TEST_F(Context, SlowLinksLieOnlyBetweenWholeSequences) {
   const std::string settings = "model.layers=2 parallel.data=2 sync.period=2 ";
-  EXPECT_TRUE(
-      matches(run(tiny(settings + "parallel.context=2 parallel.zero=1 parallel.shard_size=2")), run(tiny(settings))));
+  const RunOptions apart{.must_agree = false};
+  EXPECT_TRUE(matches(run(tiny(settings + "parallel.context=2 parallel.zero=1 parallel.shard_size=2"), apart),
+                      run(tiny(settings), apart)));
   EXPECT_TRUE(
       throws<ConfigError>([&] { Engine::check(tiny(settings + "parallel.context=2")); }, {"parallel.shard_size"}));
 }
