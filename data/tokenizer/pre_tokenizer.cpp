@@ -6,8 +6,9 @@
 namespace braid::tokenizer {
 namespace {
 
-// Those of GPT-2, Llama 3, Qwen2 and Mistral's Tekken. None looks behind, and they look ahead only after spaces.
-constexpr std::array<std::string_view, 4> published_patterns{
+// Those of GPT-2, Llama 3, Qwen2, Mistral's Tekken and Phi-4-mini. None looks behind, and they look ahead only after
+// spaces. Each matches every character.
+constexpr std::array<std::string_view, 5> published_patterns{
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)",
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|)"
     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
@@ -15,7 +16,10 @@ constexpr std::array<std::string_view, 4> published_patterns{
     R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|\p{N}|)"
-    R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)"};
+    R"( ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)"};
 
 bool is_number(char32_t code) {
   return code < 0x80 ? code >= '0' && code <= '9' : category_of(code) == Category::number;
@@ -47,11 +51,11 @@ PreTokenizer::PreTokenizer(const JsonField& field) {
       }
       if (flag_or(step["use_regex"], true)) {
         const std::string pattern = replace_all(published_patterns[0], "\\", "\\\\");
-        add_pattern(JsonField::parse(R"({"Regex": ")" + pattern + R"("})", "GPT-2's pattern"));
+        add_pattern(JsonField::parse(R"({"Regex": ")" + pattern + R"("})", "GPT-2's pattern"), Behavior::isolated,
+                    false);
       }
     } else if (type == "Split") {
-      if (step["behavior"].text() != "Isolated") step["behavior"].refuse("only Isolated is supported");
-      add_pattern(step["pattern"]);
+      add_pattern(step["pattern"], read_behavior(step["behavior"]), flag_or(step["invert"], false));
     } else if (type == "Digits") {
       steps_.push_back({.kind = Step::Kind::digits, .splits = step["individual_digits"].flag()});
     } else if (type == "Metaspace") {
@@ -65,9 +69,52 @@ PreTokenizer::PreTokenizer(const JsonField& field) {
   }
 }
 
-void PreTokenizer::add_pattern(const JsonField& pattern) {
-  const bool published = pattern["Regex"].present() && std::ranges::count(published_patterns, pattern["Regex"].text());
-  steps_.push_back({.kind = Step::Kind::pattern, .regex = Regex(pattern), .published = published});
+PreTokenizer::Behavior PreTokenizer::read_behavior(const JsonField& field) {
+  const std::string name = field.text();
+  if (name == "Isolated") return Behavior::isolated;
+  if (name == "Removed") return Behavior::removed;
+  if (name == "MergedWithPrevious") return Behavior::merged_with_previous;
+  if (name == "MergedWithNext") return Behavior::merged_with_next;
+  if (name == "Contiguous") return Behavior::contiguous;
+  field.refuse("must be Isolated, Removed, MergedWithPrevious, MergedWithNext or Contiguous");
+}
+
+void PreTokenizer::add_pattern(const JsonField& pattern, Behavior behavior, bool inverted) {
+  Step step{.kind = Step::Kind::pattern, .regex = Regex(pattern), .behavior = behavior, .inverted = inverted};
+  if (pattern["String"].present()) {
+    const std::string literal = pattern["String"].text();
+    const Character first = first_character(literal);
+    if (!inverted && first.bytes > 0 && first.bytes == literal.size()) step.character = first.code;
+  } else if (behavior == Behavior::isolated || (behavior == Behavior::removed && inverted)) {  // a word for each match
+    step.published = std::ranges::count(published_patterns, pattern["Regex"].text()) > 0;
+    step.keeps_suffixes = pattern["Regex"].text() == published_patterns.back();
+  }
+  steps_.push_back(std::move(step));
+}
+
+void PreTokenizer::split_by_pattern(const Step& step, std::string_view text,
+                                    const std::function<void(std::string_view, bool)>& visit) {
+  if (step.behavior == Behavior::isolated || step.behavior == Behavior::removed) {
+    return step.regex->split(text, [&](std::string_view part, bool matched) {
+      visit(part, step.behavior == Behavior::isolated || matched == step.inverted);
+    });
+  }
+  std::string_view word = text.substr(0, 0);
+  std::optional<bool> last_matched;
+  const auto add = [&](std::string_view part, bool matched) {
+    const bool delimiter = matched != step.inverted;
+    const bool joins = step.behavior == Behavior::contiguous
+                           ? last_matched == matched
+                           : last_matched != matched && delimiter == (step.behavior == Behavior::merged_with_previous);
+    if (!joins && !word.empty()) visit(word, true);
+    word = joins ? std::string_view(word.data(), word.size() + part.size()) : part;
+    last_matched = matched;
+  };
+  step.regex->split(text, [&](std::string_view part, bool matched) {
+    if (!matched && last_matched == false) add(part.substr(0, 0), true);  // an empty match lay between the two
+    add(part, matched);
+  });
+  if (!word.empty()) visit(word, true);
 }
 
 bool PreTokenizer::marks_only_first() const { return std::ranges::count(steps_, Prepend::first, &Step::prepend) > 0; }
@@ -78,7 +125,10 @@ void PreTokenizer::split(size_t index, std::string_view text, Start start, const
   const auto pass_on = [&](std::string_view part) { split(index + 1, part, std::exchange(start, Start::word), visit); };
 
   if (step.kind == Step::Kind::pattern) {
-    step.regex->split(text, [&](std::string_view part, bool) { pass_on(part); });
+    split_by_pattern(step, text, [&](std::string_view part, bool kept) {
+      if (kept) pass_on(part);
+      start = Start::word;
+    });
   } else if (step.kind == Step::Kind::digits) {
     size_t begin = 0;
     char32_t left = 0;
@@ -114,6 +164,8 @@ PreTokenizer::Seam PreTokenizer::seam(char32_t& left, char32_t& right) const {
   }
   for (const Step& step : steps_) {
     if (step.kind == Step::Kind::pattern) {
+      if (step.character && step.character != left && step.character != right) continue;
+      if (step.keeps_suffixes && right == '\'') return Seam::unknown;
       return step.published && always_ends_word(left, right) ? Seam::split : Seam::unknown;
     }
     if (step.kind == Step::Kind::digits) {

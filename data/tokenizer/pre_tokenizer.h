@@ -35,16 +35,27 @@ class PreTokenizer {
   bool marks_only_first() const;
 
  private:
+  /// What a Split does with its pattern's matches.
+  enum class Behavior { isolated, removed, merged_with_previous, merged_with_next, contiguous };
+
   struct Step {
     enum class Kind { pattern, digits, spaces } kind;
-    std::optional<Regex> regex;        // pattern
-    bool published = false;            // pattern: always_ends_word() holds for it
-    bool splits = false;               // digits: between each two; spaces: before each
-    std::string space;                 // spaces: what replaces them
-    Prepend prepend = Prepend::never;  // spaces
+    std::optional<Regex> regex;              // pattern
+    bool published = false;                  // pattern: always_ends_word() holds for it
+    bool splits = false;                     // digits: between each two; spaces: before each
+    std::string space;                       // spaces: what replaces them
+    Prepend prepend = Prepend::never;        // spaces
+    Behavior behavior = Behavior::isolated;  // pattern
+    bool inverted = false;                   // pattern: what lies between its matches counts as the matches
+    std::optional<char32_t> character;       // pattern: all that it matches, if that is one character
+    bool keeps_suffixes = false;  // pattern: a word goes on over an apostrophe, in spite of always_ends_word()
   };
 
-  void add_pattern(const JsonField& pattern);
+  static Behavior read_behavior(const JsonField& field);
+  void add_pattern(const JsonField& pattern, Behavior behavior, bool inverted);
+  /// Also visits the parts that the step removes.
+  static void split_by_pattern(const Step& step, std::string_view text,
+                               const std::function<void(std::string_view part, bool kept)>& visit);
   void split(size_t index, std::string_view text, Start start, const Visit& visit) const;
 
   std::vector<Step> steps_;

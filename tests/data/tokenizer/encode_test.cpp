@@ -40,7 +40,7 @@ Streamed stream(const Tokenizer& tokenizer, std::string_view text, size_t longes
 
 class Encoding : public testing::TestWithParam<std::string> {
  protected:
-  bool can_be_cut() const { return GetParam() != "own_patterns"; }
+  bool can_be_cut() const { return GetParam() != "own_patterns" && GetParam() != "merged" && GetParam() != "removed"; }
 
   const Tokenizer tokenizer_ = load_variant(GetParam());
   const Variant expected_ = variant_of(GetParam());
@@ -92,7 +92,8 @@ TEST_P(Encoding, ADocumentInPiecesGivesTheSameIdsAndIsNotHeldWhole) {
 
 INSTANTIATE_TEST_SUITE_P(Variants, Encoding,
                          testing::Values("gpt2", "smollm2", "llama3", "qwen", "tekken", "prefix_space", "flags",
-                                         "own_patterns", "llama2", "llama2_flags", "mistral", "unknown", "unfused"),
+                                         "own_patterns", "llama2", "llama2_flags", "mistral", "unknown", "unfused",
+                                         "gemma3", "phi4", "merged", "removed"),
                          [](const auto& info) { return info.param; });
 
 // After b and c have merged, a and bc must wait for their own rank, and not take that of a and b.

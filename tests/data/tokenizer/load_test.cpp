@@ -96,7 +96,7 @@ TEST(Loading, WhatIsDamagedOrUnsupportedIsRefusedByName) {
       {R"({"added_tokens": [{"id": 900, "content": "<new>"}]})", "added_tokens[0].id is 900"},
       {R"({"normalizer": {"type": "BertNormalizer"}})", "BertNormalizer"},
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
-      {R"({"pre_tokenizer": {"type": "Split", "behavior": "Removed"}})", "Removed"},
+      {R"({"pre_tokenizer": {"type": "Split", "behavior": "Doubled"}})", "Doubled"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "("}}})", "cannot compile"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "[a[b]]"}}})", "nest"},
       {R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "ByteLevel", "add_prefix_space": false},
