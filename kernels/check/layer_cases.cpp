@@ -52,7 +52,7 @@ Call embedding_gradient(Operands& make, const Problem& size) {
 
 NormWeights norm_weights(Operands& make, const Problem& size) {
   return {size.options ? NormKind::layer : NormKind::rms, make.random(1, size.hidden),
-          optional(make, size.options, 1, size.hidden), 0.01F};
+          optional(make, size.options, 1, size.hidden), 0.01F, size.options ? 0.0F : 1.0F};
 }
 
 Call norm(Operands& make, const Problem& size) {
@@ -80,10 +80,17 @@ Call rotate(Operands& make, const Problem& size) {
     const auto angle = static_cast<double>((position + 1) * (index % half + 1));
     return index / half % 2 == 0 ? std::cos(angle) : std::sin(angle);
   };
-  const Tensor qkv = make.result(make.random(size.tokens, (shape.heads + 2 * shape.kv_heads) * 2 * half));
-  return call(&Operators::rotate, {qkv.slice_columns({0, (shape.heads + shape.kv_heads) * 2 * half}),
+  // With options, only the first half of each head turns, and half of the positions lie past the table.
+  constexpr int64_t fine_rows = 3;
+  const int64_t head_size = (size.options ? 4 : 2) * half;
+  const Tensor qkv = make.result(make.random(size.tokens, (shape.heads + 2 * shape.kv_heads) * head_size));
+  const auto rows = [&](int64_t count) { return make.given(DType::f32, count, 2 * half, table); };
+  const RotaryOptions options =
+      size.options ? RotaryOptions{head_size, rows(fine_rows), rows(ceil_div(shape.sequence, fine_rows))}
+                   : RotaryOptions{};
+  return call(&Operators::rotate, {qkv.slice_columns({0, (shape.heads + shape.kv_heads) * head_size}),
                                    make.ids(size.tokens, {0, shape.sequence}),
-                                   make.given(DType::f32, shape.sequence, 2 * half, table), size.options});
+                                   rows(ceil_div(shape.sequence, size.options ? 2 : 1)), size.options, options});
 }
 
 // A document starts at each square number of tokens, counted over the whole batch. So there are documents of one token
@@ -140,6 +147,19 @@ Call swiglu(Operands& make, const Problem& size) {
 Call swiglu_gradient(Operands& make, const Problem& size) {
   return call(&Operators::swiglu_gradient, {make.output(size.tokens, 2 * size.ffn), make.random(size.tokens, size.ffn),
                                             make.random(size.tokens, 2 * size.ffn)});
+}
+
+Call geglu(Operands& make, const Problem& size) {
+  return call(&Operators::geglu, {make.output(size.tokens, size.ffn), make.random(size.tokens, 2 * size.ffn)});
+}
+
+Call geglu_gradient(Operands& make, const Problem& size) {
+  return call(&Operators::geglu_gradient, {make.output(size.tokens, 2 * size.ffn), make.random(size.tokens, size.ffn),
+                                           make.random(size.tokens, 2 * size.ffn)});
+}
+
+Call scale(Operands& make, const Problem& size) {
+  return call(&Operators::scale, {make.output(size.tokens, size.hidden), make.random(size.tokens, size.hidden), 1.7F});
 }
 
 Call gelu(Operands& make, const Problem& size) {
@@ -214,6 +234,9 @@ std::vector<OperatorCase> layer_cases() {
       {"decoding attention", decoding_attention},
       {"swiglu", swiglu},
       {"swiglu_gradient", swiglu_gradient},
+      {"geglu", geglu},
+      {"geglu_gradient", geglu_gradient},
+      {"scale", scale},
       {"gelu", gelu},
       {"gelu_gradient", gelu_gradient},
       {"dropout", dropout},

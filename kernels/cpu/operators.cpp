@@ -92,8 +92,8 @@ class CpuOperators final : public Operators {
     launch(kernel::norm_gradient, gradients, dy, residual, x, statistics, weights);
   }
 
-  void rotate(Tensor x, Tensor positions, Tensor table, bool inverse) override {
-    launch(kernel::rotate, x, positions, table, inverse);
+  void rotate(Tensor x, Tensor positions, Tensor table, bool inverse, const RotaryOptions& options) override {
+    launch(kernel::rotate, x, positions, table, inverse, options);
   }
 
   void attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) override {
@@ -105,8 +105,15 @@ class CpuOperators final : public Operators {
   }
   std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "tiled"; }
 
-  void swiglu(Tensor y, Tensor x) override { launch(kernel::swiglu, y, x); }
-  void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override { launch(kernel::swiglu_gradient, dx, dy, x); }
+  void swiglu(Tensor y, Tensor x) override { launch(kernel::gated<kernel::Silu>, y, x); }
+  void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override {
+    launch(kernel::gated_gradient<kernel::Silu>, dx, dy, x);
+  }
+  void geglu(Tensor y, Tensor x) override { launch(kernel::gated<kernel::Gelu>, y, x); }
+  void geglu_gradient(Tensor dx, Tensor dy, Tensor x) override {
+    launch(kernel::gated_gradient<kernel::Gelu>, dx, dy, x);
+  }
+  void scale(Tensor y, Tensor x, float factor) override { launch(kernel::scale, y, x, factor); }
   void gelu(Tensor y, Tensor x) override { launch(kernel::gelu, y, x); }
   void gelu_gradient(Tensor dx, Tensor dy, Tensor x) override { launch(kernel::gelu_gradient, dx, dy, x); }
   void dropout(Tensor y, Tensor x, Tensor residual, const Dropout& mask) override {

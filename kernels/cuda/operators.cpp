@@ -75,8 +75,8 @@ class CudaOperators final : public Operators {
     cuda::norm_gradient(queue_, gradients, dy, residual, x, statistics, weights);
   }
 
-  void rotate(Tensor x, Tensor positions, Tensor table, bool inverse) override {
-    cuda::rotate(queue_, x, positions, table, inverse);
+  void rotate(Tensor x, Tensor positions, Tensor table, bool inverse, const RotaryOptions& options) override {
+    cuda::rotate(queue_, x, positions, table, inverse, options);
   }
   // Both methods define log_sum_exp alike, so either backward pass can follow either forward pass.
   void attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) override {
@@ -95,6 +95,9 @@ class CudaOperators final : public Operators {
 
   void swiglu(Tensor y, Tensor x) override { cuda::swiglu(queue_, y, x); }
   void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override { cuda::swiglu_gradient(queue_, dx, dy, x); }
+  void geglu(Tensor y, Tensor x) override { cuda::geglu(queue_, y, x); }
+  void geglu_gradient(Tensor dx, Tensor dy, Tensor x) override { cuda::geglu_gradient(queue_, dx, dy, x); }
+  void scale(Tensor y, Tensor x, float factor) override { cuda::scale(queue_, y, x, factor); }
   void gelu(Tensor y, Tensor x) override { cuda::gelu(queue_, y, x); }
   void gelu_gradient(Tensor dx, Tensor dy, Tensor x) override { cuda::gelu_gradient(queue_, dx, dy, x); }
   void dropout(Tensor y, Tensor x, Tensor residual, const Dropout& mask) override {

@@ -39,6 +39,8 @@ Contract check_norm(const char* call, const Tensor& x, const Tensor& statistics,
   contract.matrix({"statistics", statistics}, DType::f32, x.rows, 2);
   contract.vector({"weights.gain", weights.gain}, x.dtype, x.columns);
   if (weights.kind == NormKind::layer) contract.vector({"weights.bias", weights.bias}, x.dtype, x.columns);
+  require(weights.kind == NormKind::rms || weights.gain_offset == 0, "Operators::{}(): only RMS norm has a gain offset",
+          call);
   return contract;
 }
 

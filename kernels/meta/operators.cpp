@@ -152,12 +152,17 @@ class MetaOperators final : public Operators {
     note("norm_gradient", {gradients.input, gradients.gain, gradients.bias, dy, residual, x, statistics, weights.gain});
   }
 
-  void rotate(Tensor x, Tensor positions, Tensor table, bool /*inverse*/) override {
+  void rotate(Tensor x, Tensor positions, Tensor table, bool /*inverse*/, const RotaryOptions& options) override {
     const Contract contract("rotate", {"x", x}, padded);
     contract.vector({"positions", positions}, i32, x.rows);
     contract.matrix({"table", table}, f32, table.rows, table.columns);
-    contract.holds(!table.empty() && table.columns % 2 == 0 && x.columns % table.columns == 0, {"table", table},
-                   "as wide as a head of x, which is even");
+    const int64_t head_size = options.head_size > 0 ? options.head_size : table.columns;
+    contract.holds(!table.empty() && table.columns % 2 == 0 && table.columns <= head_size && x.columns % head_size == 0,
+                   {"table", table}, "as wide as a head of x, or as its part that turns, which is even");
+    if (!options.fine.empty() || !options.coarse.empty()) {
+      contract.matrix({"options.fine", options.fine}, f32, options.fine.rows, table.columns);
+      contract.matrix({"options.coarse", options.coarse}, f32, options.coarse.rows, table.columns);
+    }
     note("rotate", {x, x, positions});
   }
   void attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) override {
@@ -187,15 +192,13 @@ class MetaOperators final : public Operators {
   }
   std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "none"; }
 
-  void swiglu(Tensor y, Tensor x) override {
-    Contract("swiglu", {"y", y}).matrix({"x", x}, y.rows, 2 * y.columns);
-    note("swiglu", {y, x});
-  }
-  void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override {
-    const Contract contract("swiglu_gradient", {"dy", dy});
-    contract.matrix({"x", x}, dy.rows, 2 * dy.columns);
-    contract.matrix({"dx", dx}, dy.rows, 2 * dy.columns);
-    note("swiglu_gradient", {dx, dy, x});
+  void swiglu(Tensor y, Tensor x) override { gated("swiglu", y, x); }
+  void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override { gated_gradient("swiglu_gradient", dx, dy, x); }
+  void geglu(Tensor y, Tensor x) override { gated("geglu", y, x); }
+  void geglu_gradient(Tensor dx, Tensor dy, Tensor x) override { gated_gradient("geglu_gradient", dx, dy, x); }
+  void scale(Tensor y, Tensor x, float /*factor*/) override {
+    Contract("scale", {"x", x}).like_lead({"y", y});
+    note("scale", {y, x});
   }
   void gelu(Tensor y, Tensor x) override {
     Contract("gelu", {"x", x}).like_lead({"y", y});
@@ -245,6 +248,17 @@ class MetaOperators final : public Operators {
   }
 
  private:
+  void gated(const char* call, Tensor y, Tensor x) {
+    Contract(call, {"y", y}).matrix({"x", x}, y.rows, 2 * y.columns);
+    note(call, {y, x});
+  }
+  void gated_gradient(const char* call, Tensor dx, Tensor dy, Tensor x) {
+    const Contract contract(call, {"dy", dy});
+    contract.matrix({"x", x}, dy.rows, 2 * dy.columns);
+    contract.matrix({"dx", dx}, dy.rows, 2 * dy.columns);
+    note(call, {dx, dy, x});
+  }
+
   static Tensor reread(Tensor output, Write write) { return write == Write::add ? output : Tensor{}; }
 
   /// A tensor that is both read and written is listed twice.

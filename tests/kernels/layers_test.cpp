@@ -184,6 +184,37 @@ TEST_P(Operator, RotateTurnsOnlyItsColumns) {
   }
 }
 
+TEST_P(Operator, RotateTurnsThePartOfAHeadThatTheTableHasAlsoPastItsRows) {
+  for (const auto& [width, head_size, offset] : {Size{2, 3, 1}, {6, 10, 0}, {96, 128, 0}}) {
+    SCOPED_TRACE(head_size);
+    misalign(offset);
+    const Matrix x = random(19, 3 * head_size);
+    const Matrix positions = random_ids(x.rows, {0, 12});
+    const Matrix table = random(5, width, DType::f32);
+    const Matrix fine = random(3, width, DType::f32);
+    const Matrix coarse = random(4, width, DType::f32);
+    const int64_t half = width / 2;
+    const Matrix whole_table = tabulate(12, width, [&](int64_t position, int64_t column) {
+      if (position < table.rows) return table(position, column);
+      const auto product = [&](int64_t of_fine, int64_t of_coarse) {
+        return fine(position % 3, of_fine + column % half) * coarse(position / 3, of_coarse + column % half);
+      };
+      return column < half ? product(0, 0) - product(half, half) : product(half, 0) + product(0, half);
+    });
+    const Matrix parts = tabulate(x.rows, 3 * width, [&](int64_t token, int64_t column) {
+      return x(token, column / width * head_size + column % width);
+    });
+    const Matrix turned = reference::rotate(parts, positions, whole_table, /*inverse=*/true);
+    const Tensor result = put(x);
+    operators().rotate(result, put(positions, DType::i32), put(table, DType::f32), /*inverse=*/true,
+                       {head_size, put(fine, DType::f32), put(coarse, DType::f32)});
+    EXPECT_TRUE(near(result, tabulate(x.rows, x.columns, [&](int64_t token, int64_t column) {
+                       const int64_t within = column % head_size;
+                       return within < width ? turned(token, column / head_size * width + within) : x(token, column);
+                     })));
+  }
+}
+
 void check_attention(Bench& bench, const AttentionShape& shape, const Matrix& qkv, const Matrix& doutput,
                      const Matrix& positions = {}) {
   SCOPED_TRACE(testing::Message() << "sequence " << shape.sequence << ", head size " << shape.head_size);
@@ -376,6 +407,7 @@ void check_activations(Bench& bench, const Matrix& gate) {
     EXPECT_TRUE(bench.near(dx, expected.dx));
   };
   check(&Operators::swiglu, &Operators::swiglu_gradient, both, reference::swiglu(both, dy));
+  check(&Operators::geglu, &Operators::geglu_gradient, both, reference::geglu(both, dy));
   check(&Operators::gelu, &Operators::gelu_gradient, gate, reference::gelu(gate, dy));
 }
 

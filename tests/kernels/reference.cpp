@@ -151,6 +151,20 @@ Activation swiglu(const Matrix& x, const Matrix& dy) {
   return result;
 }
 
+Activation geglu(const Matrix& x, const Matrix& dy) {
+  const Matrix gate = tabulate(dy.rows, dy.columns, [&](int64_t t, int64_t i) { return x(t, i); });
+  const Activation activated = gelu(gate, dy);
+  Activation result{dy, x};
+  for (int64_t t = 0; t < dy.rows; ++t) {
+    for (int64_t i = 0; i < dy.columns; ++i) {
+      result.y(t, i) = activated.y(t, i) * x(t, dy.columns + i);
+      result.dx(t, i) = activated.dx(t, i) * x(t, dy.columns + i);
+      result.dx(t, dy.columns + i) = dy(t, i) * activated.y(t, i);
+    }
+  }
+  return result;
+}
+
 Activation gelu(const Matrix& x, const Matrix& dy) {
   const Real factor = Real(std::sqrt(2 / std::numbers::pi)).rounded();
   const Real cubic = Real(0.044715).rounded();

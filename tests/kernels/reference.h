@@ -34,6 +34,7 @@ struct Activation {
   Matrix y, dx;
 };
 Activation swiglu(const Matrix& x, const Matrix& dy);
+Activation geglu(const Matrix& x, const Matrix& dy);
 Activation gelu(const Matrix& x, const Matrix& dy);
 
 Matrix softmax_statistics(const Matrix& logits, const Matrix& targets, int64_t first_id);

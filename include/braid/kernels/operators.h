@@ -18,6 +18,7 @@ struct NormWeights {
   Tensor gain;  ///< [width]
   Tensor bias;  ///< [width], for layer norm only
   float epsilon = 0;
+  float gain_offset = 0;  ///< Added to each gain in fp32. It is 1 where a model stores its gains less 1.
 };
 
 struct NormGradients {
@@ -25,6 +26,15 @@ struct NormGradients {
   Tensor gain;                  ///< [width] fp32
   Tensor bias;                  ///< [width] fp32, for layer norm only
   Write write = Write::assign;  ///< Of gain and bias.
+};
+
+/// What takes a rotary embedding beyond one table of whole heads.
+struct RotaryOptions {
+  int64_t head_size = 0;  ///< If heads are wider than the table, the rest of each stays as it is. 0 for its width.
+  /// A position p past the table's rows turns by row p % fine.rows of `fine`, and by row p / fine.rows of `coarse`.
+  /// Both are laid out as the table is, and are absent if it has a row for every position.
+  Tensor fine;
+  Tensor coarse;
 };
 
 /// The sizes of attention over this rank's heads. Query head h reads KV head h / (heads / kv_heads).
@@ -188,10 +198,10 @@ class Operators {
   virtual void norm_gradient(const NormGradients& gradients, Tensor dy, Tensor residual, Tensor x, Tensor statistics,
                              const NormWeights& weights) = 0;
 
-  /// Rotates elements i and i + head_size / 2 of each head of x in place, backward if `inverse`.
+  /// Rotates elements i and i + width / 2 of each head of x in place, backward if `inverse`.
   /// x: [tokens, some heads], a slice of columns. positions: [tokens] int32, rows of `table`.
-  /// table: [positions, head_size] fp32, the cosines and then the sines.
-  virtual void rotate(Tensor x, Tensor positions, Tensor table, bool inverse) = 0;
+  /// table: [positions, width] fp32, the cosines and then the sines, which may all have a common factor.
+  virtual void rotate(Tensor x, Tensor positions, Tensor table, bool inverse, const RotaryOptions& options = {}) = 0;
 
   /// Scores are scaled by 1 / sqrt(head_size). Memory is linear in the sequence length.
   virtual void attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) = 0;
@@ -228,6 +238,12 @@ class Operators {
   virtual void lamb(const Update& update, const AdamW& rule, Tensor squares) = 0;
   /// As torch.optim.SGD without dampening. velocity: [n] fp32, zero at first; absent without momentum.
   virtual void sgd(const Update& update, Tensor velocity, float momentum) = 0;
+
+  /// As swiglu(), with gelu() in the place of silu.
+  virtual void geglu(Tensor y, Tensor x) = 0;
+  virtual void geglu_gradient(Tensor dx, Tensor dy, Tensor x) = 0;
+  /// y = factor x, where y may be x itself.
+  virtual void scale(Tensor y, Tensor x, float factor) = 0;
 };
 
 }  // namespace braid

@@ -24,19 +24,39 @@ HWY_INLINE Sigmoid sigmoid(Vector x) {
   return {hn::IfThenElse(x < all(0), lower, upper), lower * upper};
 }
 
-inline void swiglu(const Workers& workers, Tensor y, Tensor x) {
+// An activation is x times its gate(x). Its slope() takes that gate, so that a backward pass computes it once.
+
+struct Silu {
+  static HWY_INLINE Sigmoid gate(Vector x) { return sigmoid(x); }
+  static HWY_INLINE Vector slope(Vector x, Sigmoid gate) { return hn::MulAdd(x, gate.slope, gate.value); }
+};
+
+/// (1 + tanh u) / 2 is sigmoid(2 u), so gelu(x) = x sigmoid(linear x + cubic x³).
+struct Gelu {
+  static constexpr float linear = 1.5957691216057308F;  // 2 sqrt(2 / pi)
+  static constexpr float cubic = linear * 0.044715F;
+
+  static HWY_INLINE Sigmoid gate(Vector x) { return sigmoid(x * hn::MulAdd(x * x, all(cubic), all(linear))); }
+  static HWY_INLINE Vector slope(Vector x, Sigmoid gate) {
+    return hn::MulAdd(x * gate.slope, hn::MulAdd(x * x, all(3 * cubic), all(linear)), gate.value);
+  }
+};
+
+template <class Activation>
+void gated(const Workers& workers, Tensor y, Tensor x) {
   for_rows(workers, y, [&]<class T>(T, int64_t token) {
     const T* gates = x.row<T>(token);
     const T* ups = gates + y.columns;
     T* output = y.row<T>(token);
     for_steps({0, y.columns}, [=](Step at) {
       const Vector gate = at.read(gates);
-      at.write(output, gate * sigmoid(gate).value * at.read(ups));
+      at.write(output, gate * Activation::gate(gate).value * at.read(ups));
     });
   });
 }
 
-inline void swiglu_gradient(const Workers& workers, Tensor dx, Tensor dy, Tensor x) {
+template <class Activation>
+void gated_gradient(const Workers& workers, Tensor dx, Tensor dy, Tensor x) {
   for_rows(workers, dy, [&]<class T>(T, int64_t token) {
     const int64_t width = dy.columns;
     const T* gates = x.row<T>(token);
@@ -45,25 +65,19 @@ inline void swiglu_gradient(const Workers& workers, Tensor dx, Tensor dy, Tensor
     for_steps({0, width}, [=](Step at) {
       const Vector gate = at.read(gates);
       const Vector doutput = at.read(doutputs);
-      const Sigmoid s = sigmoid(gate);
-      at.write(dgates, doutput * at.read(gates + width) * hn::MulAdd(gate, s.slope, s.value));
+      const Sigmoid s = Activation::gate(gate);
+      at.write(dgates, doutput * at.read(gates + width) * Activation::slope(gate, s));
       at.write(dgates + width, doutput * gate * s.value);
     });
   });
 }
-
-// (1 + tanh u) / 2 is sigmoid(2 u), so gelu(x) = x sigmoid(linear x + cubic x³).
-inline constexpr float gelu_linear = 1.5957691216057308F;  // 2 sqrt(2 / pi)
-inline constexpr float gelu_cubic = gelu_linear * 0.044715F;
-
-HWY_INLINE Sigmoid gelu_gate(Vector x) { return sigmoid(x * hn::MulAdd(x * x, all(gelu_cubic), all(gelu_linear))); }
 
 inline void gelu(const Workers& workers, Tensor y, Tensor x) {
   with_type(x.dtype, [&]<class T>(T) {
     workers.share(x.count(), 1, [&](Range run, int) {
       for_steps(run, [=](Step at) {
         const Vector input = at.read(x.row<T>());
-        at.write(y.row<T>(), input * gelu_gate(input).value);
+        at.write(y.row<T>(), input * Gelu::gate(input).value);
       });
     });
   });
@@ -74,10 +88,16 @@ inline void gelu_gradient(const Workers& workers, Tensor dx, Tensor dy, Tensor x
     workers.share(x.count(), 1, [&](Range run, int) {
       for_steps(run, [=](Step at) {
         const Vector input = at.read(x.row<T>());
-        const Sigmoid gate = gelu_gate(input);
-        const Vector inner_slope = hn::MulAdd(input * input, all(3 * gelu_cubic), all(gelu_linear));
-        at.write(dx.row<T>(), at.read(dy.row<T>()) * hn::MulAdd(input * gate.slope, inner_slope, gate.value));
+        at.write(dx.row<T>(), at.read(dy.row<T>()) * Gelu::slope(input, Gelu::gate(input)));
       });
+    });
+  });
+}
+
+inline void scale(const Workers& workers, Tensor y, Tensor x, float factor) {
+  with_type(x.dtype, [&]<class T>(T) {
+    workers.share(x.count(), 1, [&](Range run, int) {
+      for_steps(run, [=](Step at) { at.write(y.row<T>(), at.read(x.row<T>()) * all(factor)); });
     });
   });
 }

@@ -31,16 +31,27 @@ inline void embedding_gradient(const Workers& workers, Tensor dtable, Tensor ids
   });
 }
 
-inline void rotate(const Workers& workers, Tensor x, Tensor positions, Tensor table, bool inverse) {
+inline void rotate(const Workers& workers, Tensor x, Tensor positions, Tensor table, bool inverse,
+                   const RotaryOptions& options) {
   const int64_t half = table.columns / 2;
+  const int64_t head_size = options.head_size > 0 ? options.head_size : table.columns;
   for_rows(workers, x, [&]<class T>(T, int64_t token) {
-    const float* cosines = table.row<float>(positions.row<int32_t>()[token]);
+    const int64_t position = positions.row<int32_t>()[token];
+    const bool far = position >= table.rows;
+    const float* angles = far ? options.fine.row<float>(position % options.fine.rows) : table.row<float>(position);
+    const float* more = far ? options.coarse.row<float>(position / options.fine.rows) : nullptr;
     const Vector direction = all(inverse ? -1 : 1);
-    for (int64_t column = 0; column < x.columns; column += table.columns) {
+    for (int64_t column = 0; column < x.columns; column += head_size) {
       T* head = x.row<T>(token) + column;
       for_steps({0, half}, [=](Step at) {
-        const Vector cosine = at.read(cosines);
-        const Vector sine = direction * at.read(cosines + half);
+        Vector cosine = at.read(angles);
+        Vector sine = at.read(angles + half);
+        if (more) {
+          const Vector cosine_of_sum = hn::NegMulAdd(sine, at.read(more + half), cosine * at.read(more));
+          sine = hn::MulAdd(cosine, at.read(more + half), sine * at.read(more));
+          cosine = cosine_of_sum;
+        }
+        sine = direction * sine;
         const Vector first = at.read(head);
         const Vector second = at.read(head + half);
         at.write(head, hn::NegMulAdd(second, sine, first * cosine));

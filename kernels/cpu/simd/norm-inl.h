@@ -19,6 +19,7 @@ inline void norm(const Workers& workers, Tensor y, Tensor statistics, Tensor x, 
     const T* input = x.row<T>(token);
     const T* gain = weights.gain.row<T>();
     const T* bias = weights.bias.row<T>();
+    const float offset = weights.gain_offset;
     T* output = y.row<T>(token);
 
     const float mean = centred ? sum_of(width, [=](Step at) { return at.read(input); }) / width : 0;
@@ -31,7 +32,7 @@ inline void norm(const Workers& workers, Tensor y, Tensor statistics, Tensor x, 
     statistics.row<float>(token)[1] = reciprocal;
     for_steps({0, width}, [=](Step at) {
       const Vector normal = (at.read(input) - all(mean)) * all(reciprocal);
-      at.write(output, hn::MulAdd(normal, at.read(gain), centred ? at.read(bias) : all(0)));
+      at.write(output, hn::MulAdd(normal, at.read(gain) + all(offset), centred ? at.read(bias) : all(0)));
     });
   });
 }
@@ -47,9 +48,8 @@ inline void norm_gradient(Workers& workers, const NormGradients& gradients, Tens
 
   // With n the normalised input and g = dy gain: dx = (g - mean(g) - n mean(g n)) / deviation.
   for_rows(workers, x, [&]<class T>(T type, int64_t token) {
-    const auto dnormal = [doutput = dy.row<T>(token), gain = weights.gain.row<T>()](Step at) {
-      return at.read(doutput) * at.read(gain);
-    };
+    const auto dnormal = [doutput = dy.row<T>(token), gain = weights.gain.row<T>(), offset = weights.gain_offset](
+                             Step at) { return at.read(doutput) * (at.read(gain) + all(offset)); };
     const float mean = centred ? sum_of(width, dnormal) / width : 0;
     const float overlap = sum_of(width, [=](Step at) { return dnormal(at) * normal(type, token, at); }) / width;
     const float reciprocal = statistics.row<float>(token)[1];

@@ -33,13 +33,16 @@ void norm(const Queue& queue, Tensor y, Tensor statistics, Tensor x, const NormW
 void norm_gradient(const Queue& queue, const NormGradients& gradients, Tensor dy, Tensor residual, Tensor x,
                    Tensor statistics, const NormWeights& weights);
 
-void rotate(const Queue& queue, Tensor x, Tensor positions, Tensor table, bool inverse);
+void rotate(const Queue& queue, Tensor x, Tensor positions, Tensor table, bool inverse, const RotaryOptions& options);
 /// attention() where log_sum_exp is absent.
 void decoding_attention(const Queue& queue, const AttentionTensors& tensors, const AttentionShape& shape,
                         const AttentionMask& mask);
 
 void swiglu(const Queue& queue, Tensor y, Tensor x);
 void swiglu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);
+void geglu(const Queue& queue, Tensor y, Tensor x);
+void geglu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);
+void scale(const Queue& queue, Tensor y, Tensor x, float factor);
 void gelu(const Queue& queue, Tensor y, Tensor x);
 void gelu_gradient(const Queue& queue, Tensor dx, Tensor dy, Tensor x);
 void dropout(const Queue& queue, Tensor y, Tensor x, Tensor residual, const Dropout& mask);

@@ -5,8 +5,8 @@ namespace {
 
 /// A block for each row, which is read from memory once and then from the cache. RMS norm has no bias.
 template <class T, int N>
-__global__ void norm_kernel(T* y, float* statistics, const T* x, const T* gain, const T* bias, int width,
-                            float epsilon) {
+__global__ void norm_kernel(T* y, float* statistics, const T* x, const T* gain, const T* bias, int width, float epsilon,
+                            float gain_offset) {
   const int64_t row = blockIdx.x;
   x += row * width;
   const auto mean_of = [&](const auto& term) {
@@ -28,7 +28,7 @@ __global__ void norm_kernel(T* y, float* statistics, const T* x, const T* gain, 
     const Floats<N> gains = load<N>(gain + column);
     const Floats<N> biases = bias ? load<N>(bias + column) : Floats<N>{};
     store(y + row * width + column,
-          tabulate<N>([&](int i) { return (values[i] - mean) * reciprocal * gains[i] + biases[i]; }));
+          tabulate<N>([&](int i) { return (values[i] - mean) * reciprocal * (gains[i] + gain_offset) + biases[i]; }));
   });
 }
 
@@ -38,7 +38,7 @@ void norm(const Queue& queue, Tensor y, Tensor statistics, Tensor x, const NormW
   const Tensor bias = weights.kind == NormKind::layer ? weights.bias : Tensor{};
   dispatch({y, x, weights.gain, bias}, {x.columns}, [&]<class T, int N>() {
     launch(norm_kernel<T, N>, row_grid(x.rows, x.columns / N), queue.stream, pointer<T>(y), pointer<float>(statistics),
-           pointer<T>(x), pointer<T>(weights.gain), pointer<T>(bias), x.columns, weights.epsilon);
+           pointer<T>(x), pointer<T>(weights.gain), pointer<T>(bias), x.columns, weights.epsilon, weights.gain_offset);
   });
 }
 

@@ -23,6 +23,13 @@ struct NormBackward {
   const T* gain;
   int64_t rows;
   int width;
+  float gain_offset;
+
+  template <int N, bool centred>
+  __device__ Floats<N> gains_at(int column) const {
+    const Floats<N> stored = load<N>(gain + column);
+    return tabulate<N>([&](int i) { return centred ? stored[i] : stored[i] + gain_offset; });
+  }
 
   /// What lies outside the matrix is zero.
   template <int N>
@@ -46,7 +53,7 @@ template <class T, int N, bool centred>
 __global__ void __launch_bounds__(most_norm_threads) norm_gradient_kernel(const NormBackward<T> job) {
   const int column = static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x) * N;
   const bool active = column < job.width;
-  const Floats<N> gain = active ? load<N>(job.gain + column) : Floats<N>{};
+  const Floats<N> gain = active ? job.template gains_at<N, centred>(column) : Floats<N>{};
   Floats<N> dgain{};
   Floats<N> dbias{};
   RowPart<T, N> next = job.template fetch_part<N>(blockIdx.y, column);
@@ -72,7 +79,7 @@ __global__ void __launch_bounds__(most_norm_threads) norm_gradient_kernel(const 
     for (int other = static_cast<int>(threadIdx.x) * N; other < job.width; other += static_cast<int>(blockDim.x) * N) {
       if (other == column) continue;
       const int64_t offset = row * job.width + other;
-      add_terms(normalise(load<N>(job.x + offset)), load<N>(job.dy + offset), load<N>(job.gain + other));
+      add_terms(normalise(load<N>(job.x + offset)), load<N>(job.dy + offset), job.template gains_at<N, centred>(other));
     }
     through_mean = centred ? block_reduce(through_mean) / static_cast<float>(job.width) : 0;
     through_deviation = block_reduce(through_deviation) / static_cast<float>(job.width);
@@ -135,7 +142,8 @@ void norm_gradient(const Queue& queue, const NormGradients& gradients, Tensor dy
     band_sums = queue.workspace.reserve<float>(vectors * bands * x.columns);
     launch(centred ? norm_gradient_kernel<T, N, true> : norm_gradient_kernel<T, N, false>, grid, queue.stream,
            NormBackward<T>{pointer<T>(gradients.input), band_sums, pointer<T>(dy), pointer<T>(residual), pointer<T>(x),
-                           pointer<float>(statistics), pointer<T>(weights.gain), x.rows, static_cast<int>(x.columns)});
+                           pointer<float>(statistics), pointer<T>(weights.gain), x.rows, static_cast<int>(x.columns),
+                           weights.gain_offset});
   });
   launch(add_bands_kernel, {ceil_div(x.columns, strip_columns), threads_for(bands * strip_columns / 4), vectors},
          queue.stream, pointer<float>(gradients.gain), pointer<float>(gradients.bias), band_sums, bands, x.columns,

@@ -63,6 +63,9 @@ std::vector<ValidCall> valid_calls() {
        [](Operators& o, T t) {
          o.attention_gradient({t[0], t[1], t[2]}, t[3], {{t[4], t[5], t[6]}, t[7], t[8]}, six_tokens, {1});
        }},
+      {"geglu", {x, y}, [](Operators& o, T t) { o.geglu(t[0], t[1]); }},
+      {"geglu_gradient", {y, x, y}, [](Operators& o, T t) { o.geglu_gradient(t[0], t[1], t[2]); }},
+      {"scale", {x, x}, [](Operators& o, T t) { o.scale(t[0], t[1], 2); }},
       {"swiglu", {x, y}, [](Operators& o, T t) { o.swiglu(t[0], t[1]); }},
       {"swiglu_gradient", {y, x, y}, [](Operators& o, T t) { o.swiglu_gradient(t[0], t[1], t[2]); }},
       {"gelu", {x, x}, [](Operators& o, T t) { o.gelu(t[0], t[1]); }},

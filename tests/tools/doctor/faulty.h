@@ -92,7 +92,8 @@ class FaultyDevice final : public Device, Operators {
   BRAID_FORWARD(norm_gradient,
                 (const NormGradients& all, T dy, T residual, T x, T statistics, const NormWeights& weights), all.gain,
                 all, dy, residual, x, statistics, weights)
-  BRAID_FORWARD(rotate, (T x, T positions, T table, bool inverse), x, x, positions, table, inverse)
+  BRAID_FORWARD(rotate, (T x, T positions, T table, bool inverse, const RotaryOptions& options), x, x, positions, table,
+                inverse, options)
   void attention(const AttentionTensors& all, const AttentionShape& shape, const AttentionMask& mask) override {
     inner_->operators().attention(all, shape, mask);
     const bool packed = !mask.positions.empty();
@@ -106,6 +107,9 @@ class FaultyDevice final : public Device, Operators {
                 gradients.queries, gradients, given, all, shape, mask)
   BRAID_FORWARD(swiglu, (T y, T x), y, y, x)
   BRAID_FORWARD(swiglu_gradient, (T dx, T dy, T x), dx, dx, dy, x)
+  BRAID_FORWARD(geglu, (T y, T x), y, y, x)
+  BRAID_FORWARD(geglu_gradient, (T dx, T dy, T x), dx, dx, dy, x)
+  BRAID_FORWARD(scale, (T y, T x, float factor), y, y, x, factor)
   BRAID_FORWARD(gelu, (T y, T x), y, y, x)
   BRAID_FORWARD(gelu_gradient, (T dx, T dy, T x), dx, dx, dy, x)
   BRAID_FORWARD(dropout, (T y, T x, T residual, const Dropout& mask), y, y, x, residual, mask)
