@@ -145,10 +145,16 @@ void inherit_model(Config& config, const Config& source, const std::string& orig
   const auto usual = settings::keys_of(defaults);
   const auto inherited = settings::keys_of(theirs);
   const auto own = settings::keys_of(config);
+  const RopeKind their_kind = source.model.rope_scaling.type.value_or(RopeKind::llama3);
+  const bool other_scaling = config.model.rope_scaling.type.value_or(their_kind) != their_kind;
+  // A branch that unsets the factor has no scaling, and so no type of one.
+  const bool unscaled = config.origins.contains("model.rope_scaling.factor") && !config.model.rope_scaling.factor;
   for (size_t i = 0; i < own.size(); ++i) {
     const std::string name(own[i].name);
+    if ((other_scaling || unscaled) && name.starts_with("model.rope_scaling.")) continue;
     if (!name.starts_with("model.") || name == "model.from" || name == "model.init") continue;
-    if (config.origins.contains(name) || own[i].field.write().text != usual[i].field.write().text) continue;
+    const settings::Value value = own[i].field.write();
+    if (config.origins.contains(name) || value.text != usual[i].field.write().text || !value.items.empty()) continue;
     own[i].field.read(inherited[i].field.write(), {});
     config.origins[name] = origin;
   }

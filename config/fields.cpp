@@ -199,6 +199,21 @@ Field whole_list(std::vector<int64_t>& member, uint64_t most) {
           }};
 }
 
+Field real_list(std::vector<double>& member, Interval interval) {
+  return {[&member, interval](const Value& value, const fs::path& /*folder*/) {
+            if (value.kind != Kind::null && (value.kind != Kind::list || value.items.empty())) {
+              refuse(value, "a list of numbers, such as [1, 2.5]");
+            }
+            member.clear();
+            for (const Value::Item& item : value.items) member.push_back(read_real(*item.value, interval));
+          },
+          [&member] {
+            Value list{.kind = member.empty() ? Kind::null : Kind::list};
+            for (const double number : member) list.add(Value::scalar(format_real(number)));
+            return list;
+          }};
+}
+
 Field real_pair(std::array<double, 2>& member, Interval interval) {
   return {[&member, interval](const Value& value, const fs::path& /*folder*/) {
             if (value.kind != Kind::list || value.items.size() != 2) refuse(value, "two numbers, such as [0.9, 0.95]");

@@ -108,6 +108,7 @@ Field choice(Member& member, const std::vector<std::pair<std::string_view, T>>& 
 Field count(int64_t& member, uint64_t most);
 /// A list of whole numbers, which is empty until it is set.
 Field whole_list(std::vector<int64_t>& member, uint64_t most);
+Field real_list(std::vector<double>& member, Interval interval);
 Field real_pair(std::array<double, 2>& member, Interval interval);
 Field path(std::filesystem::path& member);
 /// This and the fields below that take paths also take hf:// addresses, and keep them as they are.

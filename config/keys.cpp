@@ -28,6 +28,12 @@ Field cluster(std::filesystem::path& member) {
           file.write};
 }
 
+Field rope_kind(std::optional<RopeKind>& member) {
+  std::vector<std::pair<std::string_view, RopeKind>> options;
+  for (const std::string_view name : rope_kind_names) options.emplace_back(name, static_cast<RopeKind>(options.size()));
+  return choice<RopeKind>(member, options);
+}
+
 }  // namespace
 
 std::vector<Key> keys_of(Config& config) {
@@ -58,10 +64,23 @@ std::vector<Key> keys_of(Config& config) {
       {"model.vocab", whole(model.vocab, 1, most_count)},
       {"model.tie_embeddings", flag(model.tie_embeddings)},
       {"model.rope_theta", real(model.rope_theta, positive)},
+      {"model.rope_scaling.type", rope_kind(model.rope_scaling.type)},
       {"model.rope_scaling.factor", real(model.rope_scaling.factor, positive)},
       {"model.rope_scaling.low_freq_factor", real(model.rope_scaling.low_freq_factor, positive)},
       {"model.rope_scaling.high_freq_factor", real(model.rope_scaling.high_freq_factor, positive)},
       {"model.rope_scaling.original_positions", whole(model.rope_scaling.original_positions, 1, most_count)},
+      {"model.rope_scaling.attention_factor", real(model.rope_scaling.attention_factor, positive)},
+      {"model.rope_scaling.beta_fast", real(model.rope_scaling.beta_fast, positive)},
+      {"model.rope_scaling.beta_slow", real(model.rope_scaling.beta_slow, positive)},
+      {"model.rope_scaling.truncate", flag(model.rope_scaling.truncate)},
+      {"model.rope_scaling.short_factor", real_list(model.rope_scaling.short_factor, positive)},
+      {"model.rope_scaling.long_factor", real_list(model.rope_scaling.long_factor, positive)},
+      {"model.sliding_window", whole(model.sliding_window, 1, most_count)},
+      {"model.full_attention_layers", whole_list(model.full_attention_layers, most::layers)},
+      {"model.layers_without_rope", whole_list(model.layers_without_rope, most::layers)},
+      {"model.partial_rotary_factor", real(model.partial_rotary_factor, positive)},
+      {"model.local_rope_theta", real(model.local_rope_theta, positive)},
+      {"model.query_scalar", whole(model.query_scalar, 1, most_width)},
       {"model.norm_eps", real(model.norm_eps, positive)},
       {"model.init_std", real(model.init_std, non_negative)},
       {"model.dropout", real(model.dropout, below_one)},

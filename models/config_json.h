@@ -24,12 +24,13 @@ void require_flag(const JsonField& field, bool usual, std::string_view otherwise
 void require_activation(const JsonField& field, std::initializer_list<std::string_view> names);
 
 /// Each ShapeField under its json_key, and RoPE. `shape` holds the defaults, where zero for kv_heads or head_size
-/// stands for what follows from the other keys.
+/// stands for what follows from the other keys. Only with a default local_rope_theta may RoPE differ by layer.
 ModelShape read_usual_keys(const JsonField& root, ModelShape shape);
 void write_usual_keys(const ModelShape& shape, nlohmann::json& root);
 
-/// The number of layers in layer_types before the first with a window. All later ones must have it too.
-int64_t count_full_layers(const JsonField& layer_types, int64_t layers);
+/// The layers that layer_types calls full_attention. It must call all others sliding_attention.
+std::vector<int64_t> read_full_layers(const JsonField& layer_types, int64_t layers);
+void write_layer_types(const ModelShape& shape, nlohmann::json& root);
 /// A window that use_sliding_window turns on, for the layers from max_window_layers on or those in layer_types.
 std::optional<SlidingWindow> read_layered_window(const JsonField& root, int64_t layers);
 void write_layered_window(const ModelShape& shape, nlohmann::json& root);

@@ -21,6 +21,9 @@ const std::vector<Family>& families() {
       BRAID_FAMILY(qwen2),    //
       BRAID_FAMILY(qwen3),    //
       BRAID_FAMILY(mistral),  //
+      BRAID_FAMILY(gemma3),   //
+      BRAID_FAMILY(phi3),     //
+      BRAID_FAMILY(smollm3),  //
   };
   return table;
 }
@@ -28,6 +31,7 @@ const std::vector<Family>& families() {
 namespace {
 
 const Family& choose_family(const std::string& name, const std::string& key) {
+  if (const Family* family = find_family(name)) return *family;
   std::vector<std::string_view> names;
   for (const Family& family : families()) names.push_back(family.name);
   try {
@@ -40,14 +44,17 @@ const Family& choose_family(const std::string& name, const std::string& key) {
 }  // namespace
 
 const Family* find_family(std::string_view name) {
-  const auto found = std::ranges::find(families(), name, &Family::name);
+  const auto found = std::ranges::find_if(families(), [&](const Family& family) {
+    return !name.empty() && (family.name == name || family.multimodal_name == name);
+  });
   return found == families().end() ? nullptr : &*found;
 }
 
 const Family& family_of(const ModelShape& shape) { return choose_family(shape.arch, "the shape's arch"); }
 
 const Family& family_of(const Config& config) {
-  return choose_family(config.model.arch.value_or(ModelShape().arch), config.locate("model.arch"));
+  const std::string usual = config.model.sliding_window ? "mistral" : ModelShape().arch;
+  return choose_family(config.model.arch.value_or(usual), config.locate("model.arch"));
 }
 
 Model make_model(const ModelRecipe& recipe) {

@@ -1,30 +1,65 @@
 #include "models/shape.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "config/keys.h"
+#include <fmt/ranges.h>
+
 #include "core/check.h"
 #include "models/family.h"
+#include "models/rope_scaling.h"
 
 namespace braid {
 namespace {
 
 constexpr int64_t byte_vocab = 256;
 
-std::optional<RopeScaling> new_rope_scaling(const Config& config) {
-  const RopeScalingConfig& given = config.model.rope_scaling;
-  if (!given.factor && !given.low_freq_factor && !given.high_freq_factor && !given.original_positions) return {};
-  require<ConfigError>(given.factor.has_value(), "{} is missing; set it, such as to 8, or leave out the whole section",
-                       config.locate("model.rope_scaling.factor"));
-  RopeScaling scaling{.factor = given.factor.value_or(1)};
-  scaling.low_freq_factor = given.low_freq_factor.value_or(scaling.low_freq_factor);
-  scaling.high_freq_factor = given.high_freq_factor.value_or(scaling.high_freq_factor);
-  scaling.original_positions = given.original_positions.value_or(scaling.original_positions);
-  require<ConfigError>(scaling.high_freq_factor > scaling.low_freq_factor,
-                       "{} ({}) must be above low_freq_factor ({}); change one of them",
-                       config.locate("model.rope_scaling.high_freq_factor"), scaling.high_freq_factor,
-                       scaling.low_freq_factor);
-  return scaling;
+/// The keys that are among some families' Family::features, and whether each is set.
+std::array<std::pair<std::string, bool>, 6> feature_keys(const ModelConfig& keys) {
+  return {{{"sliding_window", keys.sliding_window.has_value()},
+           {"full_attention_layers", !keys.full_attention_layers.empty()},
+           {"layers_without_rope", !keys.layers_without_rope.empty()},
+           {"partial_rotary_factor", keys.partial_rotary_factor.has_value()},
+           {"local_rope_theta", keys.local_rope_theta.has_value()},
+           {"query_scalar", keys.query_scalar.has_value()}}};
+}
+
+// An export could not say that a model has a feature that its family lacks.
+void refuse_foreign_features(const Config& config, const Family& family) {
+  for (const auto& [name, is_set] : feature_keys(config.model)) {
+    if (!is_set || std::ranges::count(family.features, name) > 0) continue;
+    std::vector<std::string_view> others;
+    for (const Family& other : families()) {
+      if (std::ranges::count(other.features, name) > 0) others.push_back(other.name);
+    }
+    fail<ConfigError>("{} does not apply to {}; leave it out, or set model.arch to a family that has it: {}",
+                      config.locate("model." + name), family.name, fmt::join(others, ", "));
+  }
+}
+
+void check_layer_list(const Config& config, const std::string& key, const std::vector<int64_t>& list, int64_t layers) {
+  require<ConfigError>(std::ranges::adjacent_find(list, std::greater_equal()) == list.end(),
+                       "{} must name each layer once, in ascending order", config.locate(key));
+  if (list.empty()) return;
+  require<ConfigError>(list.back() < layers, "{} names layer {}, but the model's layers are 0 to {}",
+                       config.locate(key), list.back(), layers - 1);
+}
+
+void add_features(const Config& config, const Family& family, ModelShape& shape) {
+  refuse_foreign_features(config, family);
+  ModelConfig keys = config.model;
+  if (family.fill_keys) family.fill_keys(shape, keys);
+  check_layer_list(config, "model.full_attention_layers", keys.full_attention_layers, shape.layers);
+  check_layer_list(config, "model.layers_without_rope", keys.layers_without_rope, shape.layers);
+  if (keys.sliding_window) shape.window = window_except(*keys.sliding_window, keys.full_attention_layers, shape.layers);
+  require<ConfigError>(shape.window || keys.full_attention_layers.empty(),
+                       "{} is set, but no layer has a window; set model.sliding_window, and leave a layer for it",
+                       config.locate("model.full_attention_layers"));
+  shape.rope_theta = keys.rope_theta.value_or(shape.rope_theta);
+  shape.layers_without_rope = keys.layers_without_rope;
+  shape.partial_rotary_factor = keys.partial_rotary_factor.value_or(1);
+  shape.local_rope_theta = keys.local_rope_theta;
+  shape.query_scalar = keys.query_scalar;
 }
 
 ModelShape new_shape(const Config& config, const Family& family) {
@@ -45,7 +80,8 @@ ModelShape new_shape(const Config& config, const Family& family) {
   if (!config.model.kv_heads) shape.kv_heads = shape.heads;
   if (!config.model.head_size) shape.head_size = shape.hidden / shape.heads;
   if (!config.model.ffn) shape.ffn = family.usual_ffn(shape.hidden);
-  shape.rope_scaling = new_rope_scaling(config);
+  shape.rope_scaling = scaling_from_keys(config, std::nullopt, RopeScaling().original_positions);
+  add_features(config, family, shape);
   return shape;
 }
 
@@ -53,20 +89,25 @@ std::string stored_folder(const Config& config) {
   return config.checkpoint.from.empty() ? config.model.from : config.checkpoint.from;
 }
 
+/// A stored model with the rotations that the keys ask for. No tensor depends on those.
+ModelShape extended(const Config& config, ModelShape shape) {
+  shape.rope_theta = config.model.rope_theta.value_or(shape.rope_theta);
+  shape.rope_scaling = scaling_from_keys(config, shape.rope_scaling, unscaled_positions(shape));
+  return shape;
+}
+
 // Compares the keys as written, which covers every type and gives the words for the message.
 void check_agreement(const Config& config, const ModelShape& stored) {
   Config given = config;
-  Config actual = config;
+  if (given.model.arch) given.model.arch = family_of(config).name;
+  Config actual = given;
   write_shape(actual.model, stored);
   actual.model.head_size = stored.head_size;
-  const auto given_keys = settings::keys_of(given);
-  const auto actual_keys = settings::keys_of(actual);
-  for (size_t i = 0; i < given_keys.size(); ++i) {
-    const std::string asked = given_keys[i].field.write().text;
-    const std::string held = actual_keys[i].field.write().text;
-    require<ConfigError>(asked.empty() || asked == held, "{} is {}, but the model in {} has {}; leave the key out",
-                         config.locate(std::string(given_keys[i].name)), asked, stored_folder(config),
-                         held.empty() ? "none" : held);
+  actual.model.partial_rotary_factor = stored.partial_rotary_factor;
+  for (const auto& [key, asked, held] : differences(given, actual)) {
+    require<ConfigError>(asked == "not set", "{} is {}, but the model in {} has {}; leave the key out",
+                         config.locate(std::string(key)), asked, stored_folder(config),
+                         held == "not set" ? "none" : held);
   }
 }
 
@@ -94,32 +135,70 @@ void check_possible(const Config& config, const ModelShape& shape) {
                        "{} gives a head size of {}, but rotary embeddings need an even one; change model.head_size, "
                        "model.heads or model.hidden",
                        locate_shape_field(config, config.model.head_size ? "head_size" : "heads"), shape.head_size);
-  if (shape.window && config.data.seq_len > shape.window->tokens) {
-    fail<ConfigError>(
-        "{0} ({1}) is longer than the sliding_window of the model in {2}, which Braid does not implement; "
-        "lower it to {3}",
-        config.locate("data.seq_len"), config.data.seq_len, stored_folder(config), shape.window->tokens);
-  }
+  require<ConfigError>(shape.partial_rotary_factor <= 1 && shape.rotary_size() > 0 && shape.rotary_size() % 2 == 0,
+                       "{} ({}) must leave an even number of a head's {} elements to rotate, from 2 to all of them",
+                       locate_shape_field(config, "partial_rotary_factor"), shape.partial_rotary_factor,
+                       shape.head_size);
+  check_scaling(config, shape);
+}
+
+// Transformers derives longrope's attention factor from the context length, so only its `factor` may change that.
+int64_t context_length(const Config& config, const ModelShape& shape) {
+  const std::optional<RopeScaling>& scaling = shape.rope_scaling;
+  if (!scaling || scaling->type != RopeKind::longrope) return std::max(shape.positions, config.data.seq_len);
+  const double stretched = scaling->factor * static_cast<double>(scaling->original_positions);
+  return std::llround(std::clamp<double>(stretched, 1, most::count));
 }
 
 }  // namespace
 
+std::optional<SlidingWindow> window_except(int64_t tokens, const std::vector<int64_t>& full_layers, int64_t layers) {
+  SlidingWindow window{tokens};
+  for (const int64_t layer : full_layers) {
+    if (layer == window.first_layer) {
+      ++window.first_layer;
+    } else {
+      window.later_full_layers.push_back(layer);
+    }
+  }
+  return window.first_layer < layers ? std::optional(window) : std::nullopt;
+}
+
+std::vector<int64_t> full_layers_of(const ModelShape& shape) {
+  std::vector<int64_t> full;
+  for (int64_t layer = 0; shape.window && layer < shape.layers; ++layer) {
+    if (shape.window_of(layer) == 0) full.push_back(layer);
+  }
+  return full;
+}
+
+std::vector<int64_t> every_nth_layer(int64_t period, int64_t layers) {
+  std::vector<int64_t> chosen;
+  for (int64_t layer = period - 1; layer < layers; layer += period) chosen.push_back(layer);
+  return chosen;
+}
+
 std::string locate_shape_field(const Config& config, const std::string& name) {
-  return config.model.from.empty() ? config.locate("model." + name) : config.locate("model.from") + ": " + name;
+  const std::string key = "model." + name;
+  return config.model.from.empty() || config.origins.contains(key) ? config.locate(key)
+                                                                   : config.locate("model.from") + ": " + name;
 }
 
 ModelShape resolve_shape(const Config& config, const std::optional<ModelShape>& stored) {
   const Family& named = family_of(config);
-  if (stored) check_agreement(config, *stored);
-  ModelShape shape = stored ? *stored : new_shape(config, named);
+  ModelShape shape = stored ? extended(config, *stored) : new_shape(config, named);
+  if (stored) check_agreement(config, shape);
   check_possible(config, shape);
-  shape.positions = std::max(shape.positions, config.data.seq_len);
+  shape.positions = context_length(config, shape);
   return shape;
 }
 
+// A branch has inherited its source's keys, so they alone say what its scaling is, and may also remove it.
 ModelShape adapt_shape(ModelShape source, const Config& config) {
+  const bool llama3 = config.model.rope_scaling.type.value_or(RopeKind::llama3) == RopeKind::llama3;
+  const int64_t context = llama3 ? RopeScaling().original_positions : unscaled_positions(source);
   source.rope_theta = config.model.rope_theta.value_or(source.rope_theta);
-  source.rope_scaling = new_rope_scaling(config);
+  source.rope_scaling = scaling_from_keys(config, std::nullopt, context);
   source.norm_eps = config.model.norm_eps.value_or(source.norm_eps);
   return source;
 }
@@ -131,11 +210,14 @@ void write_shape(ModelConfig& model, const ModelShape& shape) {
   });
   if (shape.head_size * shape.heads == shape.hidden) model.head_size.reset();
   if (family_of(shape).learned_positions) model.rope_theta.reset();
-  model.rope_scaling = {};
-  if (const auto& scaling = shape.rope_scaling) {
-    model.rope_scaling = {scaling->factor, scaling->low_freq_factor, scaling->high_freq_factor,
-                          scaling->original_positions};
-  }
+  model.rope_scaling = shape.rope_scaling ? keys_of_scaling(*shape.rope_scaling) : RopeScalingConfig();
+  model.sliding_window = shape.window ? std::optional(shape.window->tokens) : std::nullopt;
+  model.full_attention_layers = full_layers_of(shape);
+  model.layers_without_rope = shape.layers_without_rope;
+  model.partial_rotary_factor = shape.partial_rotary_factor;
+  if (shape.partial_rotary_factor == 1) model.partial_rotary_factor.reset();
+  model.local_rope_theta = shape.local_rope_theta;
+  model.query_scalar = shape.query_scalar;
 }
 
 }  // namespace braid

@@ -19,7 +19,7 @@ struct ShapeField {
 };
 
 /// The one list of a shape's fields, by which manifests, config.json and the configuration's keys are read and written.
-/// Only the family's name and the optional sections, rope_scaling and window, stand apart.
+/// The family's name stands apart, as do rope_scaling and the features that only some families have.
 template <class Visit>
 void for_each_shape_field(const Visit& visit) {
   using Shape = ModelShape;
@@ -38,6 +38,13 @@ void for_each_shape_field(const Visit& visit) {
   visit(Real{"rope_theta", "rope_theta", &Shape::rope_theta, &Keys::rope_theta});
   visit(Real{"norm_eps", "rms_norm_eps", &Shape::norm_eps, &Keys::norm_eps, 0, /*may_be_zero=*/true});
 }
+
+/// A window for all of `layers` but `full_layers`, which are in ascending order. There is none if that leaves no layer.
+std::optional<SlidingWindow> window_except(int64_t tokens, const std::vector<int64_t>& full_layers, int64_t layers);
+/// The layers that the shape's window leaves out. Empty if it has no window.
+std::vector<int64_t> full_layers_of(const ModelShape& shape);
+/// The last layer of each whole run of `period`.
+std::vector<int64_t> every_nth_layer(int64_t period, int64_t layers);
 
 /// Starts a message about a field of the shape, which may have come from model.from.
 std::string locate_shape_field(const Config& config, const std::string& name);

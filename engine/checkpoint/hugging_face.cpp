@@ -3,8 +3,10 @@
 #include <cstring>
 #include <set>
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include <braid/core/text.h>
 #include "core/check.h"
 #include "data/hub/model_files.h"
 #include "io/folders.h"
@@ -26,19 +28,20 @@ const Family& read_family(const JsonField& type) {
 }
 
 /// Settings that change what a model of any family computes.
-void refuse_variants(const JsonField& root) {
+void refuse_variants(const JsonField& root, const Family& family) {
   for (const JsonField& field : {root["quantization_config"], root["compression_config"]}) {
     if (field.present()) field.refuse("Braid does not read quantised models; use the unquantised original");
   }
   const JsonField code = root["auto_map"]["AutoModelForCausalLM"];
-  if (code.present()) config_json::unsupported(code, "a model's own Python code");
+  // The class may follow the name of the repository that has it.
+  const bool adopted = code.is_text() && !family.adopted_code.empty() && code.text().ends_with(family.adopted_code);
+  if (code.present() && !adopted) config_json::unsupported(code, "a model's own Python code");
   const JsonField pruned = root["pruned_heads"];
   if (pruned.present() && !pruned.members().empty()) config_json::unsupported(pruned, "pruned heads");
   config_json::require_flag(root["is_causal"], true, "bidirectional attention");
 }
 
-std::vector<int64_t> read_special_ids(const JsonField& root, const std::string& key, const Family& family) {
-  const JsonField field = root[key];
+std::vector<int64_t> read_special_ids(const JsonField& field, const std::string& key, const Family& family) {
   if (field.missing() && family.special_ids.contains(key)) return {family.special_ids.at(key)};
   if (!field.present()) return {};
   std::vector<int64_t> ids;
@@ -53,8 +56,11 @@ std::vector<int64_t> read_special_ids(const JsonField& root, const std::string& 
 HuggingFaceConfig read_hugging_face_config(const std::filesystem::path& file) {
   const JsonField root = JsonField::load(file, size_limit);
   const Family& family = read_family(root["model_type"]);
-  refuse_variants(root);
-  HuggingFaceConfig config{.shape = family.read_config(root)};
+  const bool multimodal = root["model_type"].text() == family.multimodal_name;
+  const JsonField text = multimodal ? root["text_config"] : root;
+  for (const JsonField& section : {root, text}) refuse_variants(section, family);
+  HuggingFaceConfig config{.shape = family.read_config(text), .multimodal = multimodal};
+  config.shape.tie_embeddings = config_json::flag_or(root["tie_word_embeddings"], config.shape.tie_embeddings);
   if (const JsonField file = root["transformers_weights"]; file.present()) {
     config.weights_file = file.text();
     const bool safetensors = file.text().ends_with(".safetensors") || file.text().ends_with(".safetensors.index.json");
@@ -64,7 +70,7 @@ HuggingFaceConfig read_hugging_face_config(const std::filesystem::path& file) {
   if (const JsonField others = root["configuration_files"]; others.present())
     others.refuse("then Transformers reads another file than this; copy that one over it");
   for (const char* key : special_id_keys) {
-    for (const int64_t id : read_special_ids(root, key, family)) {
+    for (const int64_t id : read_special_ids(root[key].present() ? root[key] : text[key], key, family)) {
       // Published models say "none" with -1, or keep a default that lies past their small vocabulary.
       if (Range{0, config.shape.vocab}.contains(id)) config.special_ids[key].push_back(id);
     }
@@ -101,6 +107,11 @@ constexpr int64_t index_bytes_a_layer = 2 << 10;
 /// Older versions of Transformers saved the causal mask and RoPE's frequencies, which follow from the configuration.
 bool is_buffer(std::string_view name) {
   return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with("rotary_emb.inv_freq");
+}
+
+/// A tensor's name without the "model." that some versions of Transformers put before the parts of a multimodal model.
+std::string_view within_multimodal(std::string_view name) {
+  return name.starts_with("model.") ? name.substr(std::string_view("model.").size()) : name;
 }
 
 [[noreturn]] void fail_without_weights(const fs::path& folder) {
@@ -174,6 +185,7 @@ void refuse_adapter(const fs::path& folder) {
 HuggingFaceWeights::HuggingFaceWeights(fs::path folder, const HuggingFaceConfig& config)
     : folder_(std::move(folder)),
       tied_(config.shape.tie_embeddings),
+      multimodal_(config.multimodal),
       prefix_(family_of(config.shape).weight_prefix),
       embedding_name_(family_of(config.shape).embedding) {
   refuse_adapter(folder_);
@@ -191,7 +203,17 @@ void HuggingFaceWeights::add_file(const std::string& file_name) {
   const auto file = std::make_shared<const SafetensorsFile>(folder_ / file_name);
   for (const auto& [name, entry] : file->entries()) {
     if (is_buffer(name)) continue;
-    const std::string full_name = name == output_head_name || name.starts_with(prefix_) ? name : prefix_ + name;
+    std::string full_name = name;
+    if (multimodal_) {
+      const std::string_view inner = within_multimodal(name);
+      const std::string part(inner.substr(0, inner.find('.')));
+      if (part == "vision_tower" || part == "multi_modal_projector") {
+        ++left_out_[part];
+        continue;
+      }
+      if (part == "language_model" && inner != part) full_name = inner.substr(part.size() + 1);
+    }
+    if (full_name != output_head_name && !full_name.starts_with(prefix_)) full_name.insert(0, prefix_);
     const auto [place, added] = locations_.emplace(full_name, Location{file, name});
     require<DataError>(added, "{}: {} is also stored as {} in {}; keep only one", file->path().string(), name,
                        place->second.name, place->second.file->path().filename().string());
@@ -213,6 +235,13 @@ DType HuggingFaceWeights::dtype() const {
     values[dtype] += entry.bytes.size() / size_of(dtype);
   }
   return std::ranges::max_element(values, {}, [](const auto& count) { return count.second; })->first;
+}
+
+std::vector<std::string> HuggingFaceWeights::notes() const {
+  if (left_out_.empty()) return {};
+  std::vector<std::string> parts;
+  for (const auto& [part, count] : left_out_) parts.push_back(fmt::format("{} of {}", counted(count, "tensor"), part));
+  return {fmt::format("model: only the text part is trained and exported, without {}", fmt::join(parts, " and "))};
 }
 
 void HuggingFaceWeights::require_exactly(std::span<const GlobalTensor> tensors) const {

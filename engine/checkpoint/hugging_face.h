@@ -18,6 +18,7 @@ struct HuggingFaceConfig {
   ModelShape shape;
   std::map<std::string, std::vector<int64_t>> special_ids;  ///< As in TokenizerInfo. All lie within the vocabulary.
   std::string weights_file;  ///< `transformers_weights`, which replaces the usual names. Never written.
+  bool multimodal = false;   ///< The shape is that of the folder's text part. Never written.
 };
 
 /// Missing keys take Transformers' defaults. Throws a DataError for any setting that Braid would compute differently.
@@ -50,6 +51,7 @@ class HuggingFaceWeights {
 
   /// As StoredModel's.
   DType dtype() const;
+  std::vector<std::string> notes() const;
   void require_exactly(std::span<const GlobalTensor> tensors) const;
   void read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const;
 
@@ -65,9 +67,12 @@ class HuggingFaceWeights {
 
   std::filesystem::path folder_;
   bool tied_;
+  bool multimodal_;
   std::string prefix_;  // of all names but the head's
   std::string embedding_name_;
   std::map<std::string, Location> locations_;
+  std::map<std::string, int64_t>
+      left_out_;  // the number of tensors in each part of a multimodal model that is not text
 };
 
 }  // namespace braid

@@ -12,6 +12,7 @@
 #include "io/folders.h"
 #include "io/json.h"
 #include "models/family.h"
+#include "models/rope_scaling.h"
 #include "models/shape.h"
 
 namespace braid {
@@ -26,13 +27,17 @@ constexpr int64_t largest_extent = std::numeric_limits<int32_t>::max();  // keep
 json shape_json(const ModelShape& shape) {
   json model = {{"arch", shape.arch}};
   for_each_shape_field([&](const auto& field) { model[field.name] = shape.*field.member; });
-  if (const auto& scaling = shape.rope_scaling) {
-    model["rope_scaling"] = {{"factor", scaling->factor},
-                             {"low_freq_factor", scaling->low_freq_factor},
-                             {"high_freq_factor", scaling->high_freq_factor},
-                             {"original_positions", scaling->original_positions}};
+  if (shape.rope_scaling) model["rope_scaling"] = format_scaling(*shape.rope_scaling);
+  if (const auto& window = shape.window) {
+    // A Braid that knows only `first_layer` must refuse any other pattern, rather than misread it.
+    model["window"] = window->later_full_layers.empty() ? json{{"first_layer", window->first_layer}}
+                                                        : json{{"full_layers", full_layers_of(shape)}};
+    model["window"]["tokens"] = window->tokens;
   }
-  if (shape.window) model["window"] = {{"tokens", shape.window->tokens}, {"first_layer", shape.window->first_layer}};
+  if (!shape.layers_without_rope.empty()) model["layers_without_rope"] = shape.layers_without_rope;
+  if (shape.partial_rotary_factor != 1) model["partial_rotary_factor"] = shape.partial_rotary_factor;
+  if (shape.local_rope_theta) model["local_rope_theta"] = *shape.local_rope_theta;
+  if (shape.query_scalar) model["query_scalar"] = *shape.query_scalar;
   return model;
 }
 
@@ -41,6 +46,13 @@ DType parse_dtype(const JsonField& field) {
     if (field.text() == name_of(dtype)) return dtype;
   }
   field.refuse("must be fp32, bf16 or fp16");
+}
+
+std::vector<int64_t> parse_layers(const JsonField& list, const ModelShape& shape) {
+  std::vector<int64_t> layers;
+  for (const JsonField& item : list.items())
+    layers.push_back(item.integer(layers.empty() ? 0 : layers.back() + 1, shape.layers - 1));
+  return layers;
 }
 
 ModelShape parse_shape(const JsonField& model) {
@@ -54,14 +66,18 @@ ModelShape parse_shape(const JsonField& model) {
     if constexpr (std::is_same_v<T, double>) value = field.may_be_zero ? stored.number() : stored.positive();
     if constexpr (std::is_same_v<T, bool>) value = stored.flag();
   });
-  if (const JsonField scaling = model["rope_scaling"]; scaling.present()) {
-    shape.rope_scaling = {scaling["factor"].positive(), scaling["low_freq_factor"].positive(),
-                          scaling["high_freq_factor"].positive(),
-                          scaling["original_positions"].integer(1, most::count)};
-  }
-  if (const JsonField window = model["window"]; window.present()) {
+  if (model["rope_scaling"].present()) shape.rope_scaling = parse_scaling(model["rope_scaling"]);
+  if (const JsonField window = model["window"]; window["full_layers"].present()) {
+    shape.window = window_except(window["tokens"].integer(1), parse_layers(window["full_layers"], shape), shape.layers);
+  } else if (window.present()) {
     shape.window = {window["tokens"].integer(1), window["first_layer"].integer(0, shape.layers - 1)};
   }
+  if (const JsonField list = model["layers_without_rope"]; list.present())
+    shape.layers_without_rope = parse_layers(list, shape);
+  if (const JsonField share = model["partial_rotary_factor"]; share.present())
+    shape.partial_rotary_factor = share.positive();
+  if (const JsonField theta = model["local_rope_theta"]; theta.present()) shape.local_rope_theta = theta.positive();
+  if (const JsonField scalar = model["query_scalar"]; scalar.present()) shape.query_scalar = scalar.integer(1);
   return shape;
 }
 

@@ -40,6 +40,8 @@ class HuggingFaceModel final : public StoredModel {
 
   DType read_dtype() const override { return weights().dtype(); }
 
+  std::vector<std::string> notes() const override { return weights().notes(); }
+
   void require_weights(std::span<const GlobalTensor> tensors) const override { weights().require_exactly(tensors); }
 
   void read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const override {

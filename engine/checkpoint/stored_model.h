@@ -30,6 +30,8 @@ class StoredModel {
   virtual DType read_dtype() const = 0;
   /// Throws unless the files hold all of these tensors in full and in these shapes, and no other weights.
   virtual void require_weights(std::span<const GlobalTensor> tensors) const = 0;
+  /// Lines for the log about weights that the files hold and the model leaves out.
+  virtual std::vector<std::string> notes() const { return {}; }
   /// Reads one box of a tensor, and no more of the files than that needs.
   virtual void read(const GlobalTensor& tensor, const Box& box, std::span<float> values) const = 0;
 };

@@ -67,21 +67,34 @@ class Sampler {
                          given, most_positions());
     // The last token is never read, so it needs no position.
     const int64_t positions = std::min(given + sampling_.max_tokens - 1, most_positions());
-    const Job job(config_for(positions), 1, {.purpose = JobPurpose::sample, .prompt_tokens = given});
+    // When a text outgrows LongRoPE's original positions, all of its rotations change, so it is read again.
+    const std::optional<RopeScaling> scaling = resolve_shape(config_for(positions), shape).rope_scaling;
+    if (scaling && scaling->type == RopeKind::longrope &&
+        Range{given, positions}.contains(scaling->original_positions) &&
+        !extend(ids, scaling->original_positions, on_text)) {
+      return;
+    }
+    extend(ids, positions, on_text);
+  }
+
+ private:
+  /// Appends to `text` until it has one token more than `positions`. Returns false if a stop token came first.
+  bool extend(std::vector<int32_t>& text, int64_t positions, const OnText& on_text) {
+    const Job job(config_for(positions), 1, {.purpose = JobPurpose::sample, .prompt_tokens = std::ssize(text)});
     const World world;
     Worker worker(job, world, {});
     worker.load_weights(*stored_);
 
-    Decoder decoder(worker.trainer.local(), positions, shape.vocab);
-    for (int64_t length = given; length <= positions; ++length) {
+    Decoder decoder(worker.trainer.local(), positions, job.shape.vocab);
+    for (std::vector<int32_t> ids = text; std::ssize(text) <= positions; text.push_back(ids.front())) {
       const double uniform = random_.words(draws_++)[0] * 0x1p-32;
       ids = {choose_token(decoder.extend(ids), sampling_.temperature, sampling_.top_p, uniform)};
-      if (std::ranges::count(stops_, ids.front()) > 0) return;
+      if (std::ranges::count(stops_, ids.front()) > 0) return false;
       on_text(encoder_.decode(ids));
     }
+    return true;
   }
 
- private:
   Config config_for(int64_t positions) const {
     Config alone = config_;
     alone.data = {.seq_len = positions};
@@ -92,8 +105,7 @@ class Sampler {
 
   int64_t most_positions() const {
     const ModelShape& shape = stored_->shape();
-    if (family_of(shape).learned_positions) return shape.positions;
-    return shape.window ? shape.window->tokens : most::width;
+    return family_of(shape).learned_positions ? shape.positions : most::width;
   }
 
   Config config_;

@@ -25,6 +25,7 @@ class GrownModel final : public StoredModel {
   bool reads_bytes() const override { return stored_->reads_bytes(); }
   TokenizerInfo read_tokenizer() const override { return stored_->read_tokenizer(); }
   DType read_dtype() const override { return stored_->read_dtype(); }
+  std::vector<std::string> notes() const override { return stored_->notes(); }
 
   void require_weights(std::span<const GlobalTensor> tensors) const override {
     std::vector<GlobalTensor> held;

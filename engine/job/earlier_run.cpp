@@ -43,6 +43,11 @@ bool may_change(std::string_view key, const Config& before, const Job& job) {
   if (key == "model.from" && is_hub_address(before.model.from.native()))
     return is_same_on_hub(before.model.from, job.config.model.from);
   if (key == "model.from") return !before.model.from.empty() && !is_present(before.model.from);  // it was moved
+  // A run need not have recorded these: the type is llama3 without its key, and the window is the stored model's.
+  if (key == "model.rope_scaling.type")
+    return !before.model.rope_scaling.type && job.config.model.rope_scaling.type == RopeKind::llama3;
+  if (key == "model.sliding_window" || key == "model.full_attention_layers")
+    return job.stored && !before.model.sliding_window;
   return key.starts_with("parallel.") || key.starts_with("checkpoint.") || key.starts_with("telemetry.") ||
          std::ranges::count(free_keys, key) > 0;
 }

@@ -57,13 +57,13 @@ std::unique_ptr<Block> gpt2_block(const ModelRecipe& recipe, const std::string& 
   AttentionParts attention{
       .qkv = {layer_norm(recipe, name + ".ln_1"), gpt2_spread(recipe, name + ".attn.c_attn", 3, shape.hidden, heads)},
       .runs = recipe.attention_shapes(),
-      .output = gpt2_combine(recipe, name + ".attn.c_proj", shape.hidden, heads),
+      .output = {gpt2_combine(recipe, name + ".attn.c_proj", shape.hidden, heads)},
       .context = recipe.context(),
   };
   FeedForwardParts feed_forward{
       .up = {layer_norm(recipe, name + ".ln_2"), gpt2_spread(recipe, name + ".mlp.c_fc", 1, shape.ffn, channels)},
       .activation = FeedForwardParts::Activation::gelu,
-      .down = gpt2_combine(recipe, name + ".mlp.c_proj", shape.ffn, channels),
+      .down = {gpt2_combine(recipe, name + ".mlp.c_proj", shape.ffn, channels)},
   };
   return std::make_unique<Block>(make_sublayer(std::move(attention)), make_sublayer(std::move(feed_forward)));
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include <nlohmann/json.hpp>
 
@@ -15,9 +16,16 @@
 namespace braid {
 namespace {
 
+/// `hold` says how the tensor ranks hold the gain.
+Norm rms_norm(const ModelRecipe& recipe, const std::string& name, int64_t width,
+              Piece (TensorSplit::*hold)(const GlobalTensor&) const) {
+  const float offset = family_of(recipe.shape).gains_less_one ? 1 : 0;
+  const GlobalTensor gain = ModelRecipe::vector(name + ".weight", width, 1 - offset);
+  return {recipe.shape.norm_eps, Parameter((recipe.split.*hold)(gain)), std::nullopt, offset};
+}
+
 Norm rms_norm(const ModelRecipe& recipe, const std::string& name) {
-  const GlobalTensor gain = ModelRecipe::vector(name + ".weight", recipe.shape.hidden, 1);
-  return {recipe.shape.norm_eps, Parameter(recipe.split.tokenwise(gain))};
+  return rms_norm(recipe, name, recipe.shape.hidden, &TensorSplit::tokenwise);
 }
 
 /// This rank's `share` of a projection from the hidden state to `width` values.
@@ -25,14 +33,34 @@ Piece spread(const ModelRecipe& recipe, const std::string& name, int64_t width, 
   return TensorSplit::rows(recipe.matrix(name + ".weight", width, recipe.shape.hidden), share);
 }
 
-/// The projection back.
-RowLinear combine(const ModelRecipe& recipe, const std::string& name, int64_t width, Range share) {
-  const GlobalTensor weight = recipe.matrix(name + ".weight", recipe.shape.hidden, width);
-  return {Parameter(TensorSplit::columns(weight, share)), std::nullopt, recipe.dropout(name)};
+/// The projection back. `norm` names the one after it, in the families that have that.
+ResidualProjection combine(const ModelRecipe& recipe, const std::string& name, int64_t width, Range share,
+                           const std::string& norm) {
+  const Parameter weight(TensorSplit::columns(recipe.matrix(name + ".weight", recipe.shape.hidden, width), share));
+  if (!family_of(recipe.shape).output_norms) return {RowLinear(weight, std::nullopt, recipe.dropout(name))};
+  return {RowLinear(weight, std::nullopt, {}), rms_norm(recipe, norm), recipe.dropout(name)};
+}
+
+/// From one tensor with all queries, then all keys, then all values. All pieces of a tensor are held alike, so where
+/// ranks share a KV head, the gradients of the queries are summed over the ranks too.
+ColumnLinear fused_queries_keys_values(const ModelRecipe& recipe, const std::string& name) {
+  const ModelShape& shape = recipe.shape;
+  const int64_t width = (shape.heads + 2 * shape.kv_heads) * shape.head_size;
+  std::vector<Piece> weights;
+  for (const HeadRun& run : recipe.head_runs()) {
+    const auto add = [&](Range heads, bool owner) {
+      const Piece weight = spread(recipe, name + ".qkv_proj", width, heads.scaled(shape.head_size));
+      weights.push_back({weight.tensor, weight.box, owner, run.holders});
+    };
+    add(run.queries, /*owner=*/true);
+    for (const int64_t first : {shape.heads, shape.heads + shape.kv_heads}) add(run.keys.shifted(first), run.owner);
+  }
+  return ColumnLinear(Parameter(std::move(weights)));
 }
 
 ColumnLinear queries_keys_values(const ModelRecipe& recipe, const std::string& name) {
   const ModelShape& shape = recipe.shape;
+  if (family_of(shape).fused_projections) return fused_queries_keys_values(recipe, name);
   std::vector<Piece> weights;
   std::vector<Piece> biases;
   const auto add = [&](const char* kind, int64_t heads, Range share, bool owner, Holders holders) {
@@ -51,15 +79,28 @@ ColumnLinear queries_keys_values(const ModelRecipe& recipe, const std::string& n
 
 std::optional<HeadNorms> head_norms(const ModelRecipe& recipe, const std::string& name) {
   if (!family_of(recipe.shape).head_norms) return std::nullopt;
-  const auto norm = [&](const char* kind) -> Norm {
-    const GlobalTensor gain = ModelRecipe::vector(name + kind + ".weight", recipe.shape.head_size, 1);
-    return {recipe.shape.norm_eps, Parameter(recipe.split.headwise(gain))};
+  const auto norm = [&](const char* kind) {
+    return rms_norm(recipe, name + kind, recipe.shape.head_size, &TensorSplit::headwise);
   };
   return HeadNorms{norm(".q_norm"), norm(".k_norm")};
 }
 
-std::unique_ptr<Block> block(const ModelRecipe& recipe, const std::string& name, std::shared_ptr<RotaryTable> rotary) {
+ColumnLinear gate_and_up(const ModelRecipe& recipe, const std::string& name, Range channels) {
+  const int64_t ffn = recipe.shape.ffn;
+  if (family_of(recipe.shape).fused_projections) {
+    return ColumnLinear(Parameter({spread(recipe, name + ".gate_up_proj", 2 * ffn, channels),
+                                   spread(recipe, name + ".gate_up_proj", 2 * ffn, channels.shifted(ffn))}));
+  }
+  return ColumnLinear(Parameter(
+      {spread(recipe, name + ".gate_proj", ffn, channels), spread(recipe, name + ".up_proj", ffn, channels)}));
+}
+
+std::unique_ptr<Block> block(const ModelRecipe& recipe, int64_t layer, std::shared_ptr<RotaryTable> rotary) {
   const ModelShape& shape = recipe.shape;
+  const Family& family = family_of(shape);
+  const std::string name = "model.layers." + std::to_string(layer);
+  // In a Llama, the norm "after attention" is the one that starts the feed-forward layer.
+  const std::string after_attention = name + ".post_attention_layernorm";
   const Range heads = recipe.split.share(shape.heads).scaled(shape.head_size);
   const Range channels = recipe.split.share(shape.ffn);
   AttentionParts attention{
@@ -67,15 +108,15 @@ std::unique_ptr<Block> block(const ModelRecipe& recipe, const std::string& name,
       .runs = recipe.attention_shapes(),
       .head_norms = head_norms(recipe, name + ".self_attn"),
       .rotary = std::move(rotary),
-      .output = combine(recipe, name + ".self_attn.o_proj", shape.heads * shape.head_size, heads),
-      .context = recipe.context(),
+      .output = combine(recipe, name + ".self_attn.o_proj", shape.heads * shape.head_size, heads, after_attention),
+      .context = recipe.context(shape.window_of(layer)),
+      .window = shape.window_of(layer),
   };
   FeedForwardParts feed_forward{
-      .up = {rms_norm(recipe, name + ".post_attention_layernorm"),
-             ColumnLinear(Parameter({spread(recipe, name + ".mlp.gate_proj", shape.ffn, channels),
-                                     spread(recipe, name + ".mlp.up_proj", shape.ffn, channels)}))},
-      .activation = FeedForwardParts::Activation::swiglu,
-      .down = combine(recipe, name + ".mlp.down_proj", shape.ffn, channels),
+      .up = {rms_norm(recipe, family.output_norms ? name + ".pre_feedforward_layernorm" : after_attention),
+             gate_and_up(recipe, name + ".mlp", channels)},
+      .activation = family.gelu_gate ? FeedForwardParts::Activation::geglu : FeedForwardParts::Activation::swiglu,
+      .down = combine(recipe, name + ".mlp.down_proj", shape.ffn, channels, name + ".post_feedforward_layernorm"),
   };
   return std::make_unique<Block>(make_sublayer(std::move(attention)), make_sublayer(std::move(feed_forward)));
 }
@@ -103,13 +144,13 @@ ModelShape read_llama(const JsonField& root) {
 Model make_llama(const ModelRecipe& recipe) {
   const ModelShape& shape = recipe.shape;
   const auto tokens = recipe.vocabulary_table("model.embed_tokens.weight");
-  const auto rotary = std::make_shared<RotaryTable>(recipe.sequence, shape);
+  const auto rotary = rotary_tables(recipe.sequence, shape);
+  const float scale = family_of(shape).scaled_embedding ? std::sqrt(static_cast<float>(shape.hidden)) : 1;
 
   Model model;
-  model.layers.push_back(std::make_unique<Embedding>(tokens, std::nullopt, recipe.dropout("model.embed_tokens")));
-  for (int64_t i = 0; i < shape.layers; ++i) {
-    model.layers.push_back(block(recipe, "model.layers." + std::to_string(i), rotary));
-  }
+  model.layers.push_back(
+      std::make_unique<Embedding>(tokens, std::nullopt, recipe.dropout("model.embed_tokens"), scale));
+  for (int64_t i = 0; i < shape.layers; ++i) model.layers.push_back(block(recipe, i, rotary[i]));
   model.head = std::make_unique<OutputHead>(rms_norm(recipe, "model.norm"),
                                             shape.tie_embeddings ? tokens : recipe.vocabulary_table(output_head_name));
   return model;

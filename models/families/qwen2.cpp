@@ -36,6 +36,7 @@ Family qwen2_family() {
   family.name = "qwen2";
   family.title = "Qwen2";
   family.qkv_bias = true;
+  family.features = {"sliding_window", "full_attention_layers"};
   family.model_class = "Qwen2ForCausalLM";
   family.special_ids.clear();
   family.imposes_qwen2_tokenizer = true;

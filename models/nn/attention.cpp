@@ -55,9 +55,9 @@ class SelfAttention final : public Sublayer, AttentionParts {
     output.list_parameters(list);
     return list;
   }
-  // Attention itself is two products, each over half of the sequence.
-  int64_t cost() const override { return qkv.linear.cost() + 2 * context + output.cost(); }
-  int64_t output_width() const override { return output.outputs(); }
+  // Attention itself is two products, each over the keys that a query sees.
+  int64_t cost() const override { return qkv.linear.cost() + 2 * context + output.linear.cost(); }
+  int64_t output_width() const override { return output.linear.outputs(); }
   void prepare(Device& device, Arena& arena) override {
     if (rotary) rotary->prepare(device, arena);
   }
@@ -72,20 +72,21 @@ class SelfAttention final : public Sublayer, AttentionParts {
                    [&](const Buffer& heads) { return head_norms->keys.forward(pass, heads, saved); });
     }
     for (const PlacedRun& run : placed) rotate(pass, run, projected, /*inverse=*/false);
-    const Buffer mixed = pass.allocate_inner(output.inputs());
+    const Buffer mixed = pass.allocate_inner(output.linear.inputs());
     if (pass.context_group != nullptr) {
       ContextAttention(pass, runs, mask(pass).window).forward(mixed, std::move(projected), saved);
     } else {
       attend(pass, placed, mixed, projected, saved);
     }
+    Buffer y = output.forward(pass, mixed, x, saved);
     saved.push(mixed);
-    return output.forward(pass, mixed, x);
+    return y;
   }
 
   Buffer backward(const Pass& pass, Buffer dy, Saved& saved) override {
     const std::vector<PlacedRun> placed = place_runs(pass);
     const Buffer mixed = saved.pop();
-    Buffer dmixed = output.backward(pass, dy, mixed);
+    Buffer dmixed = output.backward(pass, dy, mixed, saved);
     const Buffer dprojected = pass.allocate_inner(placed.back().fused.end);
     if (pass.context_group != nullptr) {
       ContextAttention(pass, runs, mask(pass).window).backward(dprojected, std::move(dmixed), saved);
@@ -141,15 +142,18 @@ class SelfAttention final : public Sublayer, AttentionParts {
     return placed;
   }
 
-  static AttentionMask mask(const Pass& pass) {
+  // A window that holds all keys is none, which leaves a device its fastest kernel.
+  AttentionMask mask(const Pass& pass) const {
+    const int64_t keys = pass.cache ? pass.cache->length() : std::max(pass.batch.length, pass.batch.whole.length);
     return {.query_offset = pass.cache ? pass.cache->length() - pass.batch.length : 0,
-            .positions = pass.batch.documents ? pass.batch.positions : Tensor{}};
+            .positions = pass.batch.documents ? pass.batch.positions : Tensor{},
+            .window = window < keys ? window : 0};
   }
 
   void rotate(const Pass& pass, const PlacedRun& run, Tensor projected, bool inverse) const {
     if (!rotary) return;
     const Tensor queries_and_keys = projected.slice_columns(Range{0, run.shape.keys().end}.shifted(run.fused.begin));
-    pass.operators().rotate(queries_and_keys, pass.batch.positions, rotary->values(), inverse);
+    rotary->rotate(pass.operators(), queries_and_keys, pass.batch.positions, inverse);
   }
 
   /// Appends the new tokens' keys and values to the KV cache. Returns their queries, and all keys and values so far.

@@ -20,9 +20,10 @@ struct AttentionParts {
   /// sequence come from each pass.
   std::vector<AttentionShape> runs;
   std::optional<HeadNorms> head_norms;
-  std::shared_ptr<RotaryTable> rotary;  ///< Null with learned positions.
-  RowLinear output;
-  int64_t context;  ///< The sequence length times the width of all ranks' queries, which sets the cost.
+  std::shared_ptr<RotaryTable> rotary;  ///< Null in a layer without RoPE.
+  ResidualProjection output;
+  int64_t context;     ///< ModelRecipe::context(), which sets the cost.
+  int64_t window = 0;  ///< As in AttentionMask.
 };
 
 std::unique_ptr<Sublayer> make_sublayer(AttentionParts parts);

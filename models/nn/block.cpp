@@ -24,6 +24,23 @@ Buffer NormedProjection::backward(const Pass& pass, const Buffer& dy, Tensor res
   return norm.backward(pass, dnormal, residual, saved);
 }
 
+void ResidualProjection::list_parameters(std::vector<Parameter*>& list) {
+  linear.list_parameters(list);
+  if (norm) norm->list_parameters(list);
+}
+
+Buffer ResidualProjection::forward(const Pass& pass, Tensor x, Tensor residual, Saved& saved) const {
+  if (!norm) return linear.forward(pass, x, residual);
+  const Buffer normal = norm->forward(pass, linear.forward(pass, x, {}), saved);
+  return dropout_after_norm.forward(pass, normal, residual);
+}
+
+Buffer ResidualProjection::backward(const Pass& pass, const Buffer& dy, const Buffer& x, Saved& saved) {
+  if (!norm) return linear.backward(pass, dy, x);
+  const Buffer dprojected = norm->backward(pass, dropout_after_norm.backward(pass, dy), {}, saved);
+  return linear.backward(pass, dprojected, x);
+}
+
 std::vector<Parameter*> Block::parameters() {
   std::vector<Parameter*> list = attention_->parameters();
   for (Parameter* parameter : feed_forward_->parameters()) list.push_back(parameter);

@@ -29,6 +29,18 @@ struct NormedProjection {
   Buffer backward(const Pass& pass, const Buffer& dy, Tensor residual, Saved& saved);
 };
 
+/// How a sublayer ends: the projection from this rank's channels, and the residual connection. A norm may stand between
+/// the two, and then dropout follows that norm rather than the projection.
+struct ResidualProjection {
+  RowLinear linear;
+  std::optional<Norm> norm;
+  DropoutSite dropout_after_norm;
+
+  void list_parameters(std::vector<Parameter*>& list);
+  Buffer forward(const Pass& pass, Tensor x, Tensor residual, Saved& saved) const;
+  Buffer backward(const Pass& pass, const Buffer& dy, const Buffer& x, Saved& saved);
+};
+
 /// A transformer block: one sublayer that mixes tokens, and then one that treats each token alone. The two make one
 /// module, so they share a pipeline stage and ZeRO gathers their weights together.
 class Block final : public Layer {

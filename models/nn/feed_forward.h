@@ -6,11 +6,11 @@ namespace braid {
 
 /// x + down(activation(up(norm(x)))), over this rank's channels.
 struct FeedForwardParts {
-  enum class Activation : std::uint8_t { gelu, swiglu };
+  enum class Activation : std::uint8_t { gelu, swiglu, geglu };
 
-  NormedProjection up;  ///< For SwiGLU: the gate's rows, then up's.
+  NormedProjection up;  ///< For SwiGLU and GeGLU: the gate's rows, then up's.
   Activation activation;
-  RowLinear down;
+  ResidualProjection down;
 };
 
 std::unique_ptr<Sublayer> make_sublayer(FeedForwardParts parts);

@@ -78,8 +78,8 @@ std::unique_ptr<Layer> make_feed_forward(const ModelRecipe& recipe, const std::s
              ColumnLinear(Parameter(TensorSplit::rows(scaled_weight(up, channels, width), share)),
                           Parameter(TensorSplit::rows(zero_bias(up, channels), share)))},
       .activation = FeedForwardParts::Activation::gelu,
-      .down = RowLinear(Parameter(TensorSplit::columns(scaled_weight(down, width, channels), share)),
-                        Parameter(recipe.split.replicated(zero_bias(down, width))), recipe.dropout(down)),
+      .down = {RowLinear(Parameter(TensorSplit::columns(scaled_weight(down, width, channels), share)),
+                         Parameter(recipe.split.replicated(zero_bias(down, width))), recipe.dropout(down))},
   });
 }
 

@@ -8,7 +8,8 @@ void Norm::list_parameters(std::vector<Parameter*>& list) {
 }
 
 NormWeights Norm::weights() const {
-  return {bias_ ? NormKind::layer : NormKind::rms, gain_.value(), bias_ ? bias_->value() : Tensor{}, epsilon_};
+  return {bias_ ? NormKind::layer : NormKind::rms, gain_.value(), bias_ ? bias_->value() : Tensor{}, epsilon_,
+          gain_offset_};
 }
 
 Buffer Norm::forward(const Pass& pass, const Buffer& x, Saved& saved) const {

@@ -1,5 +1,7 @@
 #include "parallel/tensor/vocabulary.h"
 
+#include <utility>
+
 #include "parallel/tensor/exchange.h"
 
 namespace braid {
@@ -10,6 +12,10 @@ std::vector<Parameter*> Embedding::parameters() {
   return list;
 }
 
+void Embedding::scale(const Pass& pass, Tensor y, Tensor x) const {
+  pass.operators().scale(y, x, pass.options.dtype == DType::bf16 ? static_cast<float>(BFloat16(scale_)) : scale_);
+}
+
 Buffer Embedding::forward(const Pass& pass, Buffer /*input*/, Saved& /*saved*/) {
   // One rank has each token's row and the others give zeros, so the sum rounds as one rank's would.
   const Buffer term = allocate_term(pass, output_width());
@@ -17,13 +23,18 @@ Buffer Embedding::forward(const Pass& pass, Buffer /*input*/, Saved& /*saved*/) 
   if (positions_ && pass.tensor_group.rank() == 0) {
     pass.operators().embedding(term, pass.batch.positions, positions_->value(), 0, Write::add);
   }
+  if (scale_ != 1) scale(pass, term, term);
   const Buffer sum = sum_terms(pass, term).await();
   // A rank's own tokens leave the term, which would otherwise stay allocated in full.
   return pass.token_parts() > 1 || dropout_.drops(pass) ? dropout_.forward(pass, sum, {}) : sum;
 }
 
 Buffer Embedding::backward(const Pass& pass, Buffer output_gradient, Saved& /*saved*/) {
-  const Buffer own = dropout_.backward(pass, output_gradient);
+  Buffer own = dropout_.backward(pass, output_gradient);
+  if (scale_ != 1) {
+    const Buffer unscaled = std::exchange(own, pass.allocate(output_width()));
+    scale(pass, own, unscaled);
+  }
   weight_gradient_of_all_tokens(pass, own, [this, batch = pass.batch](Operators& operators, Tensor dy) {
     operators.embedding_gradient(tokens_->cleared_gradient(operators), batch.inputs, dy, first_id());
     if (positions_) operators.embedding_gradient(positions_->cleared_gradient(operators), batch.positions, dy, 0);

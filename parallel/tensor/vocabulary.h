@@ -16,9 +16,9 @@ namespace braid {
 /// Looks up tokens in a table that is split by ids, and adds learned positions from a replicated one if there is one.
 class Embedding final : public Layer {
  public:
-  /// A tied head shares `tokens`.
-  Embedding(std::shared_ptr<Parameter> tokens, std::optional<Parameter> positions, DropoutSite dropout)
-      : tokens_(std::move(tokens)), positions_(std::move(positions)), dropout_(dropout) {}
+  /// A tied head shares `tokens`. The result is multiplied by `scale`, which is first rounded to the activations' type.
+  Embedding(std::shared_ptr<Parameter> tokens, std::optional<Parameter> positions, DropoutSite dropout, float scale = 1)
+      : tokens_(std::move(tokens)), positions_(std::move(positions)), dropout_(dropout), scale_(scale) {}
 
   std::vector<Parameter*> parameters() override;
   int64_t cost() const override { return tokens_->columns(); }
@@ -32,10 +32,12 @@ class Embedding final : public Layer {
 
  private:
   int64_t first_id() const { return tokens_->pieces().front().box.rows.begin; }
+  void scale(const Pass& pass, Tensor y, Tensor x) const;
 
   std::shared_ptr<Parameter> tokens_;
   std::optional<Parameter> positions_;
   DropoutSite dropout_;
+  float scale_;
 };
 
 /// The last norm and the projection to logits, which an Objective turns into a loss. Tokens go through in chunks. The

@@ -56,6 +56,20 @@ class Exports : public Runs {
   fs::path out_ = folder_ / "out";
 };
 
+TEST_F(Exports, AnExtendedModelResumesAndSaysWhatItBecame) {
+  const Names yarn{"data.chat_template=chatml", "model.rope_theta=5e4", "model.rope_scaling.type=yarn",
+                   "model.rope_scaling.factor=2"};
+  Engine(tuning("base", yarn)).train();
+  Config longer = tuning("base", yarn);
+  longer.train.steps = 2;
+  const ModelShape shape = train_and_export(longer)->shape();
+  EXPECT_EQ(shape.rope_theta, 5e4);
+  EXPECT_EQ(shape.rope_scaling, (RopeScaling{.factor = 2, .original_positions = 16, .type = RopeKind::yarn}));
+  EXPECT_EQ(shape.positions, 32);
+  longer.model.rope_scaling.factor = 3;
+  EXPECT_TRUE(throws<ConfigError>([&] { Engine::check(longer); }, {"model.rope_scaling.factor was 2"}));
+}
+
 TEST_F(Exports, ABaseModelThatLearntToChatStopsAndHasItsTemplate) {
   const auto model =
       train_and_export(tuning("base", {"model.init=random", "data.chat_template=chatml", "train.steps=60"}));

@@ -95,7 +95,28 @@ TEST_P(Recital, ContinuesAPromptThroughItsCache) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, Recital,
-                         testing::Values("model.arch=llama", "model.arch=qwen3", "model.arch=gpt2 model.kv_heads=4"));
+                         testing::Values("model.arch=llama", "model.arch=qwen3", "model.arch=gpt2 model.kv_heads=4",
+                                         "model.arch=gemma3 model.sliding_window=8"));
+
+// Each token that is sampled through the cache must be the one that a fresh pass over the whole text predicts.
+TEST(Sampling, GoesOnPastAWindowAndPastLongRopesOriginalLength) {
+  const TemporaryFolder folder;
+  Config config = tiny(
+      "model.arch=phi3 model.hidden=16 model.vocab=128 model.init_std=0.5 train.steps=1 model.sliding_window=3 "
+      "model.rope_scaling.type=longrope model.rope_scaling.factor=4 model.rope_scaling.original_positions=5 "
+      "model.rope_scaling.short_factor=[1,1] model.rope_scaling.long_factor=[9,9]");
+  config.output = folder / "run";
+  run(config);
+  const auto continued = [&](std::string text, int64_t tokens) {
+    sample_model(inference(config.output), {.prompt = text, .temperature = 0, .max_tokens = tokens},
+                 [&](std::string_view piece) { text += piece; });
+    return text;
+  };
+  std::string stepwise = "ab";
+  for (int token = 0; token < 10; ++token) stepwise = continued(stepwise, 1);
+  EXPECT_EQ(stepwise.size(), 12);
+  EXPECT_EQ(continued("ab", 10), stepwise);
+}
 
 TEST(TokenChoice, FollowsTheTemperedProbabilitiesWithinTopP) {
   const std::vector<float> logits{std::log(1.0F), std::log(5.0F), std::log(1.0F), std::log(3.0F)};

@@ -33,6 +33,13 @@ std::vector<Case> cases() {
     all.push_back({model + "_tensor4", model, "parallel.tensor=4 parallel.sequence=true train.recompute=selective"});
     all.push_back({model + "_cube", model, cube + "3 parallel.schedule=zero_bubble"});
   }
+  // Between them, these have windows, YaRN, linear and LongRoPE scaling, and partial rotation.
+  const std::string uneven = " parallel.sequence=true train.recompute=selective";
+  all.push_back({"gemma3_tensor4", "gemma3", "parallel.tensor=4" + uneven});
+  all.push_back({"gemma3_cube", "gemma3", cube + "3 parallel.schedule=zero_bubble"});
+  all.push_back({"gemma3_context3", "gemma3", "parallel.context=3"});
+  all.push_back({"phi3_tensor2", "phi3", "parallel.tensor=2" + uneven});
+  for (const std::string model : {"gemma3", "phi3", "smollm3"}) all.push_back({model + "_one", model, ""});
   return all;
 }
 

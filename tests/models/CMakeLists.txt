@@ -1,1 +1,1 @@
-braid_test(models SOURCES shape_test.cpp USES models)
+braid_test(models SOURCES rotary_test.cpp shape_test.cpp USES models cpu)

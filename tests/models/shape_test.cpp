@@ -79,22 +79,70 @@ TEST(ResolveShape, ChecksHeadSizeAndRopeScaling) {
   EXPECT_TRUE(refused(with("llama", {}, {{}, 2}), {"model.rope_scaling.factor is missing"}));
   EXPECT_TRUE(refused(with("llama", {}, {8, 4}), {"high_freq_factor (4)", "above"}));
   EXPECT_EQ(resolve(with("llama", 16), resolve(plain)), resolve(plain));
-  EXPECT_TRUE(
-      test::throws<ConfigError>([&] { resolve(with("llama", {}, {8}), resolve(plain)); }, {"factor is 8", "has none"}));
 }
 
-TEST(ResolveShape, ASequenceMustFitIntoTheSlidingWindow) {
-  ModelShape stored = resolve({.arch = "mistral", .hidden = 8, .layers = 1, .heads = 2});
-  stored.window = SlidingWindow{16};
-  EXPECT_EQ(resolve({}, stored, 16), stored);
-  EXPECT_TRUE(
-      test::throws<ConfigError>([&] { resolve({}, stored, 17); }, {"data.seq_len (17)", "sliding_window", "to 16"}));
+ModelConfig keys(const std::string& yaml) { return parse_config("model: {" + yaml + "}", "run.yaml").model; }
+ModelConfig small(const std::string& yaml) { return keys("hidden: 8, layers: 12, heads: 2, " + yaml); }
+
+TEST(ResolveShape, AStoredModelCanBeExtended) {
+  const ModelShape stored = resolve(small("arch: qwen3"));
+  EXPECT_EQ(resolve(keys("rope_theta: 1e6"), stored).rope_theta, 1e6);
+  const ModelShape yarn = resolve(keys("rope_scaling: {type: yarn, factor: 4}"), stored, 128);
+  EXPECT_EQ(yarn.rope_scaling, (RopeScaling{.factor = 4, .original_positions = 32, .type = RopeKind::yarn}));
+  EXPECT_EQ(yarn.positions, 128);
+  EXPECT_EQ(resolve({}, yarn), yarn);
+  EXPECT_EQ(resolve(keys("rope_scaling: {factor: 8}"), yarn).rope_scaling,
+            (RopeScaling{.factor = 8, .original_positions = 32, .type = RopeKind::yarn}));
+  EXPECT_EQ(resolve(keys("rope_scaling: {type: llama3, factor: 8}"), yarn).rope_scaling, (RopeScaling{8, 1, 4, 32}));
+  EXPECT_TRUE(test::throws<ConfigError>([&] { resolve(keys("sliding_window: 4"), stored); }, {"is 4", "has none"}));
+}
+
+TEST(ResolveShape, GivesEachFamilyItsFeatures) {
+  const ModelShape gemma = resolve(small("arch: gemma3"));
+  EXPECT_EQ(gemma.arch, "gemma3_text");
+  EXPECT_EQ(gemma.window, (SlidingWindow{4096, 0, {5, 11}}));
+  EXPECT_EQ(gemma.rope_theta, 1e6);
+  EXPECT_EQ(gemma.local_rope_theta, 1e4);
+  EXPECT_EQ(resolve(keys("arch: gemma3"), gemma), gemma);
+  EXPECT_EQ(resolve(small("arch: smollm3")).layers_without_rope, (std::vector<int64_t>{3, 7, 11}));
+  EXPECT_EQ(resolve(small("sliding_window: 4")).arch, "mistral");
+  EXPECT_EQ(resolve(small("arch: qwen2, sliding_window: 4, full_attention_layers: [0, 1, 5]")).window,
+            (SlidingWindow{4, 2, {5}}));
+}
+
+TEST(ResolveShape, RefusesFeaturesThatDoNotFit) {
+  const std::vector<std::array<const char*, 2>> cases{
+      {"arch: llama, sliding_window: 4", "mistral"},
+      {"partial_rotary_factor: 0.5", "phi3"},
+      {"arch: phi3, partial_rotary_factor: 0.75", "even number"},
+      {"arch: phi3, rope_scaling: {type: yarn, factor: 2}", "only with longrope"},
+      {"arch: mistral, full_attention_layers: [1]", "set model.sliding_window"},
+      {"arch: gemma3, full_attention_layers: [12]", "0 to 11"},
+      {"arch: smollm3, layers_without_rope: [2, 1]", "ascending"},
+      {"rope_scaling: {type: yarn}", "factor is missing"},
+      {"rope_scaling: {type: linear, factor: 2, beta_fast: 8}", "beta_fast does not apply"},
+      {"rope_scaling: {type: longrope, factor: 2, short_factor: [1, 2], long_factor: [3]}", "long_factor has 1"}};
+  for (const auto& [yaml, message] : cases) EXPECT_TRUE(refused(small(yaml), {message})) << yaml;
+}
+
+TEST(ModelCost, FollowsWindows) {
+  const auto costs = [](const std::string& yaml) {
+    const Model model = make_model({.shape = resolve(small(yaml)), .sequence = 32});
+    return std::pair{model.module(1).cost(), model.module(2).cost()};
+  };
+  const auto [full, windowed] = costs("sliding_window: 8, full_attention_layers: [0]");
+  EXPECT_EQ(full - windowed, 4 * 8 * (16 - 7)) << "a query sees 7 keys on average rather than 16, in two products";
+  EXPECT_EQ(costs("sliding_window: 32").second, full);
 }
 
 TEST(WriteShape, ResolvesToTheSameShape) {
   for (const ModelShape& shape :
        {resolve({.hidden = 8, .layers = 3, .heads = 2, .kv_heads = 1, .ffn = 7, .vocab = 9, .rope_theta = 5}),
         resolve({.arch = "qwen3", .hidden = 8, .layers = 1, .heads = 2, .head_size = 6, .rope_scaling = {8, 2, 3, 64}}),
+        resolve(small("arch: gemma3, query_scalar: 3, rope_scaling: {type: linear, factor: 8}")),
+        resolve(small("arch: smollm3, sliding_window: 3, rope_scaling: {type: yarn, factor: 2, truncate: false}")),
+        resolve(small("arch: phi3, partial_rotary_factor: 0.5, "
+                      "rope_scaling: {type: longrope, factor: 2, short_factor: [1], long_factor: [3]}")),
         resolve({.arch = "gpt2", .hidden = 8, .layers = 1, .heads = 2, .tie_embeddings = false, .norm_eps = 0.5})}) {
     ModelConfig model;
     write_shape(model, shape);

@@ -7,6 +7,7 @@ namespace braid {
 // The words that a key may choose among: see docs/configuration.md.
 
 enum class InitKind : std::uint8_t { weights, random };
+enum class RopeKind : std::uint8_t { llama3, yarn, linear, longrope };
 enum class Packing : std::uint8_t { stream, documents };
 enum class Overlong : std::uint8_t { error, drop, truncate };
 enum class Unrendered : std::uint8_t { error, drop };

@@ -29,6 +29,15 @@ struct RopeScalingConfig {
   std::optional<double> low_freq_factor;
   std::optional<double> high_freq_factor;
   std::optional<int64_t> original_positions;
+  std::optional<RopeKind> type;
+  std::optional<double> attention_factor;
+  std::optional<double> beta_fast;
+  std::optional<double> beta_slow;
+  std::optional<bool> truncate;
+  std::vector<double> short_factor;
+  std::vector<double> long_factor;
+
+  bool operator==(const RopeScalingConfig&) const = default;
 };
 
 struct ModelConfig {
@@ -49,6 +58,12 @@ struct ModelConfig {
   double init_std = 0.02;
   double dropout = 0;
   std::vector<std::string> add_tokens;
+  std::optional<int64_t> sliding_window;
+  std::vector<int64_t> full_attention_layers;
+  std::vector<int64_t> layers_without_rope;
+  std::optional<double> partial_rotary_factor;
+  std::optional<double> local_rope_theta;
+  std::optional<int64_t> query_scalar;
 };
 
 /// Whether training starts from the weights of model.from.

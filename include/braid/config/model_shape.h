@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <limits>
 #include <optional>
 #include <string>
@@ -16,22 +17,45 @@ inline constexpr int64_t layers = 1 << 16;
 inline constexpr int64_t count = std::numeric_limits<int32_t>::max();  ///< Of token ids or positions.
 }  // namespace most
 
-/// Llama 3's longer context. A rotation that turns less than `low_freq_factor` times within the original positions is
-/// slowed by `factor`, one that turns more than `high_freq_factor` times stays as it is, and those between are blended.
+/// The words for a RopeKind, in its order, in the configuration, in manifests and in config.json.
+inline constexpr std::array<std::string_view, 4> rope_kind_names{"llama3", "yarn", "linear", "longrope"};
+inline std::string_view name_of(RopeKind kind) { return rope_kind_names.at(static_cast<size_t>(kind)); }
+
+/// A context that is `factor` times as long as the original one, by slowing some of RoPE's rotations. Members that the
+/// type does not use keep their defaults.
+///
+/// - linear slows all of them by `factor`.
+/// - llama3 slows those that turn less than `low_freq_factor` times within the original positions, keeps those that
+///   turn more than `high_freq_factor` times, and blends those between.
+/// - yarn (Peng et al., 2023) does the same between `beta_slow` and `beta_fast` turns, but blends by the pair's index.
+/// - longrope (Ding et al., 2024) slows each by its `short_factor`, or by its `long_factor` throughout a sequence that
+///   is longer than the original positions.
 struct RopeScaling {
   double factor = 1;
   double low_freq_factor = 1;
   double high_freq_factor = 4;
   int64_t original_positions = 8192;
+  RopeKind type = RopeKind::llama3;
+  /// yarn and longrope multiply what they rotate by this, and so the scores by its square. Absent, it follows `factor`.
+  std::optional<double> attention_factor;
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;  ///< yarn's blend begins and ends at whole pairs.
+  std::vector<double> short_factor;
+  std::vector<double> long_factor;
 
   bool operator==(const RopeScaling&) const = default;
 };
 
-/// Limits how far back attention looks. Braid computes only sequences that fit into it, where it changes nothing.
+/// Limits how far back attention looks.
 struct SlidingWindow {
-  int64_t tokens = 0;
-  int64_t first_layer = 0;  ///< Those before it have no window.
+  int64_t tokens = 0;                      ///< The most that a token sees, with itself.
+  int64_t first_layer = 0;                 ///< The first that has the window.
+  std::vector<int64_t> later_full_layers;  ///< Those after it that have none, in ascending order.
 
+  bool covers(int64_t layer) const {
+    return layer >= first_layer && !std::ranges::binary_search(later_full_layers, layer);
+  }
   bool operator==(const SlidingWindow&) const = default;
 };
 
@@ -52,6 +76,15 @@ struct ModelShape {
   double norm_eps = 1e-5;
   std::optional<RopeScaling> rope_scaling;
   std::optional<SlidingWindow> window;
+  std::vector<int64_t> layers_without_rope;  ///< In ascending order.
+  double partial_rotary_factor = 1;          ///< The share of each head that RoPE turns, from its start.
+  std::optional<double> local_rope_theta;    ///< Gives the layers with a window a base of their own, and no scaling.
+  std::optional<int64_t> query_scalar;       ///< Scores are divided by its root, rather than by that of head_size.
+
+  /// The elements of a head that RoPE turns.
+  int64_t rotary_size() const { return static_cast<int64_t>(static_cast<double>(head_size) * partial_rotary_factor); }
+  /// The tokens of a layer's window, or 0 if it has none.
+  int64_t window_of(int64_t layer) const { return window && window->covers(layer) ? window->tokens : 0; }
 
   bool operator==(const ModelShape&) const = default;
 };

@@ -7,7 +7,8 @@
 
 namespace braid {
 
-/// The shape that `config` asks for. `stored` is that of model.from, which keys given beside it must agree with.
+/// The shape that `config` asks for. `stored` is that of model.from, which keys given beside it must agree with,
+/// but for rope_theta and rope_scaling, which extend it.
 /// Throws ConfigError for an impossible shape, or one that data.seq_len does not fit.
 ModelShape resolve_shape(const Config& config, const std::optional<ModelShape>& stored);
 
@@ -37,7 +38,11 @@ struct ModelRecipe {
   }
   /// The dropout after the module of this name.
   DropoutSite dropout(const std::string& name) const { return {dropout_rate, {seed, name + ".dropout"}}; }
-  int64_t context() const { return sequence * shape.heads * shape.head_size; }
+  /// Twice the keys that a query sees on average, which without a window is the sequence, times all queries' width.
+  int64_t context(int64_t window = 0) const {
+    const int64_t reach = window > 0 && window < sequence ? 2 * window - window * window / sequence : sequence;
+    return reach * shape.heads * shape.head_size;
+  }
 
   GlobalTensor matrix(std::string name, int64_t rows, int64_t columns) const {
     return {.name = std::move(name), .rows = rows, .columns = columns, .init = {0, init_deviation}};
@@ -55,12 +60,13 @@ struct ModelRecipe {
 /// The configuration's transformer, as its family builds it: an embedding, the blocks and a head.
 Model make_model(const ModelRecipe& recipe);
 
-/// Also for the families that differ from Llama only in features, such as Qwen2, Qwen3 and Mistral.
+/// Also for the families that differ from Llama only in features, which are all but GPT-2.
 Model make_llama(const ModelRecipe& recipe);
 Model make_gpt2(const ModelRecipe& recipe);
 
 /// What training on one token asks of the whole model, whatever the layout: a forward pass, and a backward pass of
-/// twice its cost. Attention counts at its causal cost, and nothing that is computed again counts twice.
+/// twice its cost. Attention counts at its causal cost, within its window, and nothing that is computed again counts
+/// twice.
 int64_t training_flops_per_token(const Model& model);
 
 }  // namespace braid

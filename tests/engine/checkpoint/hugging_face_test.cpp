@@ -1,9 +1,10 @@
 #include "engine/checkpoint/hugging_face.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <braid/checkpoint/export.h>
 #include <braid/core/error.h>
+#include <braid/models/models.h>
 #include "tests/engine/checkpoint/support.h"
 #include "tests/support/errors.h"
 #include "tests/support/files.h"
@@ -67,6 +68,56 @@ TEST(HuggingFaceConfig, KeepsASlidingWindowOnlyIfALayerUsesIt) {
             (SlidingWindow{9, 1}));
 }
 
+double parameters_of(const ModelShape& shape) {
+  double count = 0;
+  for (const GlobalTensor& tensor : make_model({.shape = shape}).tensors())
+    count += static_cast<double>(tensor.count());
+  return count;
+}
+
+// These state a model as its publisher does, with the same keys left out, and must give its published size.
+TEST(HuggingFaceConfig, ReadsGemma3AsPublished) {
+  const HuggingFaceConfig four = parse("gemma3", R"("eos_token_id": [1, 106], "vision_config": {"hidden_size": 1152},
+      "text_config": {"hidden_size": 2560, "intermediate_size": 10240, "num_hidden_layers": 34, "sliding_window": 1024,
+                      "rope_scaling": {"factor": 8.0, "rope_type": "linear"}})");
+  EXPECT_EQ(parameters_of(four.shape), 3'880'263'168);
+  EXPECT_EQ(four.shape.window, (SlidingWindow{1024, 0, {5, 11, 17, 23, 29}}));
+  EXPECT_EQ(four.shape.rope_scaling, (RopeScaling{.factor = 8, .type = RopeKind::linear}));
+  EXPECT_EQ(four.shape.rope_theta, 1e6);
+  EXPECT_EQ(four.special_ids.at("eos_token_id"), (std::vector<int64_t>{1, 106}));
+  EXPECT_EQ(four.special_ids.at("bos_token_id"), std::vector<int64_t>{2});
+
+  const ModelShape one = parse("gemma3_text", R"("hidden_size": 1152, "intermediate_size": 6912, "vocab_size": 262144,
+      "num_attention_heads": 4, "num_key_value_heads": 1, "sliding_window": 512, "sliding_window_pattern": 6,
+      "rope_local_base_freq": 10000, "rope_scaling": null, "attn_logit_softcapping": null)")
+                             .shape;
+  EXPECT_EQ(parameters_of(one), 999'885'952);
+}
+
+TEST(HuggingFaceConfig, ReadsPhiAndSmolLm3AsPublished) {
+  const ModelShape mini = parse("phi3", R"("sliding_window": 2047, "rope_scaling": null,
+      "auto_map": {"AutoModelForCausalLM": "microsoft/Phi-3-mini-4k-instruct--modeling_phi3.Phi3ForCausalLM"})")
+                              .shape;
+  EXPECT_EQ(parameters_of(mini), 3'821'079'552);
+  EXPECT_EQ(mini.window, SlidingWindow{2047});
+
+  const std::string factors = fmt::format("[{}]", fmt::join(std::vector(48, 1.5), ","));
+  const ModelShape four = parse("phi3", fmt::format(R"("num_attention_heads": 24, "num_key_value_heads": 8,
+      "vocab_size": 200064, "tie_word_embeddings": true, "partial_rotary_factor": 0.75, "sliding_window": 262144,
+      "max_position_embeddings": 131072, "original_max_position_embeddings": 4096,
+      "rope_scaling": {{"type": "longrope", "short_factor": {0}, "long_factor": {0}}})",
+                                                    factors))
+                              .shape;
+  EXPECT_EQ(parameters_of(four), 3'836'021'760);
+  EXPECT_EQ(four.rotary_size(), 96);
+  EXPECT_EQ(four.rope_scaling.value().factor, 32);
+  EXPECT_EQ(resolve_shape({.data = {.seq_len = 1 << 18}}, four), four) << "a longer context would change its scores";
+
+  const ModelShape smol = parse("smollm3", R"("use_sliding_window": false, "sliding_window": null)").shape;
+  EXPECT_EQ(parameters_of(smol), 3'075'098'624);
+  EXPECT_EQ(smol.layers_without_rope.size(), 9);
+}
+
 TEST(HuggingFaceConfig, ReadsAFileHoweverItWasSaved) {
   const TemporaryFolder folder;
   const auto read = [&](const std::string& text) {
@@ -98,16 +149,21 @@ TEST(HuggingFaceConfig, ReadsAFileHoweverItWasSaved) {
 TEST(HuggingFaceConfig, RefusesByNameWhatWouldBeComputedDifferently) {
   const std::vector<std::array<const char*, 3>> cases{
       {"mixtral", "", "model_type is \"mixtral\""},
-      {"qwen2", R"("rope_scaling": {"type": "yarn", "factor": 4})", "rope_scaling.type is \"yarn\""},
+      {"qwen2", R"("rope_scaling": {"type": "dynamic", "factor": 4})", "rope_scaling.type is \"dynamic\""},
+      {"gemma3", R"("text_config": {"final_logit_softcapping": 30})", "soft-capping"},
+      {"gemma3_text", R"("use_bidirectional_attention": true)", "bidirectional"},
+      {"gemma3_text", R"("rope_parameters": {"sliding_attention": {"rope_type": "linear"}})", "with a window"},
+      {"phi3", R"("auto_map": {"AutoModelForCausalLM": "own.Model"})", "Python code"},
+      {"phi3", R"("rope_scaling": {"type": "su", "original_max_position_embeddings": 9})", "make them the same"},
+      {"smollm3", R"("no_rope_layers": [1])", "each of the 36 layers"},
       {"qwen3", R"("attention_bias": true)", "attention_bias"},
       {"qwen3", R"("rope_parameters": {"full_attention": {}})", "full_attention"},
       {"qwen3", R"("num_hidden_layers": 1, "layer_types": ["linear_attention"])", "layer_types[0]"},
-      {"qwen2", R"("num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"])", "layer_types[1]"},
-      {"mistral", R"("num_hidden_layers": 1, "layer_types": ["full_attention"])", "layer_types"},
+      {"mistral", R"("layer_types": ["full_attention"])", "layer_types"},
       {"llama", R"("rms_norm_eps": 0)", "rms_norm_eps is 0"},
       {"gpt2", R"("layer_norm_epsilon": 1e-60)", "layer_norm_epsilon"},
       {"llama", R"("num_hidden_layers": 1000000)", "at most 65536"},
-      {"llama", R"("rope_scaling": {"type": "linear", "factor": 2})", "rope_scaling.type is \"linear\""},
+      {"llama", R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor is missing"},
       {"llama", R"("rope_scaling": {"factor": 2})", "RoPE scaling"},
       {"llama", R"("rope_parameters": {"rope_type": "llama3"})", "rope_parameters.factor is missing"},
       {"llama", R"("rope_theta": 1, "rope_parameters": {"rope_theta": 2})", "also sets rope_theta to 1"},
@@ -144,14 +200,19 @@ TEST(HuggingFaceConfig, KeepsOnlySpecialIdsWithinTheVocabulary) {
 }
 
 TEST(HuggingFaceConfig, ReadsBackWhatItWrites) {
+  const RopeScaling yarn{
+      .factor = 4, .type = RopeKind::yarn, .attention_factor = 1.5, .beta_fast = 8, .truncate = false};
   const TemporaryFolder folder;
-  for (const ModelShape& shape : {*small_info().shape,
-                                  {"gpt2", 6, 2, 3, 3, 2, 7, 11, 5, false, 1e4, 1e-3},
-                                  {"llama", 6, 2, 3, 1, 4, 7, 11, 5, true, 5e5, 1e-3, RopeScaling{8, 2, 3, 4}},
-                                  {"mistral", 6, 2, 3, 1, 4, 7, 11, 5},
-                                  {"mistral", 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3}},
-                                  {"qwen2", 6, 2, 3, 1, 4, 7, 11, 5},
-                                  {"qwen3", 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3, 1}}}) {
+  for (const ModelShape& shape :
+       {*small_info().shape,
+        {"gpt2", 6, 2, 3, 3, 2, 7, 11, 5, false, 1e4, 1e-3},
+        {"llama", 6, 2, 3, 1, 4, 7, 11, 5, true, 5e5, 1e-3, RopeScaling{8, 2, 3, 4}},
+        {"mistral", 6, 2, 3, 1, 4, 7, 11, 5},
+        {"mistral", 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3}},
+        {"qwen2", 6, 2, 3, 1, 4, 7, 11, 5},
+        {"qwen3", 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3, 1}},
+        {"qwen3", 6, 4, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, yarn, SlidingWindow{3, 1, {2}}},
+        {"mistral", 6, 2, 3, 1, 4, 7, 11, 5, false, 1e4, 1e-3, {}, SlidingWindow{3, 0, {1}}}}) {
     const std::string text = format_hugging_face_config({shape}, DType::f32);
     EXPECT_EQ(read_hugging_face_config(folder.write("config.json", text)).shape, shape);
   }
@@ -206,6 +267,22 @@ TEST_F(HuggingFaceFolder, ReadsOldNamesAndSkipsBuffers) {
          {"layers.0.self_attn.rotary_emb.inv_freq", table}});
   edit_file(folder / "model.safetensors", R"("F32")", R"("U8" )");  // the first name is the mask's
   expect_readable();
+}
+
+TEST_F(HuggingFaceFolder, TakesTheTextPartOfAMultimodalModelAndNamesTheRest) {
+  folder.write("config.json", R"({"model_type": "gemma3"})");
+  const GlobalTensor embedding{"model.embed_tokens.weight", 5, 3};
+  for (const auto& [text, other] :
+       {std::pair<std::string, std::string>{"language_model.model.", ""}, {"model.language_model.", "model."}}) {
+    store({{text + "embed_tokens.weight", embedding},
+           {other + "vision_tower.a", table},
+           {other + "vision_tower.b", table},
+           {other + "multi_modal_projector.c", table}});
+    const auto model = StoredModel::open(folder.path());
+    model->require_weights(std::vector{embedding});
+    EXPECT_EQ(read_box(*model, embedding, whole(embedding)), marked_values("weights", embedding, whole(embedding)));
+    EXPECT_TRUE(contains(model->notes().at(0), {"1 tensor of multi_modal_projector", "2 tensors of vision_tower"}));
+  }
 }
 
 TEST_F(HuggingFaceFolder, TiedHeadMayRepeatOrReplaceTheEmbeddingButNotDiffer) {

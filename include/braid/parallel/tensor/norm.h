@@ -10,8 +10,12 @@ namespace braid {
 /// Layer norm of each row if it has a bias, else RMS norm. Between layers, its parameters are TensorSplit::tokenwise().
 class Norm {
  public:
-  Norm(double epsilon, Parameter gain, std::optional<Parameter> bias = {})
-      : epsilon_(static_cast<float>(epsilon)), gain_(std::move(gain)), bias_(std::move(bias)) {}
+  /// The rows are multiplied by `gain_offset` plus the gain.
+  Norm(double epsilon, Parameter gain, std::optional<Parameter> bias = {}, float gain_offset = 0)
+      : epsilon_(static_cast<float>(epsilon)),
+        gain_(std::move(gain)),
+        bias_(std::move(bias)),
+        gain_offset_(gain_offset) {}
 
   void list_parameters(std::vector<Parameter*>& list);
 
@@ -27,6 +31,7 @@ class Norm {
   float epsilon_;
   Parameter gain_;
   std::optional<Parameter> bias_;
+  float gain_offset_;
 };
 
 }  // namespace braid
