@@ -164,6 +164,7 @@ std::vector<std::string> describe_job(const Job& job) {
     lines.push_back(fmt::format("length: {:g} {} {}", *config.train.epochs,
                                 config.train.epochs == 1 ? "epoch makes" : "epochs make",
                                 counted(config.train.steps, "step")));
+  if (loads_weights(config.model) && !job.origin) std::ranges::copy(job.stored->notes(), std::back_inserter(lines));
   lines.insert(lines.end(), job.data.notes.begin(), job.data.notes.end());
   return lines;
 }
