@@ -57,8 +57,8 @@ class Exports : public Runs {
 };
 
 TEST_F(Exports, AnExtendedModelResumesAndSaysWhatItBecame) {
-  const Names yarn{"data.chat_template=chatml", "model.rope_theta=5e4", "model.rope_scaling.type=yarn",
-                   "model.rope_scaling.factor=2"};
+  const Names yarn{"model.init=random", "data.chat_template=chatml", "model.rope_theta=5e4",
+                   "model.rope_scaling.type=yarn", "model.rope_scaling.factor=2"};
   Engine(tuning("base", yarn)).train();
   Config longer = tuning("base", yarn);
   longer.train.steps = 2;

@@ -39,7 +39,8 @@ std::vector<Case> cases() {
   all.push_back({"gemma3_cube", "gemma3", cube + "3 parallel.schedule=zero_bubble"});
   all.push_back({"gemma3_context3", "gemma3", "parallel.context=3"});
   all.push_back({"phi3_tensor2", "phi3", "parallel.tensor=2" + uneven});
-  for (const std::string model : {"gemma3", "phi3", "smollm3"}) all.push_back({model + "_one", model, ""});
+  for (const std::string model : {"gemma3", "phi3", "phi3_short", "smollm3"})
+    all.push_back({model + "_one", model, ""});
   return all;
 }
 
