@@ -7,10 +7,11 @@
 
 namespace braid::doctor {
 
-/// The three runs of operator_cases().
+/// The four runs of operator_cases().
 std::vector<OperatorCase> vector_cases();
 std::vector<OperatorCase> layer_cases();
 std::vector<OperatorCase> update_cases();
+std::vector<OperatorCase> gemma_cases();
 
 /// The arguments come in braces, which evaluates them in order and so fixes their random values.
 template <class... Parameters>

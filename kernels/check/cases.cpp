@@ -75,7 +75,7 @@ Problem timing_problem(const Device& device) {
 std::span<const OperatorCase> operator_cases() {
   static const std::vector<OperatorCase> cases = [] {
     std::vector<OperatorCase> all;
-    for (const auto& run : {vector_cases(), layer_cases(), update_cases()})
+    for (const auto& run : {vector_cases(), layer_cases(), update_cases(), gemma_cases()})
       all.insert(all.end(), run.begin(), run.end());
     return all;
   }();

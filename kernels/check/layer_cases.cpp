@@ -234,14 +234,19 @@ std::vector<OperatorCase> layer_cases() {
       {"decoding attention", decoding_attention},
       {"swiglu", swiglu},
       {"swiglu_gradient", swiglu_gradient},
-      {"geglu", geglu},
-      {"geglu_gradient", geglu_gradient},
-      {"scale", scale},
       {"gelu", gelu},
       {"gelu_gradient", gelu_gradient},
       {"dropout", dropout},
       {"softmax_statistics", softmax_statistics},
       {"cross_entropy", cross_entropy},
+  };
+}
+
+std::vector<OperatorCase> gemma_cases() {
+  return {
+      {"geglu", geglu},
+      {"geglu_gradient", geglu_gradient},
+      {"scale", scale},
   };
 }
 

@@ -18,7 +18,7 @@ struct NormWeights {
   Tensor gain;  ///< [width]
   Tensor bias;  ///< [width], for layer norm only
   float epsilon = 0;
-  float gain_offset = 0;  ///< Added to each gain in fp32. It is 1 where a model stores its gains less 1.
+  float gain_offset = 0;  ///< For RMS norm only: added to each gain in fp32, for models that store gains less 1.
 };
 
 struct NormGradients {

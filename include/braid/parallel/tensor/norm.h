@@ -10,7 +10,7 @@ namespace braid {
 /// Layer norm of each row if it has a bias, else RMS norm. Between layers, its parameters are TensorSplit::tokenwise().
 class Norm {
  public:
-  /// The rows are multiplied by `gain_offset` plus the gain.
+  /// An RMS norm multiplies its rows by `gain_offset` plus the gain.
   Norm(double epsilon, Parameter gain, std::optional<Parameter> bias = {}, float gain_offset = 0)
       : epsilon_(static_cast<float>(epsilon)),
         gain_(std::move(gain)),
