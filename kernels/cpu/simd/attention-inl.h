@@ -5,7 +5,9 @@
 #define BRAID_CPU_ATTENTION_INL_H
 #endif
 
+#include <array>
 #include <cmath>
+#include <span>
 
 #include "kernels/cpu/simd/transpose-inl.h"
 
@@ -109,57 +111,92 @@ class AttentionForward {
         keys_(layout.take(mask.key_count(shape), shape.head_size)),
         values_(layout.take(mask.key_count(shape), shape.head_size)),
         queries_(layout.take(strip, shape.head_size)),
-        queries_transposed_(layout.take(queries_.stride, strip)),
-        scores_(layout.take(key_tile, strip)),
-        output_(layout.take(strip, shape.head_size)) {}
+        scores_(layout.take(key_tile, strip)) {
+    for (Strip& own : strips_) {
+      own.queries_transposed = layout.take(queries_.stride, strip);
+      own.output = layout.take(strip, shape.head_size);
+    }
+  }
 
   /// `item` counts the query heads of all sequences.
   void run(int64_t item) {
-    const Range keys{0, mask_.key_count(shape_)};
     const Head head{shape_, mask_, item / shape_.heads, item % shape_.heads};
+    const Range keys{MaskStart(head).start(mask_.query_offset), mask_.key_count(shape_)};
     if (const int64_t group = item / (shape_.heads / shape_.kv_heads); group != loaded_group_) {
       const Head shared{shape_, mask_, head.sequence, group % shape_.kv_heads};
-      read_tile(keys_, shared.of_keys(tensors_.inputs.keys, keys));
-      read_tile(values_, shared.of_keys(tensors_.inputs.values, keys));
+      read_tile(keys_.from(keys.begin), shared.of_keys(tensors_.inputs.keys, keys));
+      read_tile(values_.from(keys.begin), shared.of_keys(tensors_.inputs.values, keys));
       loaded_group_ = group;
     }
-    for (int64_t first = mask_.query_offset; first < keys.end; first += strip) {
-      attend(head, keys.intersect({first, first + strip}));
+    const int64_t together = std::ssize(strips_) * strip;
+    for (int64_t first = mask_.query_offset; first < keys.end; first += together) {
+      attend(head, keys.intersect({first, first + together}));
     }
   }
 
  private:
   static constexpr int64_t key_tile = 96;
 
+  /// The online softmax of one strip of queries.
+  struct Strip {
+    Range queries;
+    int64_t first_key;
+    Tile queries_transposed;  // scaled
+    Tile output;
+    float maxima[strip], sums[strip];  // for each query
+  };
+
+  // A long sequence's keys and values outgrow the cache, so several strips take their tiles in turn.
   void attend(const Head& head, Range queries) {
+    const std::span strips = std::span(strips_).first(ceil_div(queries.size(), strip));
+    int64_t most_keys = 0;
+    for (int64_t first = queries.begin; Strip & own : strips) {
+      start(own, head, queries.intersect({first, first + strip}));
+      most_keys = std::max(most_keys, own.queries.end - own.first_key);
+      first += strip;
+    }
+    for (int64_t done = 0; done < most_keys; done += key_tile) {
+      for (Strip& own : strips) {
+        const int64_t first = own.first_key + done;
+        if (first < own.queries.end) add_tile(own, head, {first, std::min(first + key_tile, own.queries.end)});
+      }
+    }
+    for (const Strip& own : strips) finish(own, head);
+  }
+
+  void start(Strip& own, const Head& head, Range queries) {
+    own.queries = queries;
+    own.first_key = MaskStart(head).start(queries.begin);
     read_tile(queries_, head.of_queries(tensors_.inputs.queries, queries), score_scale(shape_));
-    transpose(queries_transposed_, queries_, queries.size());
-    std::fill_n(maxima_, strip, std::numeric_limits<float>::lowest());  // finite, since a tile may hide all its keys
-    std::fill_n(sums_, strip, 0.0F);
-    const MaskStart earliest(head);
-    const int64_t start = earliest.start(queries.begin);
-    for (int64_t first = start; first < queries.end; first += key_tile) {
-      const Range keys{first, std::min(first + key_tile, queries.end)};
-      score_strip(scores_, keys_, keys, queries_transposed_, queries.begin, shape_.head_size);
-      earliest.hide_earlier(scores_, keys, queries);
-      exponentiate(keys.size());
-      if (first > start) rescale_output(queries.size());
-      multiply_tiles<true>(output_, scores_, values_.from(first), {queries.size(), output_.stride, keys.size()},
-                           first > start ? Write::add : Write::assign);
+    transpose(own.queries_transposed, queries_, queries.size());
+    std::fill_n(own.maxima, strip, std::numeric_limits<float>::lowest());  // finite, since a tile may hide all its keys
+    std::fill_n(own.sums, strip, 0.0F);
+  }
+
+  void add_tile(Strip& own, const Head& head, Range keys) {
+    score_strip(scores_, keys_, keys, own.queries_transposed, own.queries.begin, shape_.head_size);
+    MaskStart(head).hide_earlier(scores_, keys, own.queries);
+    exponentiate(own, keys.size());
+    const bool adds = keys.begin > own.first_key;
+    if (adds) rescale_output(own);
+    multiply_tiles<true>(own.output, scores_, values_.from(keys.begin),
+                         {own.queries.size(), own.output.stride, keys.size()}, adds ? Write::add : Write::assign);
+  }
+
+  void finish(const Strip& own, const Head& head) {
+    for (int64_t query = 0; query < own.queries.size(); ++query) {
+      factors_[query] = 1 / own.sums[query];
+      head.log_sum_exp(tensors_.log_sum_exp, own.queries.begin + query) = own.maxima[query] + std::log(own.sums[query]);
     }
-    for (int64_t query = 0; query < queries.size(); ++query) {
-      factors_[query] = 1 / sums_[query];
-      head.log_sum_exp(tensors_.log_sum_exp, queries.begin + query) = maxima_[query] + std::log(sums_[query]);
-    }
-    rescale_output(queries.size());
-    write_tile(head.of_queries(tensors_.output, queries), output_);
+    rescale_output(own);
+    write_tile(head.of_queries(tensors_.output, own.queries), own.output);
   }
 
   /// Turns scores into weights relative to the new maxima, and leaves the factors that bring older weights to those.
-  void exponentiate(int64_t keys) {
+  void exponentiate(Strip& own, int64_t keys) {
     const Tile scores = scores_;
     for (int64_t column = 0; column < strip; column += lanes) {
-      const Vector previous = load(maxima_ + column);
+      const Vector previous = load(own.maxima + column);
       Vector maximum = previous;
       for (int64_t key = 0; key < keys; ++key) maximum = hn::Max(maximum, load(scores.row(key) + column));
       Vector sum = all(0);
@@ -170,14 +207,15 @@ class AttentionForward {
       }
       const Vector factor = exponential(previous - maximum);
       store(factors_ + column, factor);
-      store(maxima_ + column, maximum);
-      store(sums_ + column, hn::MulAdd(load(sums_ + column), factor, sum));
+      store(own.maxima + column, maximum);
+      store(own.sums + column, hn::MulAdd(load(own.sums + column), factor, sum));
     }
   }
 
-  void rescale_output(int64_t queries) {
-    for (int64_t query = 0; query < queries; ++query) {
-      for_steps({0, output_.stride}, [row = output_.row(query), factor = all(factors_[query])](Step at) {
+  void rescale_output(const Strip& own) {
+    for (int64_t query = 0; query < own.queries.size(); ++query) {
+      if (factors_[query] == 1) continue;  // as most are, once a query has met many keys
+      for_steps({0, own.output.stride}, [row = own.output.row(query), factor = all(factors_[query])](Step at) {
         at.write(row, at.read(row) * factor);
       });
     }
@@ -187,10 +225,10 @@ class AttentionForward {
   const AttentionMask& mask_;
   const AttentionTensors& tensors_;
   int64_t loaded_group_ = -1;
-  Tile keys_, values_;                 // the whole sequence of one KV head
-  Tile queries_, queries_transposed_;  // one strip, scaled
-  Tile scores_, output_;
-  float maxima_[strip], sums_[strip], factors_[strip];  // for each query of the strip
+  Tile keys_, values_;  // the whole sequence of one KV head
+  Tile queries_, scores_;
+  float factors_[strip];  // for each query of a strip
+  std::array<Strip, 8> strips_;
 };
 
 inline void attention(Workers& workers, const AttentionTensors& tensors, const AttentionShape& shape,

@@ -38,6 +38,10 @@ HWY_INLINE void multiply_block(Tile result, Tile left, Tile right, int64_t depth
     sums[row][0] = write == Write::add ? load(result.row(row)) : all(0);
     sums[row][1] = write == Write::add ? load(result.row(row) + lanes) : all(0);
   }
+  if (write == Write::add) {  // the next block can do nothing until its sums arrive, which may be from memory
+#pragma GCC unroll 6
+    for (int row = rows; row < 2 * rows; ++row) hwy::Prefetch(result.row(row));
+  }
 #pragma GCC unroll 2
   for (int64_t inner = 0; inner < depth; ++inner) {
     const Vector first = load(right.row(inner));
