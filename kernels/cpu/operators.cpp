@@ -103,7 +103,7 @@ class CpuOperators final : public Operators {
                           const AttentionShape& shape, const AttentionMask& mask) override {
     launch(kernel::attention_gradient, gradients, doutput, tensors, shape, mask);
   }
-  std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "tiled"; }
+  std::string attention_method(const AttentionUse& /*use*/, DType /*dtype*/) override { return "tiled"; }
 
   void swiglu(Tensor y, Tensor x) override { launch(kernel::swiglu, y, x); }
   void swiglu_gradient(Tensor dx, Tensor dy, Tensor x) override { launch(kernel::swiglu_gradient, dx, dy, x); }

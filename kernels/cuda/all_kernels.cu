@@ -1,6 +1,7 @@
 // One batch of all kernels: nvcc spends most of a file's time on its headers, and CMake makes no batches of CUDA.
 
 #include "kernels/cuda/attention/decoding.cu"
+#include "kernels/cuda/attention/ragged_kernels.cu"
 #include "kernels/cuda/attention/tile_kernels.cu"
 #include "kernels/cuda/kernels/activation.cu"
 #include "kernels/cuda/kernels/arrays.cu"

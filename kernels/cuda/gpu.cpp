@@ -30,7 +30,7 @@ Gpu::Gpu(int index, bool deterministic) : index_(index) {
   require<DeviceError>(properties_.major >= 8, "{} is too old: Braid needs sm_80 (Ampere) or later", description());
   check(cudaSetDevice(index), fmt::format("open GPU {}", index));
   streams_.emplace_back(health_, /*urgent=*/false);
-  operators_ = make_operators(streams_.front().handle(), deterministic);
+  operators_ = make_operators(streams_.front().handle(), 10 * properties_.major + properties_.minor, deterministic);
 }
 
 // Queued work may still use the operators' workspace.

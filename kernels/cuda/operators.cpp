@@ -10,11 +10,15 @@ namespace {
 
 class CudaOperators final : public Operators {
  public:
-  CudaOperators(cudaStream_t stream, bool deterministic)
-      : queue_{stream, workspace_},
-        blas_(stream),
-        fused_(deterministic ? nullptr : make_fused_attention(queue_)),
-        unfused_because_(deterministic ? "repeatable results were asked for" : "this build has no cuDNN") {}
+  CudaOperators(cudaStream_t stream, int capability, bool deterministic) : queue_{stream, workspace_}, blas_(stream) {
+    if (deterministic) {
+      unfused_because_ = "repeatable results were asked for";
+    } else if (auto library = open_fused_library(stream, capability)) {
+      fused_ = std::make_unique<FusedAttention>(queue_, std::move(library));
+    } else {
+      unfused_because_ = "this build has no cuDNN";
+    }
+  }
 
   void run(const Kernel& kernel, const KernelArguments& arguments) override {
     require<ConfigError>(kernel.cuda != nullptr,
@@ -81,16 +85,22 @@ class CudaOperators final : public Operators {
   // Both methods define log_sum_exp alike, so either backward pass can follow either forward pass.
   void attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) override {
     if (tensors.log_sum_exp.empty()) return decoding_attention(queue_, tensors, shape, mask);
-    if (!may_fuse(mask) || !fused_->forward(tensors, shape)) tiled_attention(queue_, blas_, tensors, shape, mask);
+    if (!may_fuse() || !fused_->forward(tensors, shape, mask)) tiled_attention(queue_, blas_, tensors, shape, mask);
   }
   void attention_gradient(const Qkv& gradients, Tensor doutput, const AttentionTensors& tensors,
                           const AttentionShape& shape, const AttentionMask& mask) override {
-    if (may_fuse(mask) && fused_->backward(gradients, doutput, tensors, shape)) return;
+    if (may_fuse() && fused_->backward(gradients, doutput, tensors, shape, mask)) return;
     tiled_attention_gradient(queue_, blas_, gradients, doutput, tensors, shape, mask);
   }
-  std::string attention_method(const AttentionShape& shape, DType dtype) override {
-    const std::optional<std::string> obstacle = fused_ ? fused_->obstacle(shape, dtype) : unfused_because_;
+  std::string attention_method(const AttentionUse& use, DType dtype) override {
+    const std::optional<std::string> obstacle = may_fuse() ? fused_->obstacle(use, dtype) : unfused_because_;
     return obstacle ? "tiled on cuBLASLt, since " + *obstacle : fused_->description();
+  }
+  // The graphs stay, since queued work may use them.
+  bool stop_fusing_attention(std::string_view reason) override {
+    if (!may_fuse()) return false;
+    unfused_because_ = reason;
+    return true;
   }
 
   void swiglu(Tensor y, Tensor x) override { cuda::swiglu(queue_, y, x); }
@@ -128,21 +138,19 @@ class CudaOperators final : public Operators {
     convert(y, sum, Write::assign);
   }
 
-  bool may_fuse(const AttentionMask& mask) const {
-    return fused_ && mask.query_offset == 0 && mask.positions.empty() && mask.window == 0;
-  }
+  bool may_fuse() const { return !unfused_because_; }
 
   Workspace workspace_;
   Queue queue_;
   Blas blas_;
   std::unique_ptr<FusedAttention> fused_;
-  std::string unfused_because_;  // if there is none
+  std::optional<std::string> unfused_because_;
 };
 
 }  // namespace
 
-std::unique_ptr<Operators> make_operators(cudaStream_t stream, bool deterministic) {
-  return std::make_unique<CudaOperators>(stream, deterministic);
+std::unique_ptr<Operators> make_operators(cudaStream_t stream, int capability, bool deterministic) {
+  return std::make_unique<CudaOperators>(stream, capability, deterministic);
 }
 
 }  // namespace braid::cuda

@@ -7,7 +7,7 @@
 
 namespace braid::cuda {
 
-/// The operators of the current device, on `stream`.
-std::unique_ptr<Operators> make_operators(cudaStream_t stream, bool deterministic);
+/// The operators of the current device, on `stream`. `capability` is 90 for sm_90.
+std::unique_ptr<Operators> make_operators(cudaStream_t stream, int capability, bool deterministic);
 
 }  // namespace braid::cuda

@@ -47,8 +47,7 @@ get_target_property(kernels braid_cuda_kernels SOURCES)
 list(TRANSFORM kernels PREPEND ${cuda_folder}/)
 braid_emulate_kernels(${kernels})
 
-add_library(braid_cuda_emulated MODULE
-  ${kernels} ${cuda_folder}/attention/without_cudnn.cpp $<TARGET_OBJECTS:braid_cuda_host>)
+add_library(braid_cuda_emulated MODULE ${kernels} cudnn/attention.cpp $<TARGET_OBJECTS:braid_cuda_host>)
 target_link_libraries(braid_cuda_emulated PRIVATE braid_emulator braid_nccl braid_core)
 # The driver's thread runs until the process ends, and a real CUDA library in the process must not take these calls.
 target_link_options(braid_cuda_emulated PRIVATE

@@ -1,5 +1,7 @@
 // The operators that a model's layers are made of.
 
+#include <numeric>
+
 #include "tests/kernels/bench.h"
 #include "tests/kernels/reference.h"
 
@@ -184,14 +186,31 @@ TEST_P(Operator, RotateTurnsOnlyItsColumns) {
   }
 }
 
+std::vector<int32_t> on_host(const Matrix& positions) {
+  std::vector<int32_t> values(positions.rows * positions.columns);
+  for (int64_t token = 0; token < std::ssize(values); ++token)
+    values[token] = static_cast<int32_t>(positions(0, token).value);
+  return values;
+}
+
+/// The positions of documents of these lengths.
+Matrix packed(const std::vector<int>& lengths) {
+  Matrix positions(1, std::reduce(lengths.begin(), lengths.end()));
+  for (int64_t token = 0; const int length : lengths) {
+    for (int position = 0; position < length; ++position) positions(0, token++) = position;
+  }
+  return positions;
+}
+
 void check_attention(Bench& bench, const AttentionShape& shape, const Matrix& qkv, const Matrix& doutput,
-                     const Matrix& positions = {}) {
+                     const Matrix& positions = {}, bool host_knows = true) {
   SCOPED_TRACE(testing::Message() << "sequence " << shape.sequence << ", head size " << shape.head_size);
   const reference::Attention expected = reference::attention(shape, bench.dtype(), qkv, doutput, positions);
   const AttentionTensors tensors{Qkv::of_fused(bench.put(qkv), shape),
                                  bench.output(shape.tokens(), shape.queries().size()),
                                  bench.output(shape.batch * shape.heads, shape.sequence, DType::f32)};
-  const AttentionMask mask{.positions = bench.put(positions, DType::i32)};
+  const std::vector<int32_t> known = on_host(host_knows ? positions : Matrix{});
+  const AttentionMask mask{.positions = bench.put(positions, DType::i32), .host_positions = known};
   const Tensor dqkv = bench.output(qkv.rows, qkv.columns);
   bench.operators().attention(tensors, shape, mask);
   bench.operators().attention_gradient(Qkv::of_fused(dqkv, shape), bench.put(doutput), tensors, shape, mask);
@@ -208,7 +227,7 @@ void check_attention(Bench& bench, const AttentionShape& shape, double deviation
 TEST_P(Operator, Attention) {
   for (const AttentionShape& shape :
        {AttentionShape{2, 64, 4, 2, 16}, {1, 128, 2, 1, 32}, {1, 80, 2, 2, 64}, {1, 24, 1, 1, 128}}) {
-    EXPECT_FALSE(operators().attention_method(shape, dtype()).empty());
+    EXPECT_FALSE(operators().attention_method({shape}, dtype()).empty());
     check_attention(*this, shape);
   }
   misalign(1);
@@ -220,14 +239,13 @@ TEST_P(Operator, Attention) {
 
 TEST_P(Operator, AttentionStaysWithinDocuments) {
   // Each sequence has its own. They start on the edges of tiles and between, and one follows a run of whole tiles.
-  const AttentionShape shape{2, 260, 2, 1, 8};
-  Matrix positions(1, shape.tokens());
-  int64_t token = 0;
-  for (const int length : {1, 1, 62, 5, 140, 51, 128, 3, 1, 128}) {
-    for (int position = 0; position < length; ++position) positions(0, token++) = position;
-  }
-  ASSERT_EQ(token, shape.tokens());
-  check_attention(*this, shape, random(token, shape.values().end), random(token, shape.queries().size()), positions);
+  const auto check = [&](const AttentionShape& shape, const std::vector<int>& lengths, bool host_knows) {
+    check_attention(*this, shape, random(shape.tokens(), shape.values().end),
+                    random(shape.tokens(), shape.queries().size()), packed(lengths), host_knows);
+  };
+  check({2, 260, 2, 1, 16}, {1, 1, 62, 5, 140, 51, 128, 3, 1, 128}, /*host_knows=*/true);
+  check({1, 140, 2, 1, 16}, {128, 3, 9}, /*host_knows=*/false);
+  check({1, 600, 1, 1, 16}, std::vector(300, 2), /*host_knows=*/true);  // more than one kernel's arguments describe
 }
 
 /// The queries from `offset` on meet all keys, in tensors that lie apart with different strides. That must be what
@@ -256,14 +274,16 @@ void check_query_offset(Bench& bench, const AttentionShape& whole, int64_t offse
 
   const DType dtype = bench.dtype();
   const Qkv inputs{bench.put(late(qkv)), bench.put(reference::slice_columns(qkv, whole.keys()), dtype, 8),
-                   bench.put(reference::slice_columns(qkv, whole.values()), dtype, 3)};
+                   bench.put(reference::slice_columns(qkv, whole.values()), dtype, whole.batch == 1 ? 24 : 3)};
   const auto like = [&](Tensor tensor) {
     return bench.output(tensor.rows, tensor.columns, dtype, tensor.stride - tensor.columns);
   };
   AttentionMask mask{.query_offset = offset, .window = window};
+  std::vector<int32_t> known;
   if (!positions.empty()) {
-    mask.positions = bench.put(
-        tabulate(1, shape.tokens(), [&](int64_t, int64_t t) { return positions(0, whole_token(t)); }), DType::i32);
+    const Matrix own = tabulate(1, shape.tokens(), [&](int64_t, int64_t t) { return positions(0, whole_token(t)); });
+    mask.positions = bench.put(own, DType::i32);
+    mask.host_positions = known = on_host(own);
   }
 
   const Tensor decoded = like(inputs.queries);
@@ -293,17 +313,17 @@ TEST_P(Operator, AttentionContinuesASequence) {
 TEST_P(Operator, AttentionContinuesADocument) {
   // In each sequence, the first query is in the middle of a document.
   const AttentionShape whole{2, 150, 2, 1, 8};
-  Matrix positions(1, whole.tokens());
-  int64_t token = 0;
-  for (const int length : {3, 140, 7, 70, 20, 1, 59}) {
-    for (int position = 0; position < length; ++position) positions(0, token++) = position;
-  }
+  const Matrix positions = packed({3, 140, 7, 70, 20, 1, 59});
   check_query_offset(*this, whole, 75, positions);
   check_query_offset(*this, whole, 75, positions, /*window=*/33);
+  // As under context parallelism, where no query sees the first tile of keys.
+  for (const int64_t window : {0, 12})
+    check_query_offset(*this, {1, 300, 2, 1, 16}, 160, packed({131, 60, 1, 108}), window);
 }
 
 TEST_P(Operator, AttentionKeepsToAWindow) {
-  check_query_offset(*this, {1, 200, 2, 1, 8}, 0, {}, /*window=*/70);
+  check_query_offset(*this, {1, 270, 2, 1, 8}, 0, {}, /*window=*/70);
+  check_query_offset(*this, {1, 290, 2, 1, 8}, 150, {}, /*window=*/20);
   for (const int64_t window : {1, 4, 100}) check_query_offset(*this, {2, 9, 3, 1, 5}, 5, {}, window);
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string>
+#include <string_view>
 
 #include <braid/core/random.h>
 #include <braid/core/tensor.h>
@@ -49,9 +51,25 @@ struct AttentionMask {
   int64_t query_offset = 0;  ///< The keys of each sequence that precede its first query, such as those of a KV cache.
   Tensor positions;          ///< [tokens] int32, each query's position in its document. Absent without documents.
   int64_t window = 0;        ///< The most keys that a query sees, with its own, as in a sliding window. 0 for no limit.
+  /// The same positions on the host, which reads them before the call returns. A GPU needs them to skip the tiles
+  /// between documents, and to fuse. Without them it gives the same result more slowly.
+  std::span<const int32_t> host_positions;
 
   /// The keys of each sequence.
   int64_t key_count(const AttentionShape& shape) const { return query_offset + shape.sequence; }
+};
+
+/// A call of attention without its data: all that decides how a device computes it.
+struct AttentionUse {
+  AttentionShape shape;
+  int64_t query_offset = 0;
+  int64_t window = 0;
+  bool documents = false;
+
+  static AttentionUse of(const AttentionShape& shape, const AttentionMask& mask) {
+    return {shape, mask.query_offset, mask.window, !mask.positions.empty()};
+  }
+  bool operator==(const AttentionUse&) const = default;
 };
 
 /// Attention's inputs, or their gradients. Each may be a slice of a wider matrix's columns.
@@ -198,8 +216,11 @@ class Operators {
   /// Each gradient, and doutput, has the stride of the tensor that it belongs to.
   virtual void attention_gradient(const Qkv& gradients, Tensor doutput, const AttentionTensors& tensors,
                                   const AttentionShape& shape, const AttentionMask& mask) = 0;
-  /// Says for the log which implementation training uses for this shape, without documents or an offset.
-  virtual std::string attention_method(const AttentionShape& shape, DType dtype) = 0;
+  /// Says for the log which implementation training uses for such calls.
+  virtual std::string attention_method(const AttentionUse& use, DType dtype) = 0;
+  /// Leaves a library's fused attention alone from now on, for a reason that attention_method() then gives. Returns
+  /// false if there was none.
+  virtual bool stop_fusing_attention(std::string_view /*reason*/) { return false; }
 
   /// y = silu(gate) up, where x is [tokens, 2 width]: the gate's columns, then up's.
   virtual void swiglu(Tensor y, Tensor x) = 0;

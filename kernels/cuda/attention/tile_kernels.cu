@@ -47,6 +47,8 @@ constexpr int packet = 4;
 struct TileLayout {
   int64_t rows;
   int64_t stride;
+  int64_t first_matrix;
+  int first_key;
   int first_token;
   int tokens;
   int group;
@@ -60,19 +62,19 @@ struct TileLayout {
 struct Row {
   int64_t offset;     // in the tile's matrices
   int64_t statistic;  // in log_sum_exp
-  int start;          // the first key that is visible
+  int start;          // the first column that is visible
   int visible;        // and the end of those
   int keys;
 
   __device__ Row(const TileLayout& tile, int64_t index) : offset(index * tile.stride) {
-    const int64_t matrix = index / tile.group / tile.tokens;
+    const int64_t matrix = tile.first_matrix + index / tile.group / tile.tokens;
     const int position = tile.first_token + static_cast<int>(index / tile.group % tile.tokens);
     statistic = (matrix * tile.group + index % tile.group) * tile.sequence + position;
-    const int own_key = tile.query_offset + position;
+    const int own_key = tile.query_offset + position - tile.first_key;
     start = tile.positions ? own_key - tile.positions[matrix / tile.kv_heads * tile.sequence + position] : 0;
     visible = own_key + 1;
     if (tile.window > 0 && tile.window < visible - start) start = visible - static_cast<int>(tile.window);
-    keys = tile.query_offset + tile.first_token + tile.tokens;
+    keys = tile.query_offset + tile.first_token + tile.tokens - tile.first_key;
   }
 
   /// Calls `body` with the first column of each of this thread's packets.
@@ -149,8 +151,10 @@ __global__ void softmax_gradient_kernel(T* weights, T* dscores, const float* sco
 TileLayout layout_of(const ScoreTile& tile, const AttentionShape& shape, const AttentionMask& mask) {
   return {tile.scores.rows,
           tile.scores.stride,
-          static_cast<int>(tile.tokens.begin),
-          static_cast<int>(tile.tokens.size()),
+          tile.sequences.begin * shape.kv_heads,
+          static_cast<int>(tile.keys.begin),
+          static_cast<int>(tile.queries.begin),
+          static_cast<int>(tile.queries.size()),
           static_cast<int>(shape.heads / shape.kv_heads),
           static_cast<int>(shape.sequence),
           static_cast<int>(shape.kv_heads),

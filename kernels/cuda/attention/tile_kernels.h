@@ -1,6 +1,6 @@
 #pragma once
 
-#include <braid/kernels/operators.h>
+#include "kernels/attention_tiles.h"
 #include "kernels/cuda/workspace.h"
 
 namespace braid::cuda {
@@ -15,12 +15,10 @@ void group_by_head(cudaStream_t stream, Tensor by_head, Tensor by_token, const A
 /// The way back. `by_head` may be fp32 whatever the other's type.
 void group_by_token(cudaStream_t stream, Tensor by_token, Tensor by_head, const AttentionShape& shape);
 
-/// The matrices of some tokens' queries against all keys up to the last of those tokens.
-/// Each is [batch kv_heads tokens group, keys], with one stride.
-struct ScoreTile {
-  Range tokens;     ///< Counted from the first query.
+/// A tile's matrices. Each is [sequences kv_heads queries group, keys], with one stride.
+struct ScoreTile : attention_tiles::Tile {
   Tensor scores;    ///< fp32
-  Tensor weights;   ///< Their softmax, and zero where the key comes after the query or before its document.
+  Tensor weights;   ///< Their softmax, and zero where the mask hides the key.
   Tensor dweights;  ///< fp32
   Tensor dscores;
 };

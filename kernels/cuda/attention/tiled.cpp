@@ -31,36 +31,31 @@ class Tiles {
 
   float scale() const { return 1 / std::sqrt(static_cast<float>(shape_.head_size)); }
 
-  /// Calls `body` with each tile and its scores. The last tile comes first, since it alone meets every key.
+  /// Calls `body` with each tile and its scores.
   template <class Body>
   void for_each(const Body& body) {
-    for (int64_t index = ceil_div(shape_.sequence, tile_tokens) - 1; index >= 0; --index) {
-      const Range tokens{index * tile_tokens, std::min((index + 1) * tile_tokens, shape_.sequence)};
-      const int64_t visible = mask_.query_offset + tokens.end;
+    attention_tiles::for_each(shape_, mask_, [&](const attention_tiles::Tile& place) {
       const auto cut = [&](Tensor storage) {
-        return Tensor{storage.data, storage.dtype, matrices_ * tokens.size() * group_, visible,
-                      round_up(visible, row_alignment)};
+        return Tensor{storage.data, storage.dtype, count(place) * place.queries.size() * group_, place.keys.size(),
+                      round_up(place.keys.size(), row_alignment)};
       };
-      const ScoreTile tile{tokens, cut(room_.scores), cut(room_.weights), cut(room_.dweights), cut(room_.dscores)};
-      multiply({batch(tile.scores), own(queries, tile), seen(keys, tile).transpose(), {}, {}, scale()});
+      const ScoreTile tile{place, cut(room_.scores), cut(room_.weights), cut(room_.dweights), cut(room_.dscores)};
+      multiply(tile, {batch(tile.scores, tile), own(queries, tile), seen(keys, tile).transpose(), {}, {}, scale()});
       body(tile);
-    }
+    });
   }
 
-  Operand batch(Tensor stacked) const {
-    const int64_t rows = stacked.rows / matrices_;
+  /// One of the tile's own matrices.
+  Operand batch(Tensor stacked, const ScoreTile& tile) const {
+    const int64_t rows = stacked.rows / count(tile);
     return {stacked.slice_rows({0, rows}), rows * stacked.stride};
   }
   /// The tile's rows of a matrix that is laid out as the queries, or as the keys.
-  Operand own(Tensor stacked, const ScoreTile& tile) const {
-    return batch(stacked).slice_rows(tile.tokens.scaled(group_));
-  }
-  Operand seen(Tensor stacked, const ScoreTile& tile) const {
-    return batch(stacked).slice_rows({0, tile.scores.columns});
-  }
+  Operand own(Tensor stacked, const ScoreTile& tile) const { return part(stacked, tile, tile.queries.scaled(group_)); }
+  Operand seen(Tensor stacked, const ScoreTile& tile) const { return part(stacked, tile, tile.keys); }
 
-  void multiply(Product product) {
-    product.batches = matrices_;
+  void multiply(const ScoreTile& tile, Product product) {
+    product.batches = count(tile);
     blas_.multiply(product);
   }
 
@@ -69,6 +64,14 @@ class Tiles {
   Tensor dkeys, dvalues;  // fp32, since tiles add to them
 
  private:
+  /// Of the tile's matrices.
+  int64_t count(const attention_tiles::Tile& tile) const { return tile.sequences.size() * shape_.kv_heads; }
+
+  Operand part(Tensor stacked, const ScoreTile& tile, Range rows) const {
+    const int64_t each = stacked.rows / matrices_;
+    return {stacked.slice_rows(rows.shifted(tile.sequences.begin * shape_.kv_heads * each)), each * stacked.stride};
+  }
+
   /// Returns the bytes that it has used.
   int64_t lay_out(std::byte* memory, DType dtype) {
     int64_t bytes = 0;
@@ -84,7 +87,7 @@ class Tiles {
     for (Tensor* tensor : {&dkeys, &dvalues}) *tensor = place(DType::f32, key_count, shape_.head_size);
 
     const int64_t rows = std::min(tile_tokens, shape_.sequence) * group_;
-    const int64_t columns = round_up(key_count, row_alignment);
+    const int64_t columns = attention_tiles::most_keys(shape_, mask_);
     for (Tensor* tensor : {&room_.scores, &room_.dweights}) *tensor = place(DType::f32, rows, columns);
     for (Tensor* tensor : {&room_.weights, &room_.dscores}) *tensor = place(dtype, rows, columns);
     return bytes;
@@ -106,7 +109,8 @@ void tiled_attention(const Queue& queue, Blas& blas, const AttentionTensors& ten
   Tiles tiles(queue, blas, tensors.inputs, shape, mask);
   tiles.for_each([&](const ScoreTile& tile) {
     causal_softmax(queue.stream, tile, tensors.log_sum_exp, shape, mask);
-    tiles.multiply({tiles.own(tiles.output, tile), tiles.batch(tile.weights), tiles.seen(tiles.values, tile)});
+    tiles.multiply(tile,
+                   {tiles.own(tiles.output, tile), tiles.batch(tile.weights, tile), tiles.seen(tiles.values, tile)});
   });
   group_by_token(queue.stream, tensors.output, tiles.output, shape);
 }
@@ -116,19 +120,27 @@ void tiled_attention_gradient(const Queue& queue, Blas& blas, const Qkv& gradien
   if (doutput.empty()) return;
   Tiles tiles(queue, blas, tensors.inputs, shape, mask);
   group_by_head(queue.stream, tiles.output, doutput, shape);
+  // The last queries come first, and assign the sums over the queries if they meet every key.
+  const bool skips_keys = mask.window > 0 || !mask.host_positions.empty();
+  if (skips_keys) {
+    for (const Tensor& sum : {tiles.dkeys, tiles.dvalues})
+      check(cudaMemsetAsync(sum.data, 0, sum.bytes(), queue.stream), "clear memory");
+  }
   tiles.for_each([&](const ScoreTile& tile) {
     const Operand given = tiles.own(tiles.output, tile);
-    tiles.multiply({tiles.batch(tile.dweights), given, tiles.seen(tiles.values, tile).transpose()});
+    tiles.multiply(tile, {tiles.batch(tile.dweights, tile), given, tiles.seen(tiles.values, tile).transpose()});
     causal_softmax_gradient(queue.stream, tile, tensors.log_sum_exp, shape, mask);
 
-    const Operand dscores = tiles.batch(tile.dscores);
+    const Operand dscores = tiles.batch(tile.dscores, tile);
+    const bool adds = skips_keys || tile.queries.end < shape.sequence;
     const auto accumulate = [&](Tensor total, const Operand& left, const Operand& right, float scale) {
       const Operand result = tiles.seen(total, tile);
-      tiles.multiply({result, left, right, tile.tokens.end < shape.sequence ? result.matrix : Tensor{}, {}, scale});
+      tiles.multiply(tile, {result, left, right, adds ? result.matrix : Tensor{}, {}, scale});
     };
-    accumulate(tiles.dvalues, tiles.batch(tile.weights).transpose(), given, 1);
+    accumulate(tiles.dvalues, tiles.batch(tile.weights, tile).transpose(), given, 1);
     accumulate(tiles.dkeys, dscores.transpose(), tiles.own(tiles.queries, tile), tiles.scale());
-    tiles.multiply({tiles.own(tiles.dqueries, tile), dscores, tiles.seen(tiles.keys, tile), {}, {}, tiles.scale()});
+    tiles.multiply(tile,
+                   {tiles.own(tiles.dqueries, tile), dscores, tiles.seen(tiles.keys, tile), {}, {}, tiles.scale()});
   });
   group_by_token(queue.stream, gradients.queries, tiles.dqueries, shape);
   group_by_token(queue.stream, gradients.keys, tiles.dkeys, shape);

@@ -1,7 +1,7 @@
-#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/attention/fused_graph.h"
 
 namespace braid::cuda {
 
-std::unique_ptr<FusedAttention> make_fused_attention(const Queue& /*queue*/) { return nullptr; }
+std::unique_ptr<FusedLibrary> open_fused_library(cudaStream_t /*stream*/, int /*capability*/) { return nullptr; }
 
 }  // namespace braid::cuda
