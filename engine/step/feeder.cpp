@@ -78,6 +78,9 @@ MicroBatch Feeder::load_micro_batch(const Dataset& dataset, Range samples, int64
                         whole_positions_.on_host<int32_t>(of_floats(tokens).scaled(shape_.parts)).begin());
   }
   const Range all{0, shape_.tokens()};
+  const auto host_positions = whole_positions_.pinned
+                                  ? whole_positions_.on_host<int32_t>(of_floats(all).scaled(shape_.parts))
+                                  : ids_.on_host<int32_t>(of_ids(2, all));
   return {.sequences = shape_.micro_batch,
           .length = shape_.part_length(),
           .inputs = ids_.values.slice(of_ids(0, all)),
@@ -89,7 +92,8 @@ MicroBatch Feeder::load_micro_batch(const Dataset& dataset, Range samples, int64
           .documents = shape_.documents,
           .whole = {.length = shape_.length,
                     .first = place_.context * shape_.part_length(),
-                    .positions = whole_positions_.on_device(of_floats(all).scaled(shape_.parts))}};
+                    .positions = whole_positions_.on_device(of_floats(all).scaled(shape_.parts))},
+          .host_positions = shape_.documents ? host_positions : std::span<int32_t>{}};
 }
 
 }  // namespace braid

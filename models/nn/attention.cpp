@@ -143,7 +143,8 @@ class SelfAttention final : public Sublayer, AttentionParts {
 
   static AttentionMask mask(const Pass& pass) {
     return {.query_offset = pass.cache ? pass.cache->length() - pass.batch.length : 0,
-            .positions = pass.batch.documents ? pass.batch.positions : Tensor{}};
+            .positions = pass.batch.documents ? pass.batch.positions : Tensor{},
+            .host_positions = pass.batch.host_positions};
   }
 
   void rotate(const Pass& pass, const PlacedRun& run, Tensor projected, bool inverse) const {

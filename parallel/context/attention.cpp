@@ -42,8 +42,11 @@ void ContextAttention::plan_calls(const ContextShare& share, int64_t window) {
         const Range rows{0, together * run->size()};
         call.shape.sequence = run->size();
         call.mask = {.query_offset = run->begin, .window = window};
-        if (batch.documents)
-          call.mask.positions = batch.whole.positions.slice(rows.shifted(sequence * length + run->begin));
+        if (batch.documents) {
+          const Range tokens = rows.shifted(sequence * length + run->begin);
+          call.mask.positions = batch.whole.positions.slice(tokens);
+          call.mask.host_positions = batch.host_positions.subspan(tokens.begin, tokens.size());
+        }
         call.queries.rows =
             rows.shifted(sequence * own_queries + (*run == share.queries.front() ? 0 : share.queries.front().size()));
         call.keys.rows = Range{0, together * run->end}.shifted(sequence * share.keys().size());

@@ -33,6 +33,8 @@ struct MicroBatch {
   bool documents = false;    ///< Positions restart with each document, and attention stays within those.
   Tensor weights;            ///< [tokens] fp32, a factor of each token's cross-entropy. Absent stands for ones.
   WholeSamples whole;
+  /// With documents, the host's copy of `whole.positions` if there are any, and otherwise of `positions`.
+  std::span<const int32_t> host_positions;
 
   int64_t tokens() const { return sequences * length; }
 };
