@@ -46,6 +46,7 @@ std::vector<settings::Key> cluster_keys(Cluster& cluster) {
       {"device.memory_gb_per_s", figure(device.memory_gb_per_s), "the bandwidth of a device's memory"},
       {"device.launch_us", real(device.launch_us, any_figure)},
       {"device.price_per_hour", real(device.price_per_hour, any_figure)},
+      {"device.capability", whole(device.capability, 80, 999)},
 
       {"node.devices",
        {devices.read, [&count = node.devices, write = devices.write] { return count == 0 ? Value{} : write(); }},

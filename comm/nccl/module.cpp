@@ -21,7 +21,8 @@ class CudaModule final : public gpu::Module {
   gpu::Properties properties(int index) const override {
     cudaDeviceProp card{};
     cuda::check(cudaGetDeviceProperties(&card, index), fmt::format("query GPU {}", index));
-    return {static_cast<const char*>(card.name), static_cast<int64_t>(card.totalGlobalMem)};
+    return {static_cast<const char*>(card.name), static_cast<int64_t>(card.totalGlobalMem),
+            10 * card.major + card.minor};
   }
 
   std::unique_ptr<Device> make_device(const gpu::DeviceOptions& options) const override {

@@ -3,6 +3,7 @@
 name: A100 SXM 80 GB
 device:
   kind: cuda
+  capability: 80
   memory_gib: 80
   bf16_tflops: 312
   fp32_tflops: 19.5

@@ -3,6 +3,7 @@
 name: B200
 device:
   kind: cuda
+  capability: 100
   memory_gib: 179
   bf16_tflops: 2250
   fp32_tflops: 75

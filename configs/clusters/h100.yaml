@@ -3,6 +3,7 @@
 name: H100 SXM
 device:
   kind: cuda
+  capability: 90
   memory_gib: 79.6
   bf16_tflops: 989.4
   fp32_tflops: 66.9

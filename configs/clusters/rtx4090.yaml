@@ -4,6 +4,7 @@ name: RTX 4090 workstation
 nodes: 1
 device:
   kind: cuda
+  capability: 89
   memory_gib: 23.6
   bf16_tflops: 165.2  # with sums in fp32
   fp32_tflops: 82.6

@@ -61,6 +61,9 @@ Contract check_attention(const char* call, const AttentionTensors& tensors, cons
     contract.matrix({"log_sum_exp", tensors.log_sum_exp}, DType::f32, shape.batch * shape.heads, shape.sequence);
   }
   if (!mask.positions.empty()) contract.vector({"mask.positions", mask.positions}, DType::i32, shape.tokens());
+  require(mask.host_positions.empty() || std::ssize(mask.host_positions) == mask.positions.count(),
+          "Operators::{}(): the mask has {} positions on the host, but {} on the device", call,
+          mask.host_positions.size(), mask.positions.count());
   return contract;
 }
 

@@ -13,8 +13,8 @@ namespace {
 
 class MetaDevice final : public Device {
  public:
-  MetaDevice(DeviceTraits traits, Trace* trace)
-      : traits_(traits), trace_(trace), compute_(trace, "compute"), operators_(make_operators(compute_)) {}
+  MetaDevice(DeviceTraits traits, Trace* trace, std::vector<AttentionUse>* attention)
+      : traits_(traits), trace_(trace), compute_(trace, "compute"), operators_(make_operators(compute_, attention)) {}
 
   std::string description() const override { return "meta"; }
   DeviceTraits traits() const override { return traits_; }
@@ -51,8 +51,8 @@ class MetaDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(DeviceTraits traits, Trace* trace) {
-  return std::make_unique<MetaDevice>(traits, trace);
+std::unique_ptr<Device> make_device(DeviceTraits traits, Trace* trace, std::vector<AttentionUse>* attention) {
+  return std::make_unique<MetaDevice>(traits, trace, attention);
 }
 
 }  // namespace braid::meta

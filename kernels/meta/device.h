@@ -11,7 +11,9 @@ namespace braid::meta {
 inline constexpr int64_t unlimited_bytes = int64_t{1} << 60;
 
 /// A device that computes nothing, and whose memory has addresses but does not exist. Downloads leave pinned memory
-/// at zero. `trace`, which may be null, receives a record of everything and must outlive the device.
-std::unique_ptr<Device> make_device(DeviceTraits traits, Trace* trace = nullptr);
+/// at zero. `trace`, which may be null, receives a record of everything and must outlive the device. Likewise,
+/// `attention` receives each distinct call of attention but those of decoding.
+std::unique_ptr<Device> make_device(DeviceTraits traits, Trace* trace = nullptr,
+                                    std::vector<AttentionUse>* attention = nullptr);
 
 }  // namespace braid::meta

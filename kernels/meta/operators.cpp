@@ -1,8 +1,8 @@
 #include <span>
 
 #include "core/check.h"
-#include "kernels/attention_tiles.h"
 #include "kernels/fixed_point.h"
+#include "kernels/meta/attention_cost.h"
 #include "kernels/meta/contract.h"
 #include "kernels/meta/stream.h"
 
@@ -12,23 +12,19 @@ namespace {
 using enum DType;
 using enum Contract::Rows;
 
-/// What an operator costs beside its memory traffic.
+/// What an operator costs beside its tensors' memory traffic.
 struct Arithmetic {
   Record::Work work = Record::Work::streaming;
   int64_t flops = 0;
+  int64_t inner_bytes = 0;
+  int64_t launches = 1;
 };
 
 Arithmetic product(Tensor tokens, Tensor weight) { return {Record::Work::product, 2 * tokens.rows * weight.count()}; }
 
-/// Each product covers all keys before the first query, and half of the others.
-Arithmetic attention_products(int count, const AttentionShape& shape, const AttentionMask& mask) {
-  return {Record::Work::attention,
-          count * shape.tokens() * (2 * mask.query_offset + shape.sequence) * shape.heads * shape.head_size};
-}
-
 class MetaOperators final : public Operators {
  public:
-  explicit MetaOperators(MetaStream& stream) : stream_(stream) {}
+  MetaOperators(MetaStream& stream, std::vector<AttentionUse>* attention) : stream_(stream), attention_(attention) {}
 
   void run(const Kernel& kernel, const KernelArguments& arguments) override {
     note_all(kernel.name, arguments.tensors, {});
@@ -163,9 +159,11 @@ class MetaOperators final : public Operators {
   void attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask) override {
     check_attention("attention", tensors, shape, mask);
     const auto& [inputs, output, log_sum_exp] = tensors;
-    if (!log_sum_exp.empty()) stream_.note_workspace(attention_tiles::workspace_bytes(shape, mask, output.dtype));
+    const AttentionUse use = AttentionUse::of(shape, mask);
+    if (attention_ != nullptr && !log_sum_exp.empty() && std::ranges::count(*attention_, use) == 0)
+      attention_->push_back(use);
     note("attention", {inputs.queries, inputs.keys, inputs.values, output, log_sum_exp},
-         attention_products(2, shape, mask));
+         price_attention(tensors, shape, mask, /*backward=*/false));
   }
   void attention_gradient(const Qkv& gradients, Tensor doutput, const AttentionTensors& tensors,
                           const AttentionShape& shape, const AttentionMask& mask) override {
@@ -183,9 +181,9 @@ class MetaOperators final : public Operators {
     note("attention_gradient",
          {gradients.queries, gradients.keys, gradients.values, doutput, inputs.queries, inputs.keys, inputs.values,
           output, log_sum_exp},
-         attention_products(5, shape, mask));  // the scores are computed again
+         price_attention(tensors, shape, mask, /*backward=*/true));
   }
-  std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "none"; }
+  std::string attention_method(const AttentionUse& /*use*/, DType /*dtype*/) override { return "none"; }
 
   void swiglu(Tensor y, Tensor x) override {
     Contract("swiglu", {"y", y}).matrix({"x", x}, y.rows, 2 * y.columns);
@@ -247,25 +245,38 @@ class MetaOperators final : public Operators {
  private:
   static Tensor reread(Tensor output, Write write) { return write == Write::add ? output : Tensor{}; }
 
+  /// Also notes the workspace.
+  Arithmetic price_attention(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask,
+                             bool backward) {
+    if (stream_.trace() == nullptr) return {};
+    const AttentionCost cost = attention_cost(stream_.trace()->attention, tensors, shape, mask, backward);
+    stream_.note_workspace(cost.workspace_bytes);
+    return {cost.work, cost.flops, cost.bytes, cost.launches};
+  }
+
   /// A tensor that is both read and written is listed twice.
   void note(std::string_view name, std::initializer_list<Tensor> traffic, Arithmetic arithmetic = {}) {
     note_all(name, traffic, arithmetic);
   }
   void note_all(std::string_view name, std::span<const Tensor> traffic, Arithmetic arithmetic) {
-    int64_t bytes = 0;
+    int64_t bytes = arithmetic.inner_bytes;
     for (const Tensor& tensor : traffic) bytes += tensor.bytes();
     stream_.note({.kind = Record::Kind::compute,
                   .name = name,
                   .flops = arithmetic.flops,
                   .bytes = bytes,
-                  .work = arithmetic.work});
+                  .work = arithmetic.work,
+                  .launches = arithmetic.launches});
   }
 
   MetaStream& stream_;
+  std::vector<AttentionUse>* attention_;
 };
 
 }  // namespace
 
-std::unique_ptr<Operators> make_operators(MetaStream& stream) { return std::make_unique<MetaOperators>(stream); }
+std::unique_ptr<Operators> make_operators(MetaStream& stream, std::vector<AttentionUse>* attention) {
+  return std::make_unique<MetaOperators>(stream, attention);
+}
 
 }  // namespace braid::meta

@@ -21,6 +21,9 @@ class MetaStream final : public Stream {
     if (trace_) trace_->records.push_back(record);
   }
 
+  /// Null if nothing is noted.
+  const Trace* trace() const { return trace_; }
+
   /// Returns what the group's transfers give as Record::group.
   size_t note_group(const std::string& name, const std::vector<int>& members) {
     if (!trace_) return 0;
@@ -60,7 +63,7 @@ class MetaStream final : public Stream {
 };
 
 /// Operators that only check their arguments, and note on `stream` what they would cost: their kind of work, their
-/// arithmetic and their memory traffic.
-std::unique_ptr<Operators> make_operators(MetaStream& stream);
+/// arithmetic and their memory traffic. `attention` is as for make_device().
+std::unique_ptr<Operators> make_operators(MetaStream& stream, std::vector<AttentionUse>* attention);
 
 }  // namespace braid::meta

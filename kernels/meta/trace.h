@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <braid/core/dtype.h>
 #include <braid/core/range.h>
+#include "kernels/attention_fusion.h"
 
 namespace braid::meta {
 
@@ -37,6 +39,14 @@ struct Record {
   int peer = -1;     ///< The world rank at the other end of a send or receive, or a broadcast's root.
   DType dtype = DType::f32;
   bool joined = false;  ///< It is in one exchange with the record before it.
+
+  int64_t launches = 1;  ///< Of an operator that takes several kernels.
+};
+
+/// What decides how a device computes attention.
+struct AttentionDevice {
+  bool is_gpu = false;
+  std::optional<attention_fusion::Platform> fusion;  ///< Absent if a GPU keeps to its tiled kernels.
 };
 
 struct Trace {
@@ -52,6 +62,7 @@ struct Trace {
   std::vector<Record> records;       ///< In the order that the host issued them.
   size_t events = 0;                 ///< How many have been numbered.
   std::vector<int64_t> workspace;    ///< The blocks that a GPU would take for attention, outside the arena.
+  AttentionDevice attention;         ///< For the trace's owner to set, before anything is recorded.
 };
 
 }  // namespace braid::meta

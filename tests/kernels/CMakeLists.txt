@@ -6,12 +6,12 @@ target_link_libraries(braid_operator_suite PUBLIC braid_test_support)
 # Unlike in other tests, the time goes into these two.
 set_source_files_properties(bench.cpp reference.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
-braid_test(cpu SOURCES cpu_devices.cpp cpu_test.cpp stream_test.cpp USES backend
+braid_test(cpu SOURCES attention_cost_test.cpp cpu_devices.cpp cpu_test.cpp stream_test.cpp USES backend
   LIBRARIES braid_operator_suite PkgConfig::highway OpenMP::OpenMP_CXX)
 
-# cuDNN is not emulated, and without it the two devices are the same.
+# The two devices differ only in attention in bf16.
 braid_gpu_test(gpu_operators SOURCES gpu_devices.cpp USES gpu LIBRARIES braid_operator_suite
-  EMULATED_FILTER -*/gpu_deterministic_*)
+  EMULATED_FILTER */gpu_fp32:*/gpu_bf16:*Attention*/gpu_deterministic_bf16)
 
 # OpenMP reads this only when a process starts.
 add_test(NAME cpu.FewerThreadsThanAskedFor COMMAND cpu_test --gtest_filter=Operator.Linear/cpu_threads_fp32)

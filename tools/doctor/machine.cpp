@@ -47,7 +47,8 @@ Cluster describe_gpus() {
           .device = {.memory_gib = to_gib(card.memory_bytes),
                      .bf16_tflops = sheet.bf16_tflops,
                      .fp32_tflops = sheet.fp32_tflops,
-                     .memory_gb_per_s = sheet.memory_gb_per_s},
+                     .memory_gb_per_s = sheet.memory_gb_per_s,
+                     .capability = card.capability},
           .node = {.devices = count, .link_gb_per_s = sheet.link_gb_per_s},
           .allowance = has_nvlink ? Cluster::Allowance{} : pcie_allowance};
 }

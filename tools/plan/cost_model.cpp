@@ -31,7 +31,7 @@ CostModel::CostModel(const Job& job, const Cluster& cluster)
 
 // An operator is bound by its arithmetic or by its memory traffic, and near the border by both.
 double CostModel::seconds(const meta::Record& record) const {
-  const double launch = micro * cluster_.device.launch_us;
+  const double launch = micro * cluster_.device.launch_us * static_cast<double>(record.launches);
   const auto bytes = static_cast<double>(record.bytes);
   if (record.work == Work::device_copy) return launch + 2 * bytes / memory_rate_;
   if (record.work == Work::host_copy)

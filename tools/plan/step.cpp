@@ -54,8 +54,15 @@ int64_t allowance_bytes(const Job& job, const Cluster& cluster, int rank, const 
   return std::llround(0x1p20 * mib);
 }
 
+meta::AttentionDevice attention_device(const TrainConfig& train, const Cluster& cluster) {
+  meta::AttentionDevice device{.is_gpu = train.device == DeviceKind::cuda};
+  if (!train.reproducible && train.attention != AttentionKind::tiled)
+    device.fusion = attention_fusion::Platform{.capability = cluster.device.capability};
+  return device;
+}
+
 meta::Trace rehearse_rank(const Job& job, const Cluster& cluster, int64_t capacity, RankPlan& rank) {
-  meta::Trace trace;
+  meta::Trace trace{.attention = attention_device(job.config.train, cluster)};
   Rehearsal rehearsal(job, rank.rank, traits_of(job), &trace, capacity);
   trace.records.clear();
   rehearsal.step();

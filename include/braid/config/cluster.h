@@ -21,6 +21,7 @@ struct Cluster {
     double memory_gb_per_s = 0;
     double launch_us = 5;  ///< What even the smallest operator takes.
     std::optional<double> price_per_hour;
+    int capability = 90;  ///< A GPU's compute capability, as in sm_90. It decides which attention cuDNN fuses.
   };
 
   struct Node {

@@ -50,7 +50,8 @@ TEST(GpuMemory, IsPlannedWithEveryCommunicatorAndPeer) {
 
 TEST(GpuMemory, IsPlannedWithAttentionsWorkspace) {
   expect_planned_memory(
-      "parallel.data=1 model.layers=1 model.hidden=64 model.heads=8 data.seq_len=512 train.global_batch=1");
+      "parallel.data=1 model.layers=1 model.hidden=64 model.heads=8 data.seq_len=512 train.global_batch=1 "
+      "train.attention=tiled");
 }
 
 TEST(GpuMemory, AnArenaThatFitsOnlyWithoutNcclIsRefusedWithARemedy) {

@@ -21,6 +21,7 @@ int count();
 struct Properties {
   std::string name;
   int64_t memory_bytes = 0;
+  int capability = 0;  ///< 90 for sm_90.
 };
 
 /// Of a GPU below count(). It starts the driver, but takes none of the GPU's memory.
