@@ -1,5 +1,7 @@
 #include "engine/backend/self_check.h"
 
+#include <algorithm>
+
 #include "core/check.h"
 #include "engine/backend/collectives.h"
 #include "kernels/check/measure.h"
@@ -10,10 +12,21 @@ using namespace doctor;
 
 constexpr std::string_view remedy = "Run `braid doctor` for a full report.";
 
-void check_device(Device& device, DType dtype, const AttentionShape& attention, bool documents) {
-  const Problem problem = short_problem(attention, documents);
+void check_device(Device& device, DType dtype, const AttentionShape& attention, std::span<const AttentionUse> uses) {
+  std::vector<Problem> problems{short_problem(attention)};
+  for (const AttentionUse& use : uses) {
+    if (const Problem problem = masked_problem(use); std::ranges::count(problems, problem) == 0)
+      problems.push_back(problem);
+  }
   for (const OperatorCase& operation : operator_cases()) {
-    const Deviation deviation = check_operator(device, dtype, operation, {&problem, 1});
+    const bool may_fuse = operation.name.starts_with("attention");
+    const auto own = std::span(problems).first(may_fuse ? problems.size() : 1);
+    Deviation deviation = check_operator(device, dtype, operation, own);
+    if (may_fuse && !deviation.acceptable() &&
+        device.operators().stop_fusing_attention(
+            fmt::format("the fused {} was wrong at the start: {}", operation.name, describe(deviation)))) {
+      deviation = check_operator(device, dtype, operation, own);
+    }
     require<DeviceError>(deviation.acceptable(), "{} computes {} wrongly in {}: against the CPU, {}. {}",
                          device.description(), operation.name, name_of(dtype), describe(deviation), remedy);
   }

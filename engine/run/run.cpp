@@ -52,11 +52,9 @@ void Run::describe() {
       job_, world_.rank(), worker_.trainer.local().partition, worker_.resources.device, worker_.resources.planned));
   for (const std::string& line : describe_job(job_)) log_(line);
   for (const std::string& line : ranks) log_(line);
-  if (const std::optional<AttentionShape> shape = job_.models.attention()) {
-    log_("attention: " + (job_.packs_documents()
-                              ? "tiled, within documents"
-                              : worker_.resources.device.operators().attention_method(*shape, job_.precision())));
-  }
+  for (const std::string& line :
+       describe_attention(job_, world_, worker_.resources.device, worker_.resources.attention))
+    log_(line);
   log_("transport: " + worker_.resources.transport->description());
   if (peak_) log_(fmt::format("peak: {:.4g} TFLOP/s on all ranks together, which mfu is a share of", *peak_ / 1e12));
 }

@@ -10,6 +10,7 @@
 #include "engine/job/revisions.h"
 #include "engine/run/patient_barrier.h"
 #include "io/file.h"
+#include "kernels/check/cases.h"
 #include "models/family.h"
 #include "parallel/sync/replica_sync.h"
 
@@ -130,6 +131,24 @@ std::string describe_rank(const Job& job, int rank, const Partition& partition, 
   return fmt::format("rank {} (data {}{}, tensor {}, pipeline {}): {}; {}{}{}", rank, place.data,
                      job.layout.context > 1 ? fmt::format(", context {}", place.context) : "", place.tensor,
                      place.pipeline, device.description(), holds, format_bytes(memory.peak_bytes), offloaded);
+}
+
+std::vector<std::string> describe_attention(const Job& job, const World& world, Device& device,
+                                            std::span<const AttentionUse> uses) {
+  std::string own;
+  for (const AttentionUse& use : uses) {
+    const std::string mask = doctor::describe_mask(use);
+    own += fmt::format("attention{}{}: {}\n", mask.empty() ? "" : " ", mask,
+                       device.operators().attention_method(use, job.precision()));
+  }
+  std::vector<std::string> lines;
+  for (const std::string& text : world.all_gather("describing attention", own)) {
+    std::istringstream stream(text);
+    for (std::string line; std::getline(stream, line);) {
+      if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+    }
+  }
+  return lines;
 }
 
 std::vector<std::string> describe_job(const Job& job) {

@@ -19,6 +19,10 @@ Job agree_on_job(Config config, World& world, JobOptions options);
 std::string describe_rank(const Job& job, int rank, const Partition& partition, const Device& device,
                           const MemoryUsage& memory);
 
+/// Collective. A line for each kind of mask in any rank's `uses`, with the method that serves it.
+std::vector<std::string> describe_attention(const Job& job, const World& world, Device& device,
+                                            std::span<const AttentionUse> uses);
+
 /// The lines that a run starts with: model, layout, batch and data.
 std::vector<std::string> describe_job(const Job& job);
 

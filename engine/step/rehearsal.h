@@ -25,6 +25,8 @@ class Rehearsal {
   MemoryUsage memory_usage() const { return trainer_.local().memory_usage(); }
   /// The groups that the rank connects, in that order, with the peers that it has had so far.
   const std::deque<GroupUse>& groups() const { return groups_; }
+  /// The distinct calls of attention so far.
+  const std::vector<AttentionUse>& attention() const { return attention_; }
   /// The rank's part of a checkpoint, and what each parameter of the model adds to a whole one.
   int64_t saved_bytes() { return io().owned_bytes(); }
   int64_t saved_bytes_each() { return io().saved_bytes_each(); }
@@ -34,6 +36,7 @@ class Rehearsal {
   StateIo io();
 
   const Job& job_;
+  std::vector<AttentionUse> attention_;
   std::unique_ptr<Device> device_;
   Arena arena_;
   std::deque<GroupUse> groups_;

@@ -17,19 +17,12 @@ constexpr AttentionShape any_attention{.batch = 1, .sequence = 64, .heads = 2, .
 // Any device but the CPU is first compared with it, since a faulty card or library would otherwise train on silently.
 bool needs_checks(const Device& device) { return !device.traits().is_cpu; }
 
-std::unique_ptr<Device> checked_device(const Job& job, const World& world, const EngineOptions& options) {
-  auto device = options.make_device ? options.make_device() : open_device(job.config, world);
-  if (needs_checks(*device)) {
-    check_device(*device, job.precision(), job.models.attention().value_or(any_attention), job.packs_documents());
-  }
-  return device;
-}
-
 // A run repeats bit for bit unless it uses cuDNN's attention, so only then may its collectives sum in any order.
-SumOrder agree_on_sum_order(const Job& job, Device& device, const World& world) {
-  const std::optional<AttentionShape> shape = job.models.attention();
-  const bool fused = shape && !job.packs_documents() &&
-                     device.operators().attention_method(*shape, job.precision()).starts_with("cuDNN");
+SumOrder agree_on_sum_order(const Job& job, Device& device, std::span<const AttentionUse> attention,
+                            const World& world) {
+  const bool fused = std::ranges::any_of(attention, [&](const AttentionUse& use) {
+    return device.operators().attention_method(use, job.precision()).starts_with("cuDNN");
+  });
   const std::vector<std::string> methods = world.all_gather("comparing attention methods", fused ? "fused" : "tiled");
   return std::ranges::count(methods, "fused") > 0 ? SumOrder::any : SumOrder::fixed;
 }
@@ -68,12 +61,16 @@ std::unique_ptr<Storage> open_storage(const Job& job, Device& device, int64_t by
 }  // namespace
 
 DeviceResources::DeviceResources(const Job& job, const World& world, const EngineOptions& options)
-    : untimed_device(checked_device(job, world, options)) {
+    : untimed_device(options.make_device ? options.make_device() : open_device(job.config, world)) {
   Device& bare = *untimed_device;
   Rehearsal rehearsal(job, world.rank(), bare.traits());
   planned = rehearsal.plan_memory();
-  transport.emplace(options.make_transport ? options.make_transport(bare, world)
-                                           : open_transport(bare, world, agree_on_sum_order(job, bare, world)),
+  attention = rehearsal.attention();
+  if (needs_checks(bare))
+    check_device(bare, job.precision(), job.models.attention().value_or(any_attention), attention);
+  transport.emplace(options.make_transport
+                        ? options.make_transport(bare, world)
+                        : open_transport(bare, world, agree_on_sum_order(job, bare, attention, world)),
                     rehearsal.groups());
   if (needs_checks(bare)) check_transport(bare, *transport, world);
   sent_in_checks = transport->bytes_sent();

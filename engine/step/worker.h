@@ -13,7 +13,7 @@ namespace braid {
 /// library's buffers are in place when that is tried. It also goes first, so that after a failure it stops transfers
 /// into the rest.
 struct DeviceResources {
-  /// Collective. Opens and checks the device, rehearses, connects and checks the groups, and takes the arena.
+  /// Collective. Opens the device, rehearses, checks the device, connects and checks the groups, and takes the arena.
   DeviceResources(const Job& job, const World& world, const EngineOptions& options);
 
   /// About how much of the arena is host memory that the system has yet to provide.
@@ -24,6 +24,7 @@ struct DeviceResources {
   std::unique_ptr<Device> untimed_device;
   TimedDevice device{*untimed_device};
   MemoryUsage planned;
+  std::vector<AttentionUse> attention;  ///< The distinct calls that this rank makes.
   std::optional<Arena> arena;
   ModelAccess::Scratch scratch;
   std::unique_ptr<Storage> storage;  ///< Null without offload.

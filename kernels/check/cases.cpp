@@ -1,5 +1,7 @@
 #include "kernels/check/cases.h"
 
+#include <fmt/ranges.h>
+
 #include "kernels/check/case_parts.h"
 
 namespace braid::doctor {
@@ -12,15 +14,32 @@ Problem Problem::shrunk(int factor) const {
   return less;
 }
 
-Problem short_problem(const AttentionShape& attention, bool documents) {
+Problem short_problem(const AttentionShape& attention) {
   Problem problem{.tokens = 8, .hidden = 64, .ffn = 32, .vocab = 24, .logit_rows = 8, .parameters = 512};
   problem.attention = attention;
   // Enough to show a wrong stride between sequences, or a wrong mask between tiles.
   problem.attention.batch = std::clamp<int64_t>(attention.batch, 1, 2);
   problem.attention.sequence = std::min<int64_t>(attention.sequence, 136);
   problem.options = true;
-  problem.documents = documents;
   return problem;
+}
+
+Problem masked_problem(const AttentionUse& use) {
+  Problem problem = short_problem(use.shape);
+  if (use == AttentionUse{use.shape}) return problem;
+  problem.attention.sequence = std::min<int64_t>(use.shape.sequence, 264);
+  problem.documents = use.documents;
+  problem.window = std::min<int64_t>(use.window, 40);
+  problem.query_offset = std::min<int64_t>(use.query_offset, 72);
+  return problem;
+}
+
+std::string describe_mask(const AttentionUse& use) {
+  std::vector<std::string> parts;
+  if (use.documents) parts.emplace_back("within documents");
+  if (use.window > 0) parts.push_back(fmt::format("in a window of {}", use.window));
+  if (use.query_offset > 0) parts.emplace_back("after earlier keys");
+  return fmt::to_string(fmt::join(parts, ", "));
 }
 
 // The larger two have enough work for several threads, and sequences that span two tiles.
@@ -49,7 +68,9 @@ std::vector<Problem> thorough_problems() {
        .parameters = 101,
        .attention = {.batch = 3, .sequence = 7, .heads = 2, .kv_heads = 2, .head_size = 6}},
       short_problem({.sequence = 64, .heads = 2, .kv_heads = 1, .head_size = 128}),
-      short_problem({.batch = 2, .sequence = 136, .heads = 2, .kv_heads = 1, .head_size = 64}, /*documents=*/true),
+      masked_problem({.shape = {2, 136, 2, 1, 64}, .documents = true}),
+      masked_problem({.shape = {1, 136, 2, 1, 16}, .query_offset = 72, .window = 40}),
+      masked_problem({.shape = {1, 136, 2, 1, 16}, .query_offset = 72, .window = 9, .documents = true}),
   };
 }
 

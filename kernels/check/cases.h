@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -23,17 +24,25 @@ struct Problem {
   /// Uses what operators leave optional: adding to outputs, biases, residuals, layer norm, a split vocabulary, masked
   /// targets, weighted tokens and clipping.
   bool options = false;
-  bool documents = false;  ///< Attention's sequences are packed from several documents, which takes other kernels.
+  bool documents = false;    ///< Attention's sequences are packed from several documents, which takes other kernels.
+  int64_t window = 0;        ///< As in AttentionMask.
+  int64_t query_offset = 0;  ///< With one, keys and values lie apart from the queries, as under context parallelism.
 
   Write write() const { return options ? Write::add : Write::assign; }
   /// With that many times fewer rows.
   Problem shrunk(int factor) const;
+  bool operator==(const Problem&) const = default;
 };
 
 /// The least that exercises each operator, with these heads.
-Problem short_problem(const AttentionShape& attention, bool documents = false);
+Problem short_problem(const AttentionShape& attention);
+/// The same with this kind of mask, at a length at which it hides whole tiles.
+Problem masked_problem(const AttentionUse& use);
 
-/// Sizes that suit wide accesses and odd ones, each with and without options, and packed documents.
+/// Such as "within documents, in a window of 512", and empty for the plain causal mask.
+std::string describe_mask(const AttentionUse& use);
+
+/// Sizes that suit wide accesses and odd ones, each with and without options, and each kind of attention's masks.
 std::vector<Problem> thorough_problems();
 
 /// A 1.5B model's widths on a GPU, and a small model's on the CPU.

@@ -88,25 +88,46 @@ Call rotate(Operands& make, const Problem& size) {
 
 // A document starts at each square number of tokens, counted over the whole batch. So there are documents of one token
 // and documents across a tile's edge, and no two sequences are cut alike.
-Tensor document_positions(Operands& make, const AttentionShape& shape) {
-  return make.given(DType::i32, 1, shape.tokens(), [&](int64_t token) {
+std::vector<int32_t> document_positions(const AttentionShape& shape, int64_t query_offset) {
+  std::vector<int32_t> positions;
+  const int64_t keys = query_offset + shape.sequence;
+  for (int64_t token = 0; token < shape.batch * keys; ++token) {
     const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(token)));
-    return std::min(token - root * root, token % shape.sequence);
-  });
+    if (token % keys >= query_offset)
+      positions.push_back(static_cast<int32_t>(std::min(token - root * root, token % keys)));
+  }
+  return positions;
 }
 
-AttentionTensors attention_tensors(Operands& make, const AttentionShape& shape) {
-  return {Qkv::of_fused(make.random(shape.tokens(), shape.values().end), shape),
+AttentionMask attention_mask(Operands& make, const Problem& size) {
+  AttentionMask mask{.query_offset = size.query_offset, .window = size.window};
+  if (!size.documents) return mask;
+  mask.host_positions = make.on_host(document_positions(size.attention, size.query_offset));
+  mask.positions =
+      make.given(DType::i32, 1, size.attention.tokens(), [&](int64_t token) { return mask.host_positions[token]; });
+  return mask;
+}
+
+/// `matrix` makes a tensor of the given rows and columns.
+template <class Make>
+Qkv make_qkv(const Problem& size, const Make& matrix) {
+  const AttentionShape& shape = size.attention;
+  if (size.query_offset == 0) return Qkv::of_fused(matrix(shape.tokens(), shape.values().end), shape);
+  const int64_t width = shape.keys().size();
+  const Tensor both = matrix(shape.batch * (size.query_offset + shape.sequence), 2 * width);
+  return {matrix(shape.tokens(), shape.queries().end), both.slice_columns({0, width}),
+          both.slice_columns({width, 2 * width})};
+}
+
+AttentionTensors attention_tensors(Operands& make, const Problem& size) {
+  const AttentionShape& shape = size.attention;
+  return {make_qkv(size, [&](int64_t rows, int64_t columns) { return make.random(rows, columns); }),
           make.blank(shape.tokens(), shape.queries().end),
           make.blank(DType::f32, shape.batch * shape.heads, shape.sequence)};
 }
 
-AttentionMask attention_mask(Operands& make, const Problem& size) {
-  return {.positions = size.documents ? document_positions(make, size.attention) : Tensor{}};
-}
-
 Call attention(Operands& make, const Problem& size) {
-  const AttentionTensors tensors = attention_tensors(make, size.attention);
+  const AttentionTensors tensors = attention_tensors(make, size);
   make.result(tensors.output);
   make.result(tensors.log_sum_exp);
   return call(&Operators::attention, {tensors, size.attention, attention_mask(make, size)});
@@ -114,11 +135,12 @@ Call attention(Operands& make, const Problem& size) {
 
 Call attention_gradient(Operands& make, const Problem& size) {
   const AttentionShape& shape = size.attention;
-  const AttentionTensors tensors = attention_tensors(make, shape);
+  const AttentionTensors tensors = attention_tensors(make, size);
   const AttentionMask mask = attention_mask(make, size);
   make.operators().attention(tensors, shape, mask);
-  return call(&Operators::attention_gradient, {Qkv::of_fused(make.output(shape.tokens(), shape.values().end), shape),
-                                               make.random(shape.tokens(), shape.queries().end), tensors, shape, mask});
+  const Qkv gradients = make_qkv(size, [&](int64_t rows, int64_t columns) { return make.output(rows, columns); });
+  return call(&Operators::attention_gradient,
+              {gradients, make.random(shape.tokens(), shape.queries().end), tensors, shape, mask});
 }
 
 // The last few queries of one sequence meet a KV cache, which takes a kernel of its own.
@@ -130,7 +152,7 @@ Call decoding_attention(Operands& make, const Problem& size) {
                    make.random(all.sequence, all.values().size())};
   return call(&Operators::attention, {{inputs, make.output(latest.sequence, all.queries().size())},
                                       latest,
-                                      {.query_offset = all.sequence - latest.sequence}});
+                                      {.query_offset = all.sequence - latest.sequence, .window = size.window}});
 }
 
 Call swiglu(Operands& make, const Problem& size) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <limits>
 #include <vector>
@@ -66,6 +67,8 @@ class Operands {
   Tensor given(DType dtype, int64_t rows, int64_t columns, const Values& values) {
     return bench_.put(dtype, rows, columns, values);
   }
+  /// Keeps values that an operator reads on the host.
+  std::span<const int32_t> on_host(std::vector<int32_t> values) { return on_host_.emplace_back(std::move(values)); }
   /// NaN, so that an element which is not written shows.
   Tensor blank(DType dtype, int64_t rows, int64_t columns);
   Tensor blank(int64_t rows, int64_t columns) { return blank(storage_, rows, columns); }
@@ -86,6 +89,7 @@ class Operands {
   DType storage_;
   uint64_t sequences_ = 0;
   std::vector<Tensor> results_;
+  std::deque<std::vector<int32_t>> on_host_;
 };
 
 }  // namespace braid::doctor

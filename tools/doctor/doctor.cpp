@@ -147,8 +147,15 @@ class RankCheck {
     for (const DType dtype : dtypes) {
       if (world_.rank() != 0) break;
       const AttentionShape& shape = options_.speeds ? large.attention : problems.front().attention;
-      report_.print(
-          fmt::format("attention in {}: {}", name_of(dtype), device_->operators().attention_method(shape, dtype)));
+      const auto method = [&](const AttentionUse& use) { return device_->operators().attention_method(use, dtype); };
+      report_.print(fmt::format("attention in {}: {}", name_of(dtype), method({shape})));
+      AttentionShape one = shape;
+      one.batch = 1;
+      for (const AttentionUse& use : {AttentionUse{.shape = shape, .documents = true},
+                                      {.shape = shape, .window = shape.sequence / 2},
+                                      {.shape = one, .query_offset = shape.sequence}}) {
+        if (method(use) != method({shape})) report_.print(fmt::format("  {}: {}", describe_mask(use), method(use)));
+      }
     }
 
     // Ranks that seem to share a GPU may each have been shown only their own, so all of them check.

@@ -3,6 +3,7 @@
 #include "tests/support/training.h"
 
 #include <cstdlib>
+#include <fstream>
 
 #include <yaml-cpp/yaml.h>
 
@@ -200,6 +201,26 @@ TEST_F(Training, FusedAndTiledAttentionMatchTheCpuInBf16) {
   const Outcome tiled = run(repeatable);
   EXPECT_TRUE(matches(tiled, cpu, bf16_tolerance));
   EXPECT_TRUE(matches(run(repeatable), tiled, exactly));
+}
+
+// Four ranks share two heads, so their queries have offsets. Whether a real card fuses documents depends on its kind.
+TEST_F(Training, PackedDocumentsMatchTheCpuWhereverAttentionIsFused) {
+  const ScopedVariable cudnn("BRAID_EMULATED_CUDNN", "91900");
+  const TemporaryFolder folder;
+  std::ofstream records(folder / "ids.jsonl");
+  for (int length = 2; length < 24; ++length) {
+    records << "{\"input_ids\": [1";
+    for (int index = 1; index < length; ++index) records << ", " << index * length % 29;
+    records << "]}\n";
+  }
+  records.close();
+  const std::string settings =
+      "model.hidden=32 model.heads=2 model.kv_heads=1 model.layers=1 model.init_std=0.1 data.seq_len=48 "
+      "data.packing=documents train.global_batch=2 train.micro_batch=2 train.steps=1 data.train=" +
+      (folder / "ids.jsonl").string();
+  const Outcome cpu = run(tiny(settings));
+  EXPECT_TRUE(matches(run(tiny(one_gpu + settings)), cpu, bf16_tolerance));
+  EXPECT_TRUE(matches(run(tiny(one_gpu + settings + " parallel.context=4")), cpu, bf16_tolerance));
 }
 
 // The first rank has a whole group of heads and a part of the next, so attention runs on slices.

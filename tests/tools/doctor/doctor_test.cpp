@@ -97,11 +97,20 @@ TEST(SelfCheck, NamesAnOperatorThatFailsToRun) {
   EXPECT_TRUE(throws<DeviceError>([&] { check_device(device, DType::f32, heads); }, {"rotate in fp32", "off the bus"}));
 }
 
-TEST(SelfCheck, TriesPackedDocumentsIfTheRunHasThem) {
-  FaultyDevice device("packed attention", Fault::scaled);
-  EXPECT_NO_THROW(check_device(device, DType::f32, heads));
-  EXPECT_TRUE(throws<DeviceError>([&] { check_device(device, DType::f32, heads, /*documents=*/true); },
-                                  {"computes attention wrongly"}));
+TEST(SelfCheck, TriesTheMasksThatTheRunHas) {
+  const std::array<AttentionUse, 2> uses{{{.shape = heads, .documents = true}, {.shape = heads, .window = 4096}}};
+  for (const char* culprit : {"packed attention", "windowed attention"}) {
+    FaultyDevice device(culprit, Fault::scaled);
+    EXPECT_NO_THROW(check_device(device, DType::f32, heads));
+    EXPECT_TRUE(
+        throws<DeviceError>([&] { check_device(device, DType::f32, heads, uses); }, {"computes attention wrongly"}));
+  }
+}
+
+TEST(SelfCheck, GivesUpFusedAttentionThatIsWrong) {
+  FaultyDevice device("fused attention", Fault::scaled);
+  EXPECT_NO_THROW(check_device(device, DType::bf16, heads));
+  EXPECT_TRUE(contains(device.operators().attention_method({heads}, DType::bf16), {"was wrong", "the error is"}));
 }
 
 TEST(SelfCheck, PassesOnSoundTransportsAndLeavesTheGroupsToTheRun) {

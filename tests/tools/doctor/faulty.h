@@ -97,7 +97,8 @@ class FaultyDevice final : public Device, Operators {
     inner_->operators().attention(all, shape, mask);
     const bool packed = !mask.positions.empty();
     if (culprit_ == (all.log_sum_exp.empty() ? "decoding attention" : "attention") ||
-        (packed && culprit_ == "packed attention"))
+        (packed && culprit_ == "packed attention") || (mask.window > 0 && culprit_ == "windowed attention") ||
+        (!all.log_sum_exp.empty() && culprit_ == "fused attention"))
       spoil(inner_->compute(), all.output, fault_);
   }
   BRAID_FORWARD(attention_gradient,
@@ -117,9 +118,16 @@ class FaultyDevice final : public Device, Operators {
   BRAID_FORWARD(lamb, (const Update& update, const AdamW& rule, T squares), update.weights, update, rule, squares)
   BRAID_FORWARD(sgd, (const Update& update, T velocity, float momentum), update.weights, update, velocity, momentum)
 #undef BRAID_FORWARD
-  std::string attention_method(const AttentionShape& /*shape*/, DType /*dtype*/) override { return "the CPU's"; }
+  std::string attention_method(const AttentionUse& /*use*/, DType /*dtype*/) override { return method_; }
+  bool stop_fusing_attention(std::string_view reason) override {
+    if (culprit_ != "fused attention") return false;
+    culprit_.clear();
+    method_ = reason;
+    return true;
+  }
 
   std::unique_ptr<Device> inner_ = cpu::make_device();
+  std::string method_ = "the CPU's";
   std::string culprit_;
   Fault fault_;
   int64_t largest_block_;
