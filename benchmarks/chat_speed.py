@@ -73,7 +73,9 @@ def main() -> None:
             for _ in range(REPEATS):
                 with ProcessPoolExecutor(threads) as pool:
                     shares = [chats[index::threads] for index in range(threads)]
-                    theirs.append(max(pool.map(time_transformers, [options.model] * threads, [template] * threads, shares)))
+                    theirs.append(
+                        max(pool.map(time_transformers, [options.model] * threads, [template] * threads, shares))
+                    )
                 ours.append(time_braid(threads, settings))
             braid, library = len(chats) / statistics.median(ours), len(chats) / statistics.median(theirs)
             row(threads, f"{braid:,.0f}", f"{library:,.0f}", f"{braid / library:.1f}×")

@@ -22,6 +22,7 @@ class Result:
     save_s: tuple[float, ...] = ()
     mfu: float = 0
     step_s: tuple[float, ...] = ()  # of the steps after the first
+    activations_mib: float = 0
 
 
 def path_of(workload: str) -> Path:
@@ -50,6 +51,7 @@ def run_braid(braid: str, workload: str, overrides: str) -> Result:
         save_s=tuple(step["save_s"] for step in steps if "save_s" in step),
         mfu=statistics.median(step.get("mfu", 0) for step in steps[1:]),
         step_s=tuple(step["step_s"] for step in steps[1:]),
+        activations_mib=max(rank["bytes"]["activations"] for rank in ranks) / 2**20,
     )
 
 
