@@ -3,12 +3,12 @@
 name: A100 SXM 80 GB
 device:
   kind: cuda
-  capability: 80
   memory_gib: 80
   bf16_tflops: 312
   fp32_tflops: 19.5
   memory_gb_per_s: 2039
   launch_us: 5
+  capability: 80
   price_per_hour: 1.5  # put in your own
 node:
   devices: 8

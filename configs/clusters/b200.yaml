@@ -3,12 +3,12 @@
 name: B200
 device:
   kind: cuda
-  capability: 100
   memory_gib: 179
   bf16_tflops: 2250
   fp32_tflops: 75
   memory_gb_per_s: 7700
   launch_us: 5
+  capability: 100
   price_per_hour: 5.5  # put in your own
 node:
   devices: 8

@@ -3,12 +3,12 @@
 name: H100 SXM
 device:
   kind: cuda
-  capability: 90
   memory_gib: 79.6
   bf16_tflops: 989.4
   fp32_tflops: 66.9
   memory_gb_per_s: 3350
   launch_us: 5
+  capability: 90
   price_per_hour: 2.5  # put in your own
 node:
   devices: 8

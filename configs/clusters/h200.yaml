@@ -3,12 +3,12 @@
 name: H200 SXM
 device:
   kind: cuda
-  capability: 90
   memory_gib: 140.4
   bf16_tflops: 989.4
   fp32_tflops: 66.9
   memory_gb_per_s: 4800
   launch_us: 5
+  capability: 90
   price_per_hour: 3.5  # put in your own
 node:
   devices: 8

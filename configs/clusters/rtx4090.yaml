@@ -4,12 +4,12 @@ name: RTX 4090 workstation
 nodes: 1
 device:
   kind: cuda
-  capability: 89
   memory_gib: 23.6
   bf16_tflops: 165.2  # with sums in fp32
   fp32_tflops: 82.6
   memory_gb_per_s: 1008
   launch_us: 5
+  capability: 89
   price_per_hour: 0.4  # put in your own
 node:
   devices: 2
