@@ -31,7 +31,7 @@ class FusedAttention {
 
   /// These return false, having done nothing, for a case or for addresses that they do not serve.
   bool forward(const AttentionTensors& tensors, const AttentionShape& shape, const AttentionMask& mask);
-  bool backward(const Qkv& gradients, Tensor doutput, const AttentionTensors& tensors, const AttentionShape& shape,
+  bool backward(const Qkv& gradients, Tensor given, const AttentionTensors& tensors, const AttentionShape& shape,
                 const AttentionMask& mask);
 
  private:
