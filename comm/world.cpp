@@ -104,6 +104,8 @@ void World::end_job(std::string_view cause) const {
   if (store()) store()->report({.rank = rank(), .message = std::string(cause), .printed_by_rank = false});
 }
 
+bool World::is_overdue(Seconds waited) const { return store() ? store()->is_overdue(waited) : waited >= timeout(); }
+
 CommError World::raise(std::string_view cause) const {
   return CommError(store() ? store()->raise(cause) : std::string(cause));
 }

@@ -7,6 +7,7 @@
 #include "comm/gpu/loader.h"
 #include "comm/staged/transport.h"
 #include "core/check.h"
+#include "core/progress.h"
 
 namespace braid::gpu {
 namespace {
@@ -47,7 +48,7 @@ std::unique_ptr<Device> make_device(const DeviceOptions& options) {
   const int gpus = count();
   require<DeviceError>(0 <= options.index && options.index < gpus, "there is no GPU {}: this process sees {}",
                        options.index, gpus);
-  return load_module().make_device(options);
+  return load_module().make_device(options, note_progress);
 }
 
 void* compute_stream(Device& device) { return load_module().compute_stream(device); }

@@ -11,7 +11,7 @@ class Module {
  public:
   virtual int count() const = 0;
   virtual Properties properties(int index) const = 0;
-  virtual std::unique_ptr<Device> make_device(const DeviceOptions& options) const = 0;
+  virtual std::unique_ptr<Device> make_device(const DeviceOptions& options, void (*note_progress)()) const = 0;
   virtual void* compute_stream(Device& device) const = 0;
   virtual int64_t free_bytes(Device& device) const = 0;
   /// Equal in two processes exactly if they use the same GPU.

@@ -165,7 +165,7 @@ void check_peers(const World& world, const CallLog::Stall& stall) {
       }
     }
   }
-  if (stall.calls.empty() || stall.duration < world.timeout()) return;
+  if (stall.calls.empty() || !world.is_overdue(stall.duration)) return;
   const Call& call = stall.calls.front();
   throw world.raise_timeout(fmt::format("rank {} waited {:g} s for {} in {}", world.rank(), world.timeout().count(),
                                         name_peers(call), call.describe()));

@@ -24,8 +24,8 @@ class CudaModule final : public gpu::Module {
     return {static_cast<const char*>(card.name), static_cast<int64_t>(card.totalGlobalMem)};
   }
 
-  std::unique_ptr<Device> make_device(const gpu::DeviceOptions& options) const override {
-    return std::make_unique<cuda::Gpu>(options.index, options.deterministic);
+  std::unique_ptr<Device> make_device(const gpu::DeviceOptions& options, void (*note_progress)()) const override {
+    return std::make_unique<cuda::Gpu>(options.index, options.deterministic, note_progress);
   }
 
   void* compute_stream(Device& device) const override { return cuda::handle_of(as_gpu(device).compute()); }

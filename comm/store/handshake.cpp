@@ -16,7 +16,7 @@ namespace {
 
 using Type = StoreMessage::Type;
 
-constexpr int64_t protocol_version = 2;
+constexpr int64_t protocol_version = 3;
 // What a peer may send, how long it may take, and how many may wait. A peer that is pushed out comes again.
 constexpr uint64_t handshake_bytes = 256;
 constexpr Seconds handshake_timeout{10};

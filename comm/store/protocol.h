@@ -34,7 +34,7 @@ struct StoreMessage {
     verdict,    // version; proof, empty for a refusal
     // From a rank.
     hello,      // rank, size; host
-    heartbeat,  // timeout in ms; the Activity's two texts
+    heartbeat,  // timeout in ms, progress_count(); the Activity's two texts
     gather,     // members; purpose, value
     raise,      // ; cause
     overdue,    // timeout in ms; cause
@@ -49,6 +49,7 @@ struct StoreMessage {
     left,        // rank
     reported,    // whether it was the first
     signed_off,  // rank, calls; topic
+    progressed,  // some rank has, since this one was last told
   };
 
   Type type;

@@ -109,7 +109,9 @@ void StoreServer::wait_for_ranks(Seconds timeout) {
   const auto gone = [](const Rank& rank) { return rank.status.lost(); };
   std::unique_lock lock(mutex_);
   std::optional<Stopwatch> since_fault;
+  int64_t progress = progress_;
   for (Stopwatch wait; !std::ranges::all_of(ranks_, gone); changed_.wait_for(lock, heartbeat_period)) {
+    if (std::exchange(progress, progress_) != progress_) wait = {};
     if (fault_ && !since_fault) since_fault.emplace();
     if (since_fault ? since_fault->elapsed() > last_call : wait.elapsed() > timeout) return;
   }
@@ -174,6 +176,7 @@ void StoreServer::handle(Client& client, StoreMessage message) {
     case Topic::heartbeat:
       client.timeout = from_milliseconds(message.numbers.at(0));
       note(client.rank, {message.texts.at(0), message.texts.at(1)});
+      share_progress(client, message.numbers.at(1));
       if (!supervised_) client.connection.send({Topic::pulse, {reporter_}});
       break;
     case Topic::gather:
@@ -209,6 +212,12 @@ void StoreServer::note(int rank, Activity activity) {
   Activity& known = ranks_[rank].status.activity;
   if (pending_fault_ && activity.waiting != known.waiting) pending_fault_->calm = {};
   known = std::move(activity);
+}
+
+// A rank may wait for one that waits in turn, so the progress of any rank counts for all.
+void StoreServer::share_progress(Client& client, int64_t count) {
+  if (std::exchange(client.progress, count) != count) ++progress_;
+  if (std::exchange(client.heard_progress, progress_) != progress_) client.connection.send({Topic::progressed});
 }
 
 void StoreServer::gather(Client& client, StoreMessage message) {

@@ -65,7 +65,7 @@ class StoreServer {
   std::optional<Failure> frozen() const;
   /// Whether any rank is connected.
   bool in_use() const;
-  /// Returns when all ranks have come and gone, after `timeout`, or some seconds after a fault.
+  /// Returns when all ranks have come and gone, after `timeout` without progress, or some seconds after a fault.
   void wait_for_ranks(Seconds timeout);
 
  private:
@@ -76,6 +76,8 @@ class StoreServer {
     bool said_goodbye = false;
     Seconds timeout = default_timeout;
     Stopwatch silence;
+    int64_t progress = 0;        // its own count
+    int64_t heard_progress = 0;  // the job's, when it was last told
   };
   struct Rank {
     int connections = 0;
@@ -94,6 +96,7 @@ class StoreServer {
   void admit(Client& client, const StoreMessage& hello);
   void handle(Client& client, StoreMessage message);
   void note(int rank, Activity activity);
+  void share_progress(Client& client, int64_t count);
   void gather(Client& client, StoreMessage message);
   void sign_off(int rank, const StoreMessage& message);
   void diagnose_timeout(int rank, Seconds timeout, std::string cause);
@@ -119,6 +122,7 @@ class StoreServer {
   std::list<Client> clients_;
   std::vector<Rank> ranks_;
   Rendezvous rendezvous_;
+  int64_t progress_ = 0;  // the heartbeats that have told of some
   std::optional<PendingFault> pending_fault_;
   bool rank_report_due_ = false;  // even if no rank is lost: after a timeout, or on a launcher's word
   std::string rank_report_;

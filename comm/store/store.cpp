@@ -7,6 +7,7 @@
 #include "comm/store/handshake.h"
 #include "comm/store/rank_status.h"
 #include "core/check.h"
+#include "core/progress.h"
 
 namespace braid {
 namespace {
@@ -56,7 +57,9 @@ std::vector<std::string> Store::gather(std::string_view purpose, std::span<const
   Lock lock(mutex_);
   if (!fault_) send({Type::gather, {members.begin(), members.end()}, {std::string(purpose), std::string(value)}});
   gathering_ = purpose;
-  wait(lock, timeout(), [&] { return gathered_ || fault_; });
+  for (Stopwatch wait; !gathered_ && !fault_ && stalled(wait.elapsed()) < timeout();) {
+    changed_.wait_for(lock, heartbeat_period);
+  }
   if (gathered_) {
     gathering_.clear();
     return *std::exchange(gathered_, std::nullopt);
@@ -64,6 +67,14 @@ std::vector<std::string> Store::gather(std::string_view purpose, std::span<const
   lock.unlock();
   throw CommError(raise_timeout(fmt::format("rank {} waited {:g} s in {}", rank_, timeout().count(), purpose)));
 }
+
+bool Store::is_overdue(Seconds waited) {
+  const Lock lock(mutex_);
+  return stalled(waited) >= timeout();
+}
+
+// The part of a wait in which no rank has made progress.
+Seconds Store::stalled(Seconds waited) { return std::min(waited, since_progress_.elapsed()); }
 
 std::optional<std::string> Store::fault() const {
   const Lock lock(mutex_);
@@ -156,7 +167,7 @@ void Store::listen(const std::stop_token& stop) {
     if (frozen || !connection_.open()) return lose_server(lock, frozen, stop);
     if (const auto now = std::chrono::steady_clock::now(); now >= next_heartbeat) {
       const auto [waiting, finished] = activity();
-      connection_.send({Type::heartbeat, {timeout_ms()}, {waiting, finished}});
+      connection_.send({Type::heartbeat, {timeout_ms(), progress_count()}, {waiting, finished}});
       next_heartbeat = now + std::chrono::floor<std::chrono::milliseconds>(heartbeat_period);
     }
     std::array events{connection_.event(), doorbell_.event()};
@@ -206,6 +217,9 @@ void Store::handle(StoreMessage message) {
       break;
     case Type::pulse:
       reporter_ = static_cast<int>(message.numbers.at(0));
+      break;
+    case Type::progressed:
+      since_progress_ = {};
       break;
     case Type::gathered:
       if (!fault_) gathered_ = std::move(message.texts);

@@ -33,6 +33,7 @@ class Store {
   int size() const { return size_; }
   Seconds timeout() const { return timeout_; }
   void set_timeout(Seconds timeout) { timeout_ = timeout; }
+  bool is_overdue(Seconds waited);
 
   /// The numeric addresses of this end of the connection, and of the server's.
   std::pair<std::string, std::string> route() const;
@@ -65,6 +66,7 @@ class Store {
   void handle(StoreMessage message);
   void send(const StoreMessage& message);
   bool wait(Lock& lock, Seconds limit, const std::function<bool()>& done);
+  Seconds stalled(Seconds waited);
   std::string submit_fault(const StoreMessage& message);
   int64_t timeout_ms() const;
 
@@ -80,6 +82,7 @@ class Store {
   bool supervised_ = true;  // otherwise rank 0 hosts the server, and may freeze or end like any rank
   std::string server_host_;
   Stopwatch server_silence_;
+  Stopwatch since_progress_;  // of any rank
   bool server_lost_ = false;
   int reporter_;
   Activity activity_;      // the transport's

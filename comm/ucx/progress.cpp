@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/check.h"
+#include "core/progress.h"
 
 namespace braid::ucx {
 namespace {
@@ -109,6 +110,7 @@ bool Progress::advance() {
   for (CallQueue* queue : active_) advanced |= queue->advance(finished_);
   while (finished_.size() > Activity::kept_calls) finished_.pop_front();
   recorded_ &= !advanced;
+  if (advanced) note_progress();
   std::erase_if(active_, [](const CallQueue* queue) { return queue->empty(); });
   return advanced;
 }
@@ -153,7 +155,7 @@ void Progress::check_peers() {
       }
       names += fmt::format("{}rank {}", names.empty() ? "" : ", ", rank);
     }
-    if (waited < world_.timeout()) continue;
+    if (!world_.is_overdue(waited)) continue;
     throw world_.raise_timeout(fmt::format("rank {} waited {:g} s for {} in {}", world_.rank(),
                                            world_.timeout().count(), names, queue->describe()));
   }

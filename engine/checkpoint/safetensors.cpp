@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/check.h"
+#include "core/progress.h"
 #include "io/json.h"
 #include "io/text_file.h"
 
@@ -97,6 +98,7 @@ void read_as(const File& file, const Entry& entry, const Box& box, Destination t
       const int64_t first = (box.rows.begin + top) * width + box.columns.begin + left;
       buffer.resize((rows - 1) * width + columns);
       file.read(entry.bytes.begin + first * size, std::as_writable_bytes(std::span(buffer)));
+      note_progress();
       for (int64_t row = 0; row < rows; ++row) {
         for (int64_t column = 0; column < columns; ++column) {
           *to.at(top + row, left + column).data = static_cast<float>(buffer[row * width + column]);
@@ -184,6 +186,11 @@ SafetensorsWriter::SafetensorsWriter(const std::filesystem::path& path, std::spa
 
 void SafetensorsWriter::append(std::span<const float> values) {
   require(std::ssize(values) <= missing_values_, "{}: more values than the header lists", file_.path().string());
+  // A slow disk would otherwise take the whole file in the last flush, with no sign of progress for the other ranks.
+  constexpr int64_t values_between_flushes = int64_t{1} << 28;
+  if (missing_values_ / values_between_flushes > (missing_values_ - std::ssize(values)) / values_between_flushes)
+    file_.flush();
+  note_progress();
   missing_values_ -= std::ssize(values);
   if (dtype_ == DType::f32) return file_.append(std::as_bytes(values));
   const auto write = [&](const auto& rounded) { file_.append(std::as_bytes(std::span(rounded))); };

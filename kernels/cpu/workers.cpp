@@ -8,6 +8,7 @@
 #include <pmmintrin.h>
 #endif
 
+#include "core/progress.h"
 #include "kernels/cpu/memory.h"
 
 namespace braid::cpu {
@@ -32,9 +33,11 @@ class FlushedDenormals {
 void Workers::run(const std::function<void()>& kernel) {
   [[maybe_unused]] const FlushedDenormals flushed;
   kernel();
+  note_progress();
 }
 
 void Workers::share(int64_t count, int64_t cost, const std::function<void(Range, int)>& body) const {
+  const SteadyProgress progress;  // attention over a long sequence can take many minutes
   const int64_t parts = std::min({int64_t{threads_}, count, count * cost / least_share});
   if (parts <= 1) return body({0, count}, 0);
   // The team keeps its size, since OpenMP ends the threads that a smaller one leaves out.

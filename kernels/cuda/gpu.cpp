@@ -25,7 +25,8 @@ int count_gpus() {
   return count;
 }
 
-Gpu::Gpu(int index, bool deterministic) : index_(index) {
+Gpu::Gpu(int index, bool deterministic, std::function<void()> note_progress)
+    : index_(index), note_progress_(std::move(note_progress)) {
   check(cudaGetDeviceProperties(&properties_, index), fmt::format("query GPU {}", index));
   require<DeviceError>(properties_.major >= 8, "{} is too old: Braid needs sm_80 (Ampere) or later", description());
   check(cudaSetDevice(index), fmt::format("open GPU {}", index));
@@ -73,9 +74,20 @@ double Gpu::seconds_between(const Event& earlier, const Event& later) {
   return milliseconds / 1e3;
 }
 
-// These return at once unless a profiler has injected itself.
+// NVTX returns at once unless a profiler has injected itself.
 void Gpu::begin_range(const char* name) { nvtxRangePushA(name); }
-void Gpu::end_range() { nvtxRangePop(); }
+
+// While the host queues a step, a full queue keeps it to the GPU's pace. After that it polls the ends of the ranges.
+void Gpu::end_range() {
+  nvtxRangePop();
+  range_ends_.push_back(compute().record());
+  note_progress_();
+}
+
+void Gpu::note_finished_ranges() {
+  for (; !range_ends_.empty() && cudaEventQuery(handle_of(range_ends_.front())) == cudaSuccess; range_ends_.pop_front())
+    note_progress_();
+}
 
 Stream& Gpu::add_stream(std::string /*name*/) { return streams_.emplace_back(health_, /*urgent=*/true); }
 

@@ -13,8 +13,9 @@ int count_gpus();
 /// One NVIDIA GPU. Use it on the thread that made it, whose current CUDA device it becomes.
 class Gpu final : public Device {
  public:
-  /// `deterministic` leaves out cuDNN's attention, whose backward pass sums in no fixed order.
-  Gpu(int index, bool deterministic);
+  /// `deterministic` leaves out cuDNN's attention, whose backward pass sums in no fixed order. `note_progress` is the
+  /// program's, since the module has its own copy of core/progress.h, which no heartbeat reads.
+  Gpu(int index, bool deterministic, std::function<void()> note_progress);
   ~Gpu() override;
 
   int index() const { return index_; }
@@ -36,12 +37,17 @@ class Gpu final : public Device {
   Operators& operators() override { return *operators_; }
 
  private:
+  void note_finished_ranges();
+
   int index_;
   cudaDeviceProp properties_{};
   Health health_;
   std::vector<Memory> abandoned_;
   std::deque<CudaStream> streams_;
   std::unique_ptr<Operators> operators_;
+  std::function<void()> note_progress_;
+  std::deque<Event> range_ends_;  // those that the GPU was not yet seen to pass
+  std::shared_ptr<void> range_watch_ = health_.watch([this] { note_finished_ranges(); });
 };
 
 }  // namespace braid::cuda

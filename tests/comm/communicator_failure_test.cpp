@@ -1,6 +1,7 @@
 // How every back end's Communicator must fail.
 
 #include <braid/core/host.h>
+#include <braid/kernels/operators.h>
 #include "tests/comm/processes.h"
 #include "tests/comm/rig.h"
 #include "tests/support/errors.h"
@@ -116,6 +117,30 @@ TEST_P(Failures, AFrozenRankIsNamedInACollective) { expect_ranks_name_victim(SIG
 TEST_P(Failures, AFrozenRankIsNamedInAReceive) { expect_ranks_name_victim(SIGSTOP, Moment::receive); }
 TEST_P(Failures, TheLauncherNamesADeadRank) { expect_launcher_names_victim(SIGKILL, Moment::receive); }
 TEST_P(Failures, TheLauncherNamesAFrozenRank) { expect_launcher_names_victim(SIGSTOP, Moment::collective); }
+
+TEST_P(Failures, AWaitOutlastsTheTimeoutWhileARankComputesButADeadlockIsNamed) {
+  on_ranks(ranks, [&](World& world) {
+    Rig rig(GetParam(), world);
+    const Tensor data = rig.upload(DType::f32, std::vector<float>(8, 1));
+    world.barrier();
+    world.set_timeout(Seconds(1));
+
+    // Rank 0 waits for rank 1 in the store, and that for rank 2 in the transport.
+    for (Stopwatch work; world.rank() == 2 && work.elapsed() < Seconds(1.6);) {
+      rig.device().begin_range("a layer");
+      rig.device().operators().zero(data);
+      rig.device().end_range();
+      rig.stream().synchronize();
+      std::this_thread::sleep_for(Seconds(0.02));
+    }
+    if (world.rank() > 0) (world.rank() == 2 ? send(1, 8) : receive(2, 8))(rig, data);
+    rig.stream().synchronize();
+    world.barrier();
+    EXPECT_EQ(rig.download<float>(data), std::vector<float>(8, world.rank() == 0 ? 1 : 0));
+
+    EXPECT_TRUE(fails(rig, receive((world.rank() + 1) % ranks, 8), {"waited 1 s for rank", "waiting in receive of 8"}));
+  });
+}
 
 class Mismatches : public Failures {};
 

@@ -42,7 +42,8 @@ class World {
   /// The launcher's or scheduler's name for the job, which stays the same over its restarts. Empty if there is none.
   std::string job_id() const;
 
-  /// Limits every wait on a peer, here and in transports. The default is 300 s.
+  /// Limits every wait on a peer, here and in transports. It counts from the last progress of any rank: an operator, a
+  /// transfer, or a piece of a checkpoint. The default is 300 s.
   void set_timeout(std::chrono::duration<double> timeout);
   std::chrono::duration<double> timeout() const;
 
@@ -71,6 +72,8 @@ class World {
   void sign_off(std::string_view topic, const std::map<int, int64_t>& calls) const;
   /// That number, once this rank has heard it from `rank`.
   std::optional<int64_t> signed_off(int rank, std::string_view topic) const;
+  /// Whether a wait that has lasted this long has missed its deadline. Ask at least once a second.
+  bool is_overdue(std::chrono::duration<double> waited) const;
   /// Makes `cause` the job's fault unless it has one. Returns the error to throw.
   CommError raise(std::string_view cause) const;
   /// The same after a missed deadline. If a rank has fallen silent, the error names that one instead.
