@@ -38,6 +38,10 @@ void check_combinations(const Config& config) {
                        "{} and optimizer.warmup_steps are both set; keep one", config.locate("optimizer.warmup_ratio"));
   require<ConfigError>(data.validation.empty() || !data.validation_fraction,
                        "{} is given both as files and as a fraction; keep one", config.locate("data.validation"));
+  require<ConfigError>(
+      !config.parallel.offload_activations || config.train.recompute == Recompute::full || config.parallel.automatic,
+      "{} moves the layer inputs that full recomputation saves; set train.recompute: full, or leave it out",
+      config.locate("parallel.offload_activations"));
   require<ConfigError>(!config.train.max_minutes || config.checkpoint.enabled,
                        "{} would stop the run without saving it; unset it, or set checkpoint.enabled: true",
                        config.locate("train.max_minutes"));

@@ -105,6 +105,7 @@ std::vector<Key> keys_of(Config& config) {
       {"parallel.offload",
        choice<Offload>(parallel.offload, {{"none", Offload::none}, {"host", Offload::host}, {"disk", Offload::disk}})},
       {"parallel.offload_dir", path(parallel.offload_dir)},
+      {"parallel.offload_activations", flag(parallel.offload_activations)},
       {"parallel.timeout_s", real(parallel.timeout_s, {.with_zero = false, .below = 1e6})},
 
       {"sync.compression", choice<Compression>(sync.compression, {{"none", Compression::none},
@@ -133,6 +134,7 @@ std::vector<Key> keys_of(Config& config) {
       {"train.recompute",
        choice<Recompute>(train.recompute,
                          {{"none", Recompute::none}, {"selective", Recompute::selective}, {"full", Recompute::full}})},
+      {"train.feed_forward_tile", whole(train.feed_forward_tile, 0, most_count)},
       {"train.reproducible", flag(train.reproducible)},
       {"train.threads", whole(train.threads, 1, 4096)},
       {"train.seed", whole(train.seed, 0, std::numeric_limits<uint64_t>::max())},

@@ -4,6 +4,6 @@ set_source_files_properties(${families} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
 
 braid_layer(models
   SOURCES config_json.cpp family.cpp shape.cpp nn/attention.cpp nn/block.cpp nn/feed_forward.cpp nn/layers.cpp
-    nn/rotary.cpp ${families}
+    nn/rotary.cpp nn/tiles.cpp ${families}
   USES parallel
   LIBRARIES nlohmann_json::nlohmann_json)

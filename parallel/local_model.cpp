@@ -3,7 +3,8 @@
 namespace braid {
 
 LocalModel::LocalModel(Model model, Partition partition, const Layout& layout, int rank, PassOptions options,
-                       const RuleSettings& rule, Device& device, Arena& arena, Transport& transport, Storage* storage)
+                       const RuleSettings& rule, Device& device, Arena& arena, Transport& transport,
+                       OffloadStorage storage)
     : layout(layout),
       rank(rank),
       options(options),
@@ -13,7 +14,8 @@ LocalModel::LocalModel(Model model, Partition partition, const Layout& layout, i
       partition(std::move(partition)),
       rule(make_rule(rule)),
       groups(layout, rank, this->partition.tied_stages, device, transport),
-      store(device, arena, storage) {}
+      store(device, arena, storage.state),
+      offloaded_inputs(device, arena, storage.activations) {}
 
 void LocalModel::make_units(std::optional<FixedPoint> fixed_point) {
   // Across slow links each shard group has weights or errors of its own, so none is a mere copy.
@@ -35,6 +37,7 @@ void LocalModel::make_units(std::optional<FixedPoint> fixed_point) {
 MemoryUsage LocalModel::memory_usage() const {
   MemoryUsage usage = arena.usage();
   usage.offloaded_bytes = store.offloaded_bytes();
+  usage.offloaded_activation_bytes = offloaded_inputs.offloaded_bytes();
   return usage;
 }
 

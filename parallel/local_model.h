@@ -1,18 +1,24 @@
 #pragma once
 
+#include "memory/offload/activation_store.h"
 #include "memory/zero/unit.h"
 #include "parallel/layout.h"
 #include "parallel/partition.h"
 
 namespace braid {
 
+/// Where a rank offloads to. Each is null unless it does.
+struct OffloadStorage {
+  Storage* state = nullptr;
+  Storage* activations = nullptr;
+};
+
 /// One rank's part of a model, ready to run: its modules, the units that hold their state, and its channels.
 /// The executor runs programs on it, and a ReplicaSync and the Optimizer then work on its units.
 struct LocalModel {
-  /// Collective. The weights start at zero. `storage` is null unless state is offloaded, and all references must
-  /// outlive this.
+  /// Collective. The weights start at zero. All references, and the storage, must outlive this.
   LocalModel(Model model, Partition partition, const Layout& layout, int rank, PassOptions options,
-             const RuleSettings& rule, Device& device, Arena& arena, Transport& transport, Storage* storage);
+             const RuleSettings& rule, Device& device, Arena& arena, Transport& transport, OffloadStorage storage);
   LocalModel(const LocalModel&) = delete;
   LocalModel& operator=(const LocalModel&) = delete;
 
@@ -30,6 +36,7 @@ struct LocalModel {
   const std::unique_ptr<UpdateRule> rule;  ///< Of the units that train.
   ProcessGroups groups;
   ShardStore store;
+  ActivationStore offloaded_inputs;
   std::deque<Unit> units;  ///< As partition.units.
 };
 

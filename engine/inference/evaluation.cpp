@@ -51,6 +51,7 @@ Config load_inference_config(const fs::path& model, const fs::path& file, const 
   config.output.clear();
   config.parallel.automatic = false;  // the planner times training
   config.parallel.offload = Offload::none;
+  config.parallel.offload_activations = false;
   config.train = {.steps = 1,
                   .global_batch = 1,
                   .micro_batch = config.train.micro_batch,
@@ -59,7 +60,8 @@ Config load_inference_config(const fs::path& model, const fs::path& file, const 
                   .attention = config.train.attention,
                   .reproducible = config.train.reproducible,
                   .threads = config.train.threads,
-                  .seed = config.train.seed};
+                  .seed = config.train.seed,
+                  .feed_forward_tile = config.train.feed_forward_tile};
   config.optimizer = {.lr = 0};
   config.checkpoint = {};
   config.sync = {};

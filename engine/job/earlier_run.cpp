@@ -18,25 +18,11 @@ namespace {
 namespace fs = std::filesystem;
 
 // The keys that say where the data is, or how to read it, are here since the samples are compared instead.
-constexpr std::array free_keys{"output",
-                               "data.train",
-                               "data.validation",
-                               "data.tokenizer",
-                               "data.fields",
-                               "data.token_type",
-                               "data.chat_template",
-                               "data.template_date",
-                               "data.unrendered",
-                               "data.cache_dir",
-                               "train.micro_batch",
-                               "train.device",
-                               "train.attention",
-                               "train.recompute",
-                               "train.threads",
-                               "train.eval_every",
-                               "train.max_minutes",
-                               "train.noise_every",
-                               "data.overlong"};
+constexpr std::array free_keys{"output",           "data.train",        "data.validation",         "data.tokenizer",
+                               "data.fields",      "data.token_type",   "data.chat_template",      "data.template_date",
+                               "data.unrendered",  "data.cache_dir",    "train.micro_batch",       "train.device",
+                               "train.attention",  "train.recompute",   "train.feed_forward_tile", "train.threads",
+                               "train.eval_every", "train.max_minutes", "train.noise_every",       "data.overlong"};
 
 bool may_change(std::string_view key, const Config& before, const Job& job) {
   if (key == "train.steps" || key == "train.epochs") return job.config.train.steps >= job.steps_of(before.train);

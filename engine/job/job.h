@@ -40,9 +40,11 @@ struct Job {
 
   bool trains() const { return purpose == JobPurpose::train || purpose == JobPurpose::plan; }
 
-  PassOptions pass_options() const { return {precision(), config.train.recompute, config.parallel.sequence}; }
-  /// A deferred weight gradient keeps about a layer's activations, which would undo full recomputation.
-  bool may_defer() const { return config.train.recompute != Recompute::full; }
+  PassOptions pass_options() const {
+    return {precision(), config.train.recompute, config.parallel.sequence, config.train.feed_forward_tile};
+  }
+  /// A deferred weight gradient keeps about a layer's activations, which would undo full recomputation or tiles.
+  bool may_defer() const { return config.train.recompute != Recompute::full && config.train.feed_forward_tile == 0; }
   DType precision() const { return config.train.precision.value_or(DType::f32); }
   /// The samples that keep the pipeline busy in evaluation.
   int64_t filling_batch() const { return config.train.micro_batch * layout.data * 4 * layout.pipeline.stages; }

@@ -65,6 +65,8 @@ std::string describe_layout(const Job& job) {
   if (parallel.pipeline > 1) line += ", schedule " + word_of(config, "parallel.schedule");
   if (config.train.recompute != Recompute::none) line += ", recompute " + word_of(config, "train.recompute");
   if (parallel.offload != Offload::none) line += ", offload to " + word_of(config, "parallel.offload");
+  if (parallel.offload_activations) line += ", activations offloaded";
+  if (config.train.feed_forward_tile > 0) line += fmt::format(", tiles of {} tokens", config.train.feed_forward_tile);
   if (config.train.reproducible) line += ", reproducible";
   return line;
 }
@@ -125,8 +127,8 @@ std::string describe_rank(const Job& job, int rank, const Partition& partition, 
     if (layers.size() > 1) holds += fmt::format("layers {}-{}, ", layers.begin, layers.end - 1);
     if (modules.contains(partition.head())) holds += "head, ";
   }
-  const std::string offloaded =
-      memory.offloaded_bytes > 0 ? fmt::format(", and {} offloaded", format_bytes(memory.offloaded_bytes)) : "";
+  const int64_t outside = memory.offloaded_bytes + memory.offloaded_activation_bytes;
+  const std::string offloaded = outside > 0 ? fmt::format(", and {} offloaded", format_bytes(outside)) : "";
   return fmt::format("rank {} (data {}{}, tensor {}, pipeline {}): {}; {}{}{}", rank, place.data,
                      job.layout.context > 1 ? fmt::format(", context {}", place.context) : "", place.tensor,
                      place.pipeline, device.description(), holds, format_bytes(memory.peak_bytes), offloaded);

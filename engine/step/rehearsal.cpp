@@ -27,8 +27,10 @@ Rehearsal::Rehearsal(const Job& job, int rank, DeviceTraits traits, meta::Trace*
       device_(meta::make_device(traits, trace)),
       arena_(*device_, capacity),
       transport_(make_meta_transport(rank, &groups_)),
-      storage_(job.config.parallel.offload == Offload::none ? nullptr : make_meta_storage()),
-      trainer_(job, rank, *device_, arena_, *transport_, storage_.get()) {}
+      storage_(make_meta_storage()),
+      trainer_(job, rank, *device_, arena_, *transport_,
+               {.state = job.config.parallel.offload == Offload::none ? nullptr : storage_.get(),
+                .activations = job.config.parallel.offload_activations ? storage_.get() : nullptr}) {}
 
 void Rehearsal::step() { trainer_.step(Unread(0), {0, job_.config.train.global_batch}, {}); }
 

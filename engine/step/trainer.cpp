@@ -23,7 +23,7 @@ int64_t evaluation_round_of(const Job& job) {
 }
 
 LocalModel local_model_of(const Job& job, int rank, Device& device, Arena& arena, Transport& transport,
-                          Storage* storage) {
+                          OffloadStorage storage) {
   const OptimizerConfig& optimizer = job.config.optimizer;
   const RuleSettings rule{.kind = optimizer.name,
                           .betas = optimizer.betas,
@@ -38,7 +38,7 @@ LocalModel local_model_of(const Job& job, int rank, Device& device, Arena& arena
 
 }  // namespace
 
-Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transport& transport, Storage* storage)
+Trainer::Trainer(const Job& job, int rank, Device& device, Arena& arena, Transport& transport, OffloadStorage storage)
     : job_(job),
       place_(job.layout.coordinates(rank)),
       batch_{.micro_batch = job.config.train.micro_batch,
@@ -109,8 +109,9 @@ const Program& Trainer::training_program(int micro_batches) {
   if (const auto found = programs_.find(micro_batches); found != programs_.end()) return found->second;
   if (programs_.size() == 2) programs_.clear();
   const Layout& layout = job_.layout;
-  return programs_[micro_batches] =
-             lower(layout.pipeline.training(micro_batches, job_.may_defer()), local_.partition, layout.zero);
+  Program program = lower(layout.pipeline.training(micro_batches, job_.may_defer()), local_.partition, layout.zero);
+  if (job_.config.parallel.offload_activations) program = offload_inputs(program, local_.partition);
+  return programs_[micro_batches] = std::move(program);
 }
 
 void Trainer::sum_totals(Channel& ranks, Votes votes) {

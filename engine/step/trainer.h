@@ -30,7 +30,7 @@ class Trainer {
 
   /// Collective. The weights start at zero. All arguments must outlive the trainer, and `storage` is null unless the
   /// job offloads.
-  Trainer(const Job& job, int rank, Device& device, Arena& arena, Transport& transport, Storage* storage);
+  Trainer(const Job& job, int rank, Device& device, Arena& arena, Transport& transport, OffloadStorage storage);
 
   /// Collective, and synchronises once. `samples` are a global batch.
   StepResult step(const Dataset& dataset, Range samples, const StepPlan& plan);

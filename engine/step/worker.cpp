@@ -39,16 +39,22 @@ void reserve(std::optional<Arena>& arena, Device& device, const MemoryUsage& pla
              const World& world) {
   const std::string shortage =
       host_memory_shortage(world, (device.traits().host_addressable ? planned.extent_bytes : 0) +
-                                      (config.parallel.offload == Offload::host ? planned.offloaded_bytes : 0));
+                                      (config.parallel.offload == Offload::host ? planned.offloaded_bytes : 0) +
+                                      planned.offloaded_activation_bytes);
   try {
     require<DeviceError>(shortage.empty(), "{}", shortage);
     arena.emplace(device, planned.extent_bytes);
   } catch (const DeviceError& error) {
     fail<DeviceError>(
-        "rank {} needs {} ({}): {}. Activations shrink with train.recompute, parallel.sequence or a smaller "
-        "train.micro_batch. The rest shrinks with parallel.offload, or a higher parallel.zero, parallel.tensor or "
-        "parallel.pipeline.",
-        world.rank(), format_bytes(planned.extent_bytes), describe(planned), error.what());
+        "rank {} needs {} ({}){}: {}. Activations shrink with train.recompute, parallel.sequence or a smaller "
+        "train.micro_batch, and those of long sequences with parallel.context, train.feed_forward_tile or "
+        "parallel.offload_activations. The rest shrinks with parallel.offload, or a higher parallel.zero, "
+        "parallel.tensor or parallel.pipeline.",
+        world.rank(), format_bytes(planned.extent_bytes), describe(planned),
+        planned.offloaded_activation_bytes > 0
+            ? fmt::format(", and {} of the host for activations", format_bytes(planned.offloaded_activation_bytes))
+            : "",
+        error.what());
   }
 }
 
@@ -62,6 +68,16 @@ std::unique_ptr<Storage> open_storage(const Job& job, Device& device, int64_t by
     fail<ConfigError>("{}: rank {} has {} to offload: {}. {}", job.config.locate("parallel.offload"), rank,
                       format_bytes(bytes), error.what(),
                       offload == Offload::host ? "Offload to disk instead." : "Set another parallel.offload_dir.");
+  }
+}
+
+std::unique_ptr<Storage> open_activation_storage(const Config& config, Device& device, int64_t bytes, int rank) {
+  if (!config.parallel.offload_activations) return nullptr;
+  try {
+    return make_host_storage(device, std::max(bytes, Device::alignment));
+  } catch (const Error& error) {
+    fail<ConfigError>("{}: rank {} has {} to offload: {}. Use more ranks, or a smaller train.micro_batch.",
+                      config.locate("parallel.offload_activations"), rank, format_bytes(bytes), error.what());
   }
 }
 
@@ -80,6 +96,7 @@ DeviceResources::DeviceResources(const Job& job, const World& world, const Engin
   timed_transport.emplace(*transport);
   reserve(arena, bare, planned, job.config, world);
   storage = open_storage(job, bare, planned.offloaded_bytes, world.rank());
+  activation_storage = open_activation_storage(job.config, bare, planned.offloaded_activation_bytes, world.rank());
 }
 
 int64_t DeviceResources::untouched_host_bytes() const {
@@ -90,7 +107,7 @@ int64_t DeviceResources::untouched_host_bytes() const {
 Worker::Worker(const Job& job, const World& world, const EngineOptions& options)
     : resources(job, world, options),
       trainer(job, world.rank(), resources.device, *resources.arena, *resources.timed_transport,
-              resources.storage.get()),
+              {.state = resources.storage.get(), .activations = resources.activation_storage.get()}),
       io(trainer.local(), trainer.sync().state()),
       access(job, world.rank(), trainer, io, resources.scratch) {}
 

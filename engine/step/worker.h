@@ -26,7 +26,8 @@ struct DeviceResources {
   MemoryUsage planned;
   std::optional<Arena> arena;
   ModelAccess::Scratch scratch;
-  std::unique_ptr<Storage> storage;  ///< Null without offload.
+  std::unique_ptr<Storage> storage;             ///< Null unless state is offloaded.
+  std::unique_ptr<Storage> activation_storage;  ///< Likewise.
   std::optional<PreconnectedTransport> transport;
   std::optional<TimedTransport> timed_transport;
   int64_t sent_in_checks = 0;

@@ -158,7 +158,7 @@ std::string RunFolder::summarise(const RankUsage& usage) {
             {"peak_bytes", usage.memory.peak_bytes},
             {"peak_rss_bytes", usage.peak_rss_bytes},
             {"bytes_sent", usage.bytes_sent},
-            {"offloaded_bytes", usage.memory.offloaded_bytes}};
+            {"offloaded_bytes", usage.memory.offloaded_bytes + usage.memory.offloaded_activation_bytes}};
   for (size_t i = 0; i < category_names.size(); ++i) {
     rank["bytes"][std::string(category_names[i])] = usage.memory.at_peak[i];
   }

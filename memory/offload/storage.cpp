@@ -2,6 +2,7 @@
 
 #include <braid/memory/offload.h>
 #include "core/background.h"
+#include "core/check.h"
 #include "io/file.h"
 
 namespace braid {
@@ -9,12 +10,15 @@ namespace {
 
 class HostStorage final : public Storage {
  public:
-  HostStorage(Device& device, int64_t bytes) : memory_(device.allocate_pinned(bytes)) {
+  HostStorage(Device& device, int64_t bytes) : memory_(device.allocate_pinned(bytes)), bytes_(bytes) {
     std::fill_n(memory_.get(), bytes, std::byte{});
   }
 
   void fetch(Stream& stream, Tensor to, int64_t offset) override { stream.upload(to, memory_.get() + offset); }
-  void store(Stream& stream, int64_t offset, Tensor from) override { stream.download(memory_.get() + offset, from); }
+  void store(Stream& stream, int64_t offset, Tensor from) override {
+    require(offset + from.bytes() <= bytes_, "a run offloads more than its rehearsal did");
+    stream.download(memory_.get() + offset, from);
+  }
 
   void read(int64_t offset, std::span<std::byte> to) const override {
     std::copy_n(memory_.get() + offset, to.size(), to.begin());
@@ -25,6 +29,7 @@ class HostStorage final : public Storage {
 
  private:
   Memory memory_;
+  int64_t bytes_;
 };
 
 /// Where the host cannot address the device, transfers pass through a pinned buffer for each direction.

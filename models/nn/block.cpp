@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "models/nn/tiles.h"
+
 namespace braid {
 
 std::vector<Parameter*> NormedProjection::parameters() {
@@ -24,6 +26,9 @@ Buffer NormedProjection::backward(const Pass& pass, const Buffer& dy, Tensor res
   return norm.backward(pass, dnormal, residual, saved);
 }
 
+Block::Block(std::unique_ptr<Sublayer> attention, std::unique_ptr<Sublayer> feed_forward)
+    : attention_(std::move(attention)), feed_forward_(in_tiles(std::move(feed_forward))) {}
+
 std::vector<Parameter*> Block::parameters() {
   std::vector<Parameter*> list = attention_->parameters();
   for (Parameter* parameter : feed_forward_->parameters()) list.push_back(parameter);
@@ -41,6 +46,10 @@ Buffer Block::forward(const Pass& pass, Buffer input, Saved& saved) {
 
 Buffer Block::backward(const Pass& pass, Buffer output_gradient, Saved& saved) {
   return attention_->backward(pass, feed_forward_->backward(pass, output_gradient, saved), saved);
+}
+
+void Block::recompute(const Pass& pass, Buffer input, Saved& saved) {
+  feed_forward_->recompute(pass, attention_->forward(pass, input, saved), saved);
 }
 
 }  // namespace braid

@@ -30,11 +30,10 @@ struct NormedProjection {
 };
 
 /// A transformer block: one sublayer that mixes tokens, and then one that treats each token alone. The two make one
-/// module, so they share a pipeline stage and ZeRO gathers their weights together.
+/// module, so they share a pipeline stage and ZeRO gathers their weights together. The second runs in_tiles().
 class Block final : public Layer {
  public:
-  Block(std::unique_ptr<Sublayer> attention, std::unique_ptr<Sublayer> feed_forward)
-      : attention_(std::move(attention)), feed_forward_(std::move(feed_forward)) {}
+  Block(std::unique_ptr<Sublayer> attention, std::unique_ptr<Sublayer> feed_forward);
 
   std::vector<Parameter*> parameters() override;
   int64_t cost() const override { return attention_->cost() + feed_forward_->cost(); }
@@ -45,6 +44,7 @@ class Block final : public Layer {
 
   Buffer forward(const Pass& pass, Buffer input, Saved& saved) override;
   Buffer backward(const Pass& pass, Buffer output_gradient, Saved& saved) override;
+  void recompute(const Pass& pass, Buffer input, Saved& saved) override;
 
  private:
   std::unique_ptr<Sublayer> attention_;

@@ -4,6 +4,7 @@
 
 #include "core/check.h"
 #include "models/nn/feed_forward.h"
+#include "models/nn/tiles.h"
 #include "parallel/tensor/vocabulary.h"
 
 namespace braid {
@@ -73,14 +74,14 @@ std::unique_ptr<Layer> make_feed_forward(const ModelRecipe& recipe, const std::s
   const Range share = share_of(recipe, name, channels, "channels");
   const std::string up = name + ".up";
   const std::string down = name + ".down";
-  return make_sublayer(FeedForwardParts{
+  return in_tiles(make_sublayer(FeedForwardParts{
       .up = {plain_layer_norm(recipe, name + ".norm", width),
              ColumnLinear(Parameter(TensorSplit::rows(scaled_weight(up, channels, width), share)),
                           Parameter(TensorSplit::rows(zero_bias(up, channels), share)))},
       .activation = FeedForwardParts::Activation::gelu,
       .down = RowLinear(Parameter(TensorSplit::columns(scaled_weight(down, width, channels), share)),
                         Parameter(recipe.split.replicated(zero_bias(down, width))), recipe.dropout(down)),
-  });
+  }));
 }
 
 std::unique_ptr<Head> make_classifier(const ModelRecipe& recipe, const std::string& name, int64_t width,

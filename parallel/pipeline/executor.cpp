@@ -123,6 +123,10 @@ class Executor {
         return reduce(local_.units[action.unit].gradient());
       case Kind::collect:
         return collect();
+      case Kind::offload_input:
+        return offload_input({action.module, action.micro_batch});
+      case Kind::fetch_input:
+        return local_.offloaded_inputs.fetch(offloaded_.at({action.module, action.micro_batch}));
     }
   }
 
@@ -135,11 +139,19 @@ class Executor {
     activations_.put({action.module + 1, action.micro_batch},
                      like_output(action.module, layer.forward(pass(action), input, saved), action, "forward"));
     if (!training()) return;
-    if (repeats_forward(layer)) {
+    if (const auto leaving = offloaded_.find(here); leaving != offloaded_.end()) {
+      local_.offloaded_inputs.release(leaving->second);
+    } else if (repeats_forward(layer)) {
       saved_[here].push(input);
     } else {
       saved_[here] = std::move(saved);
     }
+  }
+
+  void offload_input(Flow::Address here) {
+    const Buffer input = activations_.take(here);
+    offloaded_[here] = local_.offloaded_inputs.offload(input);
+    activations_.put(here, input);
   }
 
   // A layer whose backward pass gets no weights cannot, and has little to save anyway.
@@ -153,8 +165,10 @@ class Executor {
     Pass backward_pass = pass(action);
     if (action.kind == Kind::input_gradient) backward_pass.deferred = &deferred_[here];
     if (layer.backward_reads_weights()) bind_weights(action);
+    if (auto fetched = offloaded_.extract(here))
+      saved_[here].push(local_.offloaded_inputs.take(std::move(fetched.mapped())));
     Saved& saved = saved_.at(here);
-    if (repeats_forward(layer)) layer.forward(pass(action), saved.pop(), saved);
+    if (repeats_forward(layer)) layer.recompute(pass(action), saved.pop(), saved);
     contribute(action, /*writes=*/backward_pass.deferred == nullptr,
                [&] { pass_back(action, layer.backward(backward_pass, gradients_.take(here), saved)); });
     saved_.erase(here);
@@ -259,6 +273,7 @@ class Executor {
   Flow activations_;
   Flow gradients_;
   std::map<Flow::Address, Saved> saved_;
+  std::map<Flow::Address, OffloadedActivation> offloaded_;
   std::map<Flow::Address, std::vector<WeightGradient>> deferred_;
   std::deque<UnitGradient*> reducing_;
 };

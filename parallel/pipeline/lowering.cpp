@@ -289,4 +289,31 @@ Program lower(const Schedule& schedule, const Partition& partition, ZeroPolicy z
   return training ? add_reductions(program, partition, zero.shards_gradients) : program;
 }
 
+Program offload_inputs(const Program& program, const Partition& partition) {
+  Program passes;
+  std::ranges::copy_if(program, std::back_inserter(passes), &Action::computes);
+
+  // The first layer has no input but the batch, and one whose backward pass gets no weights is not recomputed.
+  std::map<std::pair<int, int>, size_t> forward_of;  // by module and micro-batch
+  std::vector<Program> copies(passes.size());        // that start just before each pass
+  for (size_t i = 0; i < passes.size(); ++i) {
+    const auto [kind, chunk, micro_batch, module, peer, unit] = passes[i];
+    if (module == 0 || !partition.modules[module].backward_reads_weights) continue;
+    if (kind == Kind::forward) forward_of[{module, micro_batch}] = i;
+    if (kind != Kind::backward && kind != Kind::input_gradient) continue;
+    const size_t forward = forward_of.at({module, micro_batch});
+    if (i - 1 <= forward + 1) continue;  // it would have to return as soon as it had left
+    copies[forward].push_back({Kind::offload_input, chunk, micro_batch, module});
+    copies[i - 1].push_back({Kind::fetch_input, chunk, micro_batch, module});
+  }
+
+  Program result;
+  auto next = copies.begin();
+  for (const Action& action : program) {
+    if (action.computes()) std::ranges::copy(*next++, std::back_inserter(result));
+    result.push_back(action);
+  }
+  return result;
+}
+
 }  // namespace braid

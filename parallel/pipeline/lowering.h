@@ -22,4 +22,8 @@ Schedule add_transfers(const Schedule& schedule, std::span<const ChunkCost> cost
 /// full gradients of at most two exist: one being written while the last is being reduced.
 Program lower(const Schedule& schedule, const Partition& partition, ZeroPolicy zero);
 
+/// For a lowered program under full recomputation: each layer's input leaves for the host during its forward pass, and
+/// returns during the pass before its backward pass. So the device holds a few inputs, whatever the schedule.
+Program offload_inputs(const Program& program, const Partition& partition);
+
 }  // namespace braid

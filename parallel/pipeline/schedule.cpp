@@ -10,8 +10,8 @@
 namespace braid {
 
 std::string to_string(const Action& action) {
-  constexpr std::array names{"F",     "B",        "I",      "W",       "L",      "sendF",  "receiveF",
-                             "sendB", "receiveB", "gather", "release", "reduce", "collect"};
+  constexpr std::array names{"F",        "B",      "I",       "W",      "L",       "sendF",   "receiveF", "sendB",
+                             "receiveB", "gather", "release", "reduce", "collect", "offload", "fetch"};
   std::string text = names.at(static_cast<size_t>(action.kind));
   if (action.chunk >= 0) text += fmt::format("{}.{}", action.chunk, action.micro_batch);
   if (const int index = std::max(action.module, action.unit); index >= 0) text += fmt::format("[{}]", index);

@@ -90,6 +90,7 @@ struct ParallelConfig {
   std::filesystem::path offload_dir;
   double timeout_s = 300;
   int context = 1;
+  bool offload_activations = false;
 };
 
 struct SyncConfig {
@@ -125,6 +126,7 @@ struct TrainConfig {
   uint64_t seed = 0;
   std::optional<int64_t> eval_every;
   std::optional<int64_t> noise_every;
+  int64_t feed_forward_tile = 0;  ///< In tokens. 0 stands for the whole micro-batch.
 };
 
 struct OptimizerConfig {

@@ -18,7 +18,8 @@ struct MemoryUsage {
   int64_t peak_bytes = 0;                                ///< The most that was allocated at once.
   std::array<int64_t, category_names.size()> at_peak{};  ///< That figure by Category.
   int64_t extent_bytes = 0;                              ///< The capacity that this needed, gaps included.
-  int64_t offloaded_bytes = 0;                           ///< Outside the device, and not part of the figures above.
+  int64_t offloaded_bytes = 0;             ///< State outside the device, and not part of the figures above.
+  int64_t offloaded_activation_bytes = 0;  ///< Likewise, and always in the host's memory.
 };
 
 /// A tensor that shares ownership of its block in an Arena.

@@ -41,6 +41,8 @@ class Layer : public Module {
   /// Returns the input's gradient, and contributes to the parameters' through Pass::weight_gradient(). What the
   /// first layer returns is not used.
   virtual Buffer backward(const Pass& pass, Buffer output_gradient, Saved& saved) = 0;
+  /// Saves what forward() would, for full recomputation, which has no use for the output.
+  virtual void recompute(const Pass& pass, Buffer input, Saved& saved) { forward(pass, std::move(input), saved); }
 };
 
 struct LossRequest {

@@ -45,6 +45,7 @@ struct PassOptions {
   Recompute recompute = Recompute::none;
   bool splits_tokens =
       false;  ///< Sequence parallelism: between layers, a tensor rank has only its share of the tokens.
+  int64_t feed_forward_tile = 0;  ///< The tokens that a feed-forward layer takes at a time, or 0 for all.
 };
 
 /// What a layer works with during one micro-batch's forward or backward pass.
@@ -58,18 +59,24 @@ struct Pass {
   std::vector<WeightGradient>* deferred = nullptr;  ///< Set by a caller that runs weight gradients later.
   DecodingCache* cache = nullptr;                   ///< Set by one that generates, whose batch is the new tokens.
   Channel* context_group = nullptr;                 ///< Set if other ranks have the other parts of each sequence.
+  Range tile;  ///< If not empty, the pass is over only these of each tensor rank's rows.
 
   Operators& operators() const { return device.operators(); }
 
   /// Between layers, this rank has own_rows() tokens from first_token() on. Those past the batch's end are padding.
   int token_parts() const { return options.splits_tokens ? tensor_group.size() : 1; }
-  int64_t own_rows() const { return ceil_div(batch.tokens(), token_parts()); }
-  int64_t first_token() const { return options.splits_tokens ? tensor_group.rank() * own_rows() : 0; }
+  int64_t own_rows() const { return tile.empty() ? untiled_rows() : tile.size(); }
+  int64_t first_token() const {
+    return (options.splits_tokens ? tensor_group.rank() * untiled_rows() : 0) + tile.begin;
+  }
+  int64_t untiled_rows() const { return ceil_div(batch.tokens(), token_parts()); }
+  /// Those of the whole tensor group.
+  int64_t tokens() const { return tile.empty() ? batch.tokens() : tile.size() * token_parts(); }
 
   /// An activation between layers.
   Buffer allocate(int64_t width) const { return allocate(options.dtype, own_rows(), width); }
   /// One inside a tensor-parallel pair, which has all tokens and this rank's channels.
-  Buffer allocate_inner(int64_t width) const { return allocate(options.dtype, batch.tokens(), width); }
+  Buffer allocate_inner(int64_t width) const { return allocate(options.dtype, tokens(), width); }
   Buffer allocate(DType type, int64_t rows, int64_t columns) const {
     return arena.allocate(Category::activations, type, rows, columns);
   }

@@ -89,6 +89,15 @@ TEST_F(Training, WhatActsBetweenReplicasAndLambMatchTheCpu) {
   }
 }
 
+TEST_F(Training, TilesAndOffloadedActivationsMatchTheCpu) {
+  const std::string job = "model.layers=3 model.dropout=0.1 train.global_batch=2 train.precision=fp32 ";
+  const std::string aids =
+      "parallel.pipeline=2 train.recompute=full train.feed_forward_tile=7 parallel.offload_activations=true";
+  const Outcome outcome = run(tiny(job + one_gpu + aids));
+  EXPECT_TRUE(matches(outcome, run(tiny(job))));
+  EXPECT_GT(outcome.ranks.at(0).memory.offloaded_activation_bytes, 0);
+}
+
 struct Case {
   std::string name;
   std::string model;

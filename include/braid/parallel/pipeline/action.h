@@ -26,6 +26,9 @@ struct Action {
     release,
     reduce,
     collect,
+    // From offload_inputs(). Each starts a copy of a module's input, which its next pass waits for.
+    offload_input,
+    fetch_input,
   };
 
   Kind kind;
