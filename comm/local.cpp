@@ -75,6 +75,18 @@ class MetaCommunicator final : public Communicator {
       if (use_ && peer != rank_) use_->peers.insert(peer);
     }
   }
+  // One record, so that a plan need not rehearse every member to match the parts.
+  void all_to_all(Stream& stream, std::span<const Transfer> transfers) override {
+    int64_t sent = 0;
+    int64_t received = 0;
+    for (const auto& [kind, peer, tensor] : transfers) {
+      (kind == Transfer::Kind::send ? sent : received) += tensor.bytes();
+      if (use_ && peer != rank_) use_->peers.insert(peer);
+    }
+    const DType dtype = transfers.empty() ? DType::f32 : transfers.front().tensor.dtype;
+    note(stream, {.name = "all_to_all", .work = meta::Record::Work::all_to_all},
+         Tensor::vector(nullptr, dtype, std::max(sent, received) / size_of(dtype)), sent);
+  }
 
  private:
   /// What a rank sends in one trip around a ring.

@@ -30,6 +30,12 @@ Partition ModelFactory::partition(const Model& model, int stage) const {
   return {model, pipeline_, stage, sizes, [this](const Parameter&) { return role_; }};
 }
 
+std::vector<AttentionShape> ModelFactory::attention_runs(int tensor_rank) const {
+  ModelRecipe recipe = recipe_;
+  recipe.split.rank = tensor_rank;
+  return recipe.attention_shapes();
+}
+
 std::optional<AttentionShape> ModelFactory::attention() const {
   if (recipe_.shape.layers == 0) return std::nullopt;
   AttentionShape local = recipe_.attention_shapes().front();

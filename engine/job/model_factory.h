@@ -20,6 +20,8 @@ class ModelFactory {
   Partition partition(const Model& model, int stage) const;
   /// The first call of attention that the first rank makes for a micro-batch, if there is a transformer.
   std::optional<AttentionShape> attention() const;
+  /// The heads of a tensor rank in that transformer.
+  std::vector<AttentionShape> attention_runs(int tensor_rank) const;
 
  private:
   ModelRecipe recipe_;  // of the first tensor rank

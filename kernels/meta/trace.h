@@ -21,6 +21,7 @@ struct Record {
     host_copy,    ///< An upload or a download.
     round_trip,   ///< A transfer that pays its route's latency twice, as an all-reduce does.
     arrival,      ///< A transfer that sends nothing, and lasts until its bytes have come.
+    all_to_all,   ///< A collective with unequal parts. Its bytes are the more of what this rank sends and receives.
   };
 
   Kind kind;

@@ -26,6 +26,7 @@ const std::vector<Ready> ready{
     {"llama-405b.yaml", 405'853'388'800, 8192},
     {"llama-70b.yaml", 70'553'706'496, 512},
     {"llama-8b.yaml", 8'030'261'248, 64},
+    {"llama-8b-1m.yaml", 8'030'261'248, 8},
     {"nanogpt.yaml", 834'304, 8},
     {"quickstart.yaml", 430'944, 8}};
 

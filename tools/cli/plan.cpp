@@ -68,9 +68,14 @@ std::string setting(const Config& config, std::string_view key) {
   return "";
 }
 
+/// Whether a key for long sequences has the value that turns it off.
+bool is_unused(std::string_view key, std::string_view value) {
+  return (key == "parallel.context" && value == "1") || (key == "train.feed_forward_tile" && value == "0");
+}
+
 std::string setting_cell(const Config& config, std::string_view key) {
   const std::string value = setting(config, key);
-  return value == "null" || value == "none" || value == "false" ? "-" : value;
+  return value == "null" || value == "none" || value == "false" || is_unused(key, value) ? "-" : value;
 }
 
 int64_t fullest_device(const Plan& plan) {
@@ -86,8 +91,9 @@ std::string format_summary(const PlanReport& report) {
                                  name_of(train.precision.value_or(DType::f32)));
   text += fmt::format("cluster: {}, using {} on {}\n", report.cluster.name.value_or("unnamed"),
                       counted(plan.devices, device), counted(plan.nodes, "node"));
-  text += fmt::format("layout:  data {} × tensor {} × pipeline {}, ZeRO {}{}\n", parallel.data.value_or(1),
-                      parallel.tensor, parallel.pipeline, parallel.zero,
+  text += fmt::format("layout:  data {}{} × tensor {} × pipeline {}, ZeRO {}{}\n", parallel.data.value_or(1),
+                      parallel.context > 1 ? fmt::format(" × context {}", parallel.context) : "", parallel.tensor,
+                      parallel.pipeline, parallel.zero,
                       parallel.pipeline > 1 ? ", " + setting(plan.config, "parallel.schedule") : "");
   text += fmt::format("batch:   {} sequences of {} tokens, in micro-batches of {}\n", train.global_batch,
                       plan.config.data.seq_len, train.micro_batch);
@@ -115,12 +121,12 @@ std::string format_ranks(const Plan& plan) {
   memory[0].insert(memory[0].end(), category_names.begin(), category_names.end());
   memory[0].insert(memory[0].end(),
                    {"peak", "gaps", "workspace", "CUDA+NCCL", "on GPU", "on host", "+ to save", "on disk"});
-  time[0].insert(time[0].end(), {"data wait", "tensor wait", "bubble", "offload wait"});
+  time[0].insert(time[0].end(), {"data wait", "tensor wait", "bubble", "context wait", "offload wait"});
   for (const std::string_view axis : plan_axes) time[0].push_back(fmt::format("{} sent", axis));
 
   for (const RankPlan& rank : plan.ranks) {
     const MemoryUsage& usage = rank.memory;
-    const int64_t alike = std::ssize(rank.tensor_ranks) * plan.config.parallel.data.value_or(1);
+    const int64_t alike = rank.alike() * plan.config.parallel.data.value_or(1);
     Cells& bytes = memory.emplace_back(Cells{std::to_string(rank.rank), std::to_string(alike)});
     for (const int64_t part : usage.at_peak) bytes.push_back(bytes_cell(part));
     const bool gpu = plan.config.train.device == DeviceKind::cuda;
@@ -139,10 +145,10 @@ std::string format_ranks(const Plan& plan) {
 }
 
 std::string format_layouts(const std::vector<Plan>& layouts) {
-  constexpr std::array<std::string_view, 11> keys{"parallel.data",     "parallel.tensor",     "parallel.pipeline",
-                                                  "parallel.zero",     "parallel.shard_size", "parallel.sequence",
-                                                  "parallel.schedule", "parallel.chunks",     "train.micro_batch",
-                                                  "train.recompute",   "parallel.offload"};
+  constexpr auto keys = std::to_array<std::string_view>(
+      {"parallel.data", "parallel.context", "parallel.tensor", "parallel.pipeline", "parallel.zero",
+       "parallel.shard_size", "parallel.sequence", "parallel.schedule", "parallel.chunks", "train.micro_batch",
+       "train.recompute", "train.feed_forward_tile", "parallel.offload", "parallel.offload_activations"});
   std::vector<Cells> rows(1);
   for (const std::string_view key : keys) rows[0].emplace_back(key.substr(key.find('.') + 1));
   rows[0].insert(rows[0].end(), {"memory", "step", "utilisation"});
@@ -185,6 +191,7 @@ PlanJson rank_json(const RankPlan& rank) {
   return {{"rank", rank.rank},
           {"stage", rank.stage},
           {"tensor_ranks", rank.tensor_ranks},
+          {"context_ranks", rank.context_ranks},
           {"peak_bytes", rank.memory.peak_bytes},
           {"bytes", by_name(category_names, rank.memory.at_peak)},
           {"workspace_bytes", rank.workspace_bytes},

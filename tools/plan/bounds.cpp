@@ -37,28 +37,37 @@ std::optional<double> Bounds::least_seconds(const Strategy& strategy) {
   return whole->seconds * std::max(count * share->slowest_stage + filling / 2, count / stages + filling);
 }
 
-// The first stage has a micro-batch in flight for each stage.
+// The first stage has a micro-batch in flight for each stage, unless those wait on the host.
 double Bounds::least_bytes(const Strategy& strategy, const Sharding& sharding) {
   const std::optional<Probe> whole = probe(strategy);
   const std::optional<Shares> share = shares(strategy);
   if (!share || !whole) return 0;
   const auto state = [&](Category category, int sharded_from, bool offloadable) {
     if (offloadable && sharding.offload != Offload::none) return 0.0;
-    const int holders = sharding.zero >= sharded_from ? sharding.shard_size.value_or(strategy.data) : 1;
+    const int holders = sharding.zero >= sharded_from ? sharding.shard_size.value_or(strategy.copies()) : 1;
     return static_cast<double>(whole->memory.at_peak[static_cast<size_t>(category)]) / holders;
   };
-  const double in_flight = std::min<double>(strategy.pipeline, micro_batches(strategy));
+  const double in_flight =
+      strategy.offloads_activations ? 0 : std::min<double>(strategy.pipeline, micro_batches(strategy));
   return share->first_stage *
          (state(Category::parameters, 3, false) + state(Category::gradients, 2, sharding.zero >= 2) +
           state(Category::optimizer, 1, true) + in_flight * whole->saved_bytes);
 }
 
 // No further sample in a micro-batch adds less than the second did.
-std::optional<Bounds::Probe> Bounds::probe(Strategy strategy) {
+std::optional<Bounds::Probe> Bounds::probe(const Strategy& strategy) {
   const auto with = [&](int64_t samples) {
-    strategy.micro_batch = samples;
-    return remember(probes_, {strategy.ranks(), strategy.tensor, strategy.sequence, samples, strategy.recompute},
-                    [&] { return rehearse(strategy); });
+    // Two tiles save as much as many do, and are quicker to rehearse. Full recomputation saves the same without any.
+    const int64_t half = planner_.config().data.seq_len * samples / strategy.context / 2;
+    const bool tiles = strategy.tile > 0 && strategy.recompute != Recompute::full;
+    const Strategy replica{.tensor = strategy.tensor,
+                           .sequence = strategy.sequence,
+                           .schedule = ScheduleKind::gpipe,
+                           .micro_batch = samples,
+                           .recompute = strategy.recompute,
+                           .context = strategy.context,
+                           .tile = tiles ? std::max(strategy.tile, half) : 0};
+    return remember(probes_, {strategy.ranks(), replica}, [&] { return rehearse(replica, strategy.ranks()); });
   };
   const int64_t samples = strategy.micro_batch;
   if (samples <= 2 || space_.fixes("train.micro_batch")) return with(samples);
@@ -71,19 +80,14 @@ std::optional<Bounds::Probe> Bounds::probe(Strategy strategy) {
 }
 
 // What a second micro-batch adds to a step. Under GPipe that is also all that it saves.
-Bounds::Probe Bounds::rehearse(const Strategy& strategy) const {
-  Config config = space_.lay_out({.tensor = strategy.tensor,
-                                  .sequence = strategy.sequence,
-                                  .schedule = ScheduleKind::gpipe,
-                                  .micro_batch = strategy.micro_batch,
-                                  .recompute = strategy.recompute},
-                                 {});
+Bounds::Probe Bounds::rehearse(const Strategy& replica, int ranks) const {
+  Config config = space_.lay_out(replica, {});
   config.parallel.layers_per_stage.clear();
-  const RankPlacement placement(planner_.cluster(), strategy.ranks(), config.train.threads);
+  const RankPlacement placement(planner_.cluster(), ranks, config.train.threads);
   config.train.threads = placement.threads;
   Job job = planner_.job(config);
   const auto step_of = [&](int count) {
-    job.config.train.global_batch = count * strategy.micro_batch;
+    job.config.train.global_batch = count * replica.micro_batch;
     return plan_step(job, planner_.cluster(), {RankPlan{}}, {});
   };
   const PlannedStep one = step_of(1);

@@ -26,7 +26,7 @@ class Bounds {
   double least_bytes(const Strategy& strategy, const Sharding& sharding);
 
  private:
-  /// One rank of a tensor group that has the whole model.
+  /// The first rank of one replica that has the whole model on one stage.
   struct Probe {
     double seconds;      // for each micro-batch
     double saved_bytes;  // likewise, from its forward to its backward pass
@@ -41,8 +41,8 @@ class Bounds {
   };
 
   std::optional<Shares> shares(const Strategy& strategy);
-  std::optional<Probe> probe(Strategy strategy);
-  Probe rehearse(const Strategy& strategy) const;
+  std::optional<Probe> probe(const Strategy& strategy);
+  Probe rehearse(const Strategy& replica, int ranks) const;
   Shares partition(const Strategy& strategy) const;
   double micro_batches(const Strategy& strategy) const;
   template <class Key, class Value, class Find>
@@ -50,7 +50,7 @@ class Bounds {
 
   const Planner& planner_;
   const LayoutSpace& space_;
-  std::map<std::tuple<int, int, bool, int64_t, Recompute>, std::optional<Probe>> probes_;
+  std::map<std::pair<int, Strategy>, std::optional<Probe>> probes_;  // by the job's ranks, and what is rehearsed
   std::map<std::tuple<int, ScheduleKind, std::optional<int>>, std::optional<Shares>> shares_;
   std::string refusal_;
 };

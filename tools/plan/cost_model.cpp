@@ -77,7 +77,8 @@ CostModel::Route CostModel::narrowed(Route route) const {
 }
 
 double CostModel::Route::seconds(const meta::Record& transfer) const {
-  const int64_t moved = transfer.work == Work::arrival ? transfer.bytes : transfer.sent;
+  const int64_t moved =
+      transfer.work == Work::arrival || transfer.work == Work::all_to_all ? transfer.bytes : transfer.sent;
   return (transfer.work == Work::round_trip ? 2 : 1) * latency_s + static_cast<double>(moved) / bytes_per_s;
 }
 

@@ -12,6 +12,11 @@ namespace {
 
 constexpr int64_t largest_micro_batch = 256;
 
+// Tokens of a sequence on one rank. Up to the first, no layout gains by tiles or by splitting it further, unless ranks
+// would stay idle. Below the second not even then, since the all-to-alls are too small.
+constexpr int64_t short_sequence = 8192;
+constexpr int64_t shortest_part = 1024;
+
 std::vector<settings::Key> layout_table(Config& config) {
   std::vector<settings::Key> keys = settings::keys_of(config);
   std::erase_if(keys, [](const settings::Key& key) { return std::ranges::count(layout_keys(), key.name) == 0; });
@@ -39,10 +44,10 @@ std::vector<int> divisors_of(int64_t number) {
 
 const std::vector<std::string_view>& layout_keys() {
   static const std::vector<std::string_view> keys{
-      "parallel.data",     "parallel.tensor",     "parallel.pipeline",
-      "parallel.zero",     "parallel.shard_size", "parallel.sequence",
-      "parallel.schedule", "parallel.chunks",     "parallel.layers_per_stage",
-      "parallel.offload",  "train.micro_batch",   "train.recompute"};
+      "parallel.data",     "parallel.context",          "parallel.tensor",        "parallel.pipeline",
+      "parallel.zero",     "parallel.shard_size",       "parallel.sequence",      "parallel.schedule",
+      "parallel.chunks",   "parallel.layers_per_stage", "parallel.offload",       "parallel.offload_activations",
+      "train.micro_batch", "train.recompute",           "train.feed_forward_tile"};
   return keys;
 }
 
@@ -80,12 +85,25 @@ std::vector<Strategy> LayoutSpace::strategies(int ranks) const {
   std::vector<Strategy> all;
   for (const int pipeline : choices("parallel.pipeline", given.pipeline, divisors_of(ranks))) {
     for (const int tensor : choices("parallel.tensor", given.tensor, divisors_of(ranks / pipeline))) {
-      const int data = ranks / pipeline / tensor;
-      if (data * pipeline * tensor != ranks || (fixes("parallel.data") && data != given.data)) continue;
-      add_schedules({data, tensor, pipeline}, all);
+      const int copies = ranks / pipeline / tensor;
+      for (const int context : choices("parallel.context", given.context, context_degrees(copies))) {
+        const Strategy strategy{.data = copies / context, .tensor = tensor, .pipeline = pipeline, .context = context};
+        if (strategy.ranks() == ranks && (!fixes("parallel.data") || strategy.data == given.data))
+          add_schedules(strategy, all);
+      }
     }
   }
   return all;
+}
+
+std::vector<int> LayoutSpace::context_degrees(int copies) const {
+  std::vector<int> degrees = divisors_of(copies);
+  if (aids_ == LongSequenceAids::everywhere) return degrees;
+  std::erase_if(degrees, [&](int degree) {
+    const bool fills_idle_ranks = config_.train.global_batch < copies;
+    return degree > 1 && config_.data.seq_len / degree < (fills_idle_ranks ? shortest_part : short_sequence);
+  });
+  return degrees;
 }
 
 // GPipe is never faster than 1F1B, and keeps more.
@@ -117,8 +135,25 @@ void LayoutSpace::add_passes(Strategy strategy, std::vector<Strategy>& strategie
         strategy.micro_batch = micro_batch;
         strategy.sequence = sequence;
         strategy.recompute = recompute;
-        strategies.push_back(strategy);
+        add_savings(strategy, strategies);
       }
+    }
+  }
+}
+
+// Tiles that are this large keep a GPU's products efficient. Offload saves nothing on a CPU.
+void LayoutSpace::add_savings(Strategy strategy, std::vector<Strategy>& strategies) const {
+  const int64_t length = config_.data.seq_len;
+  const bool is_long = length > short_sequence || aids_ == LongSequenceAids::everywhere;
+  std::vector<int64_t> tiles{0};
+  if (is_long) tiles.push_back(std::min(short_sequence, ceil_div(length, int64_t{4} * strategy.context)));
+  std::vector offloads{false};
+  if (is_long && config_.train.device == DeviceKind::cuda) offloads.push_back(true);
+  for (const int64_t tile : choices("train.feed_forward_tile", config_.train.feed_forward_tile, tiles)) {
+    for (const bool offload : choices("parallel.offload_activations", config_.parallel.offload_activations, offloads)) {
+      strategy.tile = tile;
+      strategy.offloads_activations = offload;
+      if (!offload || strategy.recompute == Recompute::full) strategies.push_back(strategy);
     }
   }
 }
@@ -128,11 +163,11 @@ std::vector<std::vector<Sharding>> LayoutSpace::tiers(const Strategy& strategy, 
   const ParallelConfig& given = config_.parallel;
   std::vector<std::optional<int>> groups{std::nullopt};
   if (const int local = node_ranks / strategy.tensor;
-      local > 1 && local < strategy.data && strategy.data % local == 0) {
+      local > 1 && local < strategy.copies() && strategy.copies() % local == 0) {
     groups.emplace_back(local);
   }
   // One replica has nothing to shard, but can offload its gradients only from stage 2 on.
-  const bool alone = strategy.data == 1;
+  const bool alone = strategy.copies() == 1;
   const std::vector<int> offloading = alone ? std::vector{2, 0} : std::vector{3, 2, 1};
   std::vector<std::pair<Offload, std::vector<int>>> ladder{{none, alone ? std::vector{0} : std::vector{1, 0}}};
   if (!alone) ladder.push_back({none, {3, 2}});
@@ -160,6 +195,7 @@ Config LayoutSpace::lay_out(const Strategy& strategy, const Sharding& sharding) 
   ParallelConfig& parallel = config.parallel;
   parallel.automatic = false;
   parallel.data = strategy.data;
+  parallel.context = strategy.context;
   parallel.tensor = strategy.tensor;
   parallel.pipeline = strategy.pipeline;
   parallel.zero = sharding.zero;
@@ -169,6 +205,8 @@ Config LayoutSpace::lay_out(const Strategy& strategy, const Sharding& sharding) 
   parallel.chunks = strategy.chunks;
   if (!fixes("parallel.layers_per_stage")) parallel.layers_per_stage.clear();
   parallel.offload = sharding.offload;
+  parallel.offload_activations = strategy.offloads_activations;
+  config.train.feed_forward_tile = strategy.tile;
   config.train.micro_batch = strategy.micro_batch;
   config.train.recompute = strategy.recompute;
   return config;

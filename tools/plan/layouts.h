@@ -16,9 +16,16 @@ struct Strategy {
   std::optional<int> chunks;
   int64_t micro_batch = 1;
   Recompute recompute = Recompute::none;
+  int context = 1;
+  int64_t tile = 0;  ///< train.feed_forward_tile
+  bool offloads_activations = false;
 
-  int ranks() const { return Layout({.data = data, .tensor = tensor, .pipeline = pipeline}).ranks(); }
-  bool operator==(const Strategy&) const = default;
+  int ranks() const {
+    return Layout({.data = data, .tensor = tensor, .pipeline = pipeline, .context = context}).ranks();
+  }
+  /// The ranks that ZeRO can shard over.
+  int copies() const { return data * context; }
+  auto operator<=>(const Strategy&) const = default;
 };
 
 /// The other part, which says where the training state is kept.
@@ -36,11 +43,16 @@ const std::vector<std::string_view>& layout_keys();
 /// Those of them that a file or an override gave a value, or that code moved from their defaults.
 std::set<std::string_view> given_layout_keys(const Config& config);
 
+/// Where a search tries what long sequences need: context parallelism, tiles and the offload of activations.
+enum class LongSequenceAids : std::uint8_t { where_they_help, everywhere };
+
 /// The layouts that a search may try. Some may be impossible for the model.
 class LayoutSpace {
  public:
   /// The `fixed` keys keep their values. `config` must outlive it.
-  LayoutSpace(const Config& config, std::set<std::string_view> fixed) : config_(config), fixed_(std::move(fixed)) {}
+  LayoutSpace(const Config& config, std::set<std::string_view> fixed,
+              LongSequenceAids aids = LongSequenceAids::where_they_help)
+      : config_(config), fixed_(std::move(fixed)), aids_(aids) {}
 
   bool fixes(std::string_view key) const { return fixed_.contains(key); }
   /// The simpler ones first.
@@ -55,11 +67,14 @@ class LayoutSpace {
   std::vector<T> choices(std::string_view key, const T& given, std::vector<T> open) const {
     return fixes(key) ? std::vector{given} : std::move(open);
   }
+  std::vector<int> context_degrees(int copies) const;
   void add_schedules(Strategy strategy, std::vector<Strategy>& strategies) const;
   void add_passes(Strategy strategy, std::vector<Strategy>& strategies) const;
+  void add_savings(Strategy strategy, std::vector<Strategy>& strategies) const;
 
   const Config& config_;
   std::set<std::string_view> fixed_;
+  LongSequenceAids aids_;
 };
 
 std::vector<int> divisors_of(int64_t number);

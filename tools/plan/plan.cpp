@@ -20,8 +20,10 @@ Plan make_plan(const Config& config, const Cluster& cluster, const PlanOptions& 
   const int64_t replica = Layout(parallel).ranks_per_replica();
   if (options.ranks) {
     require<ConfigError>(*options.ranks > 0 && *options.ranks % replica == 0,
-                         "{}: {} ranks make no whole replicas of tensor {} × pipeline {}. Change either.",
-                         config.locate("parallel"), *options.ranks, parallel.tensor, parallel.pipeline);
+                         "{}: {} ranks make no whole replicas of {}tensor {} × pipeline {}. Change either.",
+                         config.locate("parallel"), *options.ranks,
+                         parallel.context > 1 ? fmt::format("context {} × ", parallel.context) : "", parallel.tensor,
+                         parallel.pipeline);
     parallel.data = *options.ranks / replica;
   } else if (!parallel.data) {
     const bool fills = laid_out.train.device == DeviceKind::cuda && cluster.device.kind == DeviceKind::cuda;
@@ -50,7 +52,7 @@ std::vector<Plan> plan_scaling(const Plan& plan, const Cluster& cluster, const T
     }
     Config config = planner.config();
     config.parallel.data = data;
-    if (auto& size = config.parallel.shard_size) size = std::gcd(*size, data);
+    if (auto& size = config.parallel.shard_size) size = std::gcd(*size, data * config.parallel.context);
     Job job = planner.job(config);
     plans.push_back(planner.estimate(job, distinct_ranks(job), {}));
     plans.back().checkpoint_bytes = plan.checkpoint_bytes;

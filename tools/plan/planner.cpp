@@ -110,9 +110,10 @@ Plan Planner::summarise(const Job& job, PlannedStep step) const {
     const auto offloaded = [&](Offload to) { return config.parallel.offload == to ? rank.memory.offloaded_bytes : 0; };
     rank.device_bytes = rank.memory.extent_bytes + rank.workspace_bytes + rank.allowance_bytes;
     rank.host_bytes = from_gib(cluster_.allowance.process_mib / 1024) + offloaded(Offload::host) +
+                      rank.memory.offloaded_activation_bytes +
                       (cluster_.device.kind == DeviceKind::cpu ? rank.memory.extent_bytes : 0);
     rank.disk_bytes = offloaded(Offload::disk);
-    const int64_t alike = std::ssize(rank.tensor_ranks) * job.layout.data;
+    const int64_t alike = rank.alike() * job.layout.data;
     plan.disk_bytes += alike * rank.disk_bytes;
     plan.bubble += rank.waiting_s[2] / plan.step_s * static_cast<double>(alike) / job.layout.ranks();
   }
@@ -143,8 +144,10 @@ std::string Planner::find_shortage(const Job& job, const std::vector<RankPlan>& 
   std::vector<int64_t> needed(placement.nodes);
   for (const RankPlan& rank : ranks) {
     for (int replica = 0; replica < job.layout.data; ++replica) {
-      const int first = job.layout.rank_at({.data = replica, .pipeline = rank.stage});
-      for (const int index : rank.tensor_ranks) needed[placement.node_of(first + index)] += rank.host_bytes;
+      for (const int part : rank.context_ranks) {
+        const int first = job.layout.rank_at({.data = replica, .pipeline = rank.stage, .context = part});
+        for (const int index : rank.tensor_ranks) needed[placement.node_of(first + index)] += rank.host_bytes;
+      }
     }
   }
   const auto most = std::ranges::max_element(needed);

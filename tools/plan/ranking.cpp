@@ -77,7 +77,9 @@ class Search {
   void open_tier(size_t strategy, size_t tier) {
     const auto tiers = tiers_of(strategies_[strategy]);
     if (tier >= tiers.size()) return;
-    queue_.push({tiers[tier].front().offload, *bounds_.least_seconds(strategies_[strategy]), strategy, tier});
+    const Offload of_activations = strategies_[strategy].offloads_activations ? Offload::host : Offload::none;
+    queue_.push({std::max(tiers[tier].front().offload, of_activations), *bounds_.least_seconds(strategies_[strategy]),
+                 strategy, tier});
   }
 
   bool leaves_margin(const Plan& plan) const {
@@ -142,7 +144,7 @@ class Search {
     for (const auto& [rehearsed, bubble] : bubbles_) {
       const Strategy& other = strategies_[rehearsed.strategy];
       const bool alike = other.ranks() == own.ranks() && other.tensor == own.tensor && other.schedule == own.schedule &&
-                         other.chunks == own.chunks && other.sequence == own.sequence;
+                         other.chunks == own.chunks && other.sequence == own.sequence && other.context == own.context;
       const bool shards_less =
           rehearsed.tier == 0 || (rehearsed.tier == candidate.tier && rehearsed.sharding == candidate.sharding);
       if (alike && shards_less && other.pipeline <= own.pipeline && other.micro_batch <= own.micro_batch) {
@@ -152,7 +154,7 @@ class Search {
     return 0.8 * most;
   }
 
-  /// A step further than what is `known`. Only the first tensor rank stands for its group until the last.
+  /// A step further than what is `known`. Until the last, a stage's first rank stands for all its others.
   std::optional<Plan> rehearse(const Strategy& strategy, const Sharding& sharding, Candidate::Known known) {
     const Config config = space_.lay_out(strategy, sharding);
     if (known == all_stages) return planner_.plan(config);
@@ -175,23 +177,30 @@ class Search {
   }
 
   Plan estimate(Job& job, Range stages) const {
-    const int tensor = job.config.parallel.tensor;
-    std::vector<int> tensor_ranks(tensor);
-    std::iota(tensor_ranks.begin(), tensor_ranks.end(), 0);
+    const auto all_of = [](int degree) {
+      std::vector<int> indices(degree);
+      std::iota(indices.begin(), indices.end(), 0);
+      return indices;
+    };
     std::vector<RankPlan> ranks;
     for (auto stage = static_cast<int>(stages.begin); stage < stages.end; ++stage) {
-      ranks.push_back({job.layout.rank_at({.pipeline = stage}), stage, tensor_ranks});
+      ranks.push_back({.rank = job.layout.rank_at({.pipeline = stage}),
+                       .stage = stage,
+                       .tensor_ranks = all_of(job.layout.tensor),
+                       .context_ranks = all_of(job.layout.context)});
     }
     return planner_.estimate(job, ranks, {.capacity = planner_.budget(job.layout.ranks())});
   }
 
-  /// Whether it only recomputes more than a layout that was found, or shards in another way.
+  /// Whether it only saves more activations than a layout that was found, or shards in another way.
   bool is_wasteful(const Candidate& candidate) const {
+    const Strategy& own = strategies_[candidate.strategy];
     return std::ranges::any_of(found_, [&](const Candidate& found) {
-      Strategy recomputing = strategies_[found.strategy];
-      const Recompute less = std::exchange(recomputing.recompute, strategies_[candidate.strategy].recompute);
-      return recomputing == strategies_[candidate.strategy] && less <= recomputing.recompute &&
-             found.tier <= candidate.tier;
+      Strategy saving = strategies_[found.strategy];
+      saving.recompute = std::max(saving.recompute, own.recompute);
+      saving.tile = std::max(saving.tile, own.tile);
+      saving.offloads_activations |= own.offloads_activations;
+      return saving == own && found.tier <= candidate.tier;
     });
   }
 
@@ -233,19 +242,23 @@ std::vector<Plan> rank_layouts(const Planner& planner, std::optional<int> ranks,
   planner.require_free_replicas();
   const Config& config = planner.config();
   const auto fixed = config.parallel.automatic ? given_layout_keys(config) : std::set<std::string_view>{};
-  const LayoutSpace space(config, fixed);
   const std::vector<int> counts = ranks ? std::vector{*ranks} : rank_counts(planner);
-  Search search(planner, space, counts, on_progress);
-  std::vector<Plan> plans;
-  while (std::ssize(plans) < count) {
-    std::optional<Plan> plan = search.next();
-    if (!plan) break;
-    plans.push_back(std::move(*plan));
+  std::string refusal;
+  for (const LongSequenceAids aids : {LongSequenceAids::where_they_help, LongSequenceAids::everywhere}) {
+    const LayoutSpace space(config, fixed, aids);
+    Search search(planner, space, counts, on_progress);
+    std::vector<Plan> plans;
+    while (std::ssize(plans) < count) {
+      std::optional<Plan> plan = search.next();
+      if (!plan) break;
+      plans.push_back(std::move(*plan));
+    }
+    std::ranges::stable_sort(plans, {}, &Plan::step_s);
+    if (!plans.empty()) return plans;
+    if (aids == LongSequenceAids::where_they_help || search.refusal().empty()) refusal = search.refusal();
   }
-  std::ranges::stable_sort(plans, {}, &Plan::step_s);
-  if (!plans.empty()) return plans;
 
-  require<ConfigError>(search.refusal().empty(), "{}", search.refusal());
+  require<ConfigError>(refusal.empty(), "{}", refusal);
   const Cluster& cluster = planner.cluster();
   const bool keeps_margin = cluster.device.kind == DeviceKind::cuda && cluster.allowance.margin > 0;
   fail<ConfigError>(

@@ -54,7 +54,8 @@ std::vector<std::string> choose(Config config, const Cluster& cluster, std::opti
     if (config.train.reproducible) {  // these decide the rounding
       config = adopt(config, earlier->config, [given = given_layout_keys(config)](std::string_view key) {
         return !given.contains(key) &&
-               (key == "parallel.tensor" || key == "parallel.sequence" || key == "train.micro_batch");
+               (key == "parallel.context" || key == "parallel.tensor" || key == "parallel.sequence" ||
+                key == "train.micro_batch" || key == "train.feed_forward_tile");
       });
     }
   }

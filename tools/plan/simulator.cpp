@@ -245,7 +245,7 @@ class Simulator {
     const Record& a = *first.record;
     const Record& b = *second.record;
     const bool same_kind = !is_collective(a) || (a.name == b.name && a.peer == b.peer);
-    if (same_kind && a.bytes == b.bytes && a.dtype == b.dtype) return;
+    if (same_kind && (a.work == Record::Work::all_to_all || (a.bytes == b.bytes && a.dtype == b.dtype))) return;
     fail<Bug>("two calls do not match:{}{}", show(first.rank, {&a, 1}), show(second.rank, {&b, 1}));
   }
 

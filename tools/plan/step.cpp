@@ -21,10 +21,11 @@ meta::Trace trace_rank(const Job& job, int rank, DeviceTraits traits) {
   return std::exchange(trace, {});  // before the trainer's destructor adds to it
 }
 
-enum PlanAxis : std::uint8_t { data_axis, tensor_axis, pipeline_axis };
+enum PlanAxis : std::uint8_t { data_axis, tensor_axis, pipeline_axis, context_axis };
 
 PlanAxis axis_of(std::string_view group) {
   if (group == "tensor") return tensor_axis;
+  if (group == "context") return context_axis;
   return group == "activations" || group == "gradients" || group == "tied" ? pipeline_axis : data_axis;
 }
 
@@ -83,14 +84,29 @@ void take_times(const RankTiming& timing, bool pipelined, RankPlan& rank) {
   }
 }
 
+/// The context group makes only all-to-alls. Unlike a ring, those send each part for another node through the rank's
+/// own port.
+CostModel::Route route_of(const meta::Trace::Group& group, const CostModel& model, const RankPlacement& placement) {
+  const std::vector<int>& members = group.members;
+  CostModel::Route route = model.route(members);
+  const auto remote = std::ranges::count_if(
+      members, [&](int member) { return placement.node_of(member) != placement.node_of(members.front()); });
+  if (axis_of(group.name) != context_axis || remote == 0) return route;
+  const double port = model.route(std::array{members.front(), members.back()}).bytes_per_s;
+  const double remote_share = static_cast<double>(remote) / static_cast<double>(members.size() - 1);
+  route.bytes_per_s = std::min(route.bytes_per_s, port / remote_share);
+  return route;
+}
+
 PlannedStep simulate_step(const Job& job, const Cluster& cluster, std::vector<RankPlan> ranks, int64_t capacity) {
   const CostModel model(job, cluster);
+  const RankPlacement placement(cluster, job.layout.ranks(), job.config.train.threads);
   std::vector<meta::Trace> traces;
   std::vector<std::vector<CostModel::Route>> routes;  // by rank and group
   for (RankPlan& rank : ranks) {
     routes.emplace_back();
     for (const meta::Trace::Group& group : traces.emplace_back(rehearse_rank(job, cluster, capacity, rank)).groups) {
-      routes.back().push_back(model.route(group.members));
+      routes.back().push_back(route_of(group, model, placement));
     }
   }
   restrict_to_ranks(traces, ranks);
@@ -122,6 +138,7 @@ void extrapolate(PlannedStep& step, const PlannedStep& before, int64_t times) {
     const int64_t gaps = rank.memory.extent_bytes - rank.memory.peak_bytes;  // which follow no trend
     advance(rank.memory.peak_bytes, earlier.memory.peak_bytes);
     rank.memory.extent_bytes = rank.memory.peak_bytes + gaps;
+    advance(rank.memory.offloaded_activation_bytes, earlier.memory.offloaded_activation_bytes);
     for (size_t category = 0; category < category_names.size(); ++category) {
       advance(rank.memory.at_peak[category], earlier.memory.at_peak[category]);
     }

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "parallel/context/shares.h"
+
 namespace braid {
 
 RankPlacement::RankPlacement(const Cluster& cluster, int ranks, std::optional<int> given_threads) {
@@ -48,15 +50,43 @@ std::vector<std::vector<int>> alike_tensor_ranks(const Job& job) {
   return classes;
 }
 
+bool shares_evenly(const Job& job, int tensor_rank) {
+  const int ranks = job.layout.context;
+  const std::vector<ContextShare> shares =
+      share_attention(job.models.attention_runs(tensor_rank), round_up(job.config.data.seq_len, ranks), ranks);
+  const auto counts = [](const ContextShare::Heads& heads) {
+    return std::pair(heads.shape.heads, heads.shape.kv_heads);
+  };
+  return std::ranges::all_of(shares, [&](const ContextShare& share) {
+    return share.queries == shares.front().queries &&
+           std::ranges::equal(share.heads, shares.front().heads, {}, counts, counts);
+  });
+}
+
+// Uneven shares make a rank's messages depend on its place, so then no two count as alike.
+std::vector<std::vector<int>> alike_context_ranks(const Job& job, const std::vector<std::vector<int>>& tensor_classes) {
+  const auto is_even = [&](const std::vector<int>& alike) { return shares_evenly(job, alike.front()); };
+  const bool even = job.layout.context == 1 || (!job.task.model && std::ranges::all_of(tensor_classes, is_even));
+  std::vector<std::vector<int>> classes(even ? 1 : job.layout.context);
+  for (int rank = 0; rank < job.layout.context; ++rank) classes[even ? 0 : rank].push_back(rank);
+  return classes;
+}
+
 }  // namespace
 
 std::vector<RankPlan> distinct_ranks(const Job& job) {
   const std::vector<std::vector<int>> classes = alike_tensor_ranks(job);
-  const int stages = job.config.parallel.pipeline;
+  const std::vector<std::vector<int>> context_classes = alike_context_ranks(job, classes);
   std::vector<RankPlan> ranks;
-  for (int stage = 0; stage < stages; ++stage) {
-    for (const std::vector<int>& alike : classes)
-      ranks.push_back({job.layout.rank_at({.tensor = alike[0], .pipeline = stage}), stage, alike});
+  for (int stage = 0; stage < job.config.parallel.pipeline; ++stage) {
+    for (const std::vector<int>& parts : context_classes) {
+      for (const std::vector<int>& alike : classes) {
+        ranks.push_back({.rank = job.layout.rank_at({.tensor = alike[0], .pipeline = stage, .context = parts[0]}),
+                         .stage = stage,
+                         .tensor_ranks = alike,
+                         .context_ranks = parts});
+      }
+    }
   }
   return ranks;
 }

@@ -14,14 +14,14 @@
 
 namespace braid {
 
-inline constexpr std::array<std::string_view, 3> plan_axes{"data", "tensor", "pipeline"};
+inline constexpr std::array<std::string_view, 4> plan_axes{"data", "tensor", "pipeline", "context"};
 
 /// A figure for each of plan_axes.
 template <class T>
 using ByAxis = std::array<T, plan_axes.size()>;
 
-/// One rank, which stands for those of its stage and of `tensor_ranks` in every replica. Their memory on the device is
-/// the same, and none of them does or saves more.
+/// One rank, which stands for those of its stage, `tensor_ranks` and `context_ranks` in every replica. Their memory on
+/// the device is the same, and none of them does or saves more.
 struct RankPlan {
   int rank = 0;
   int stage = 0;
@@ -40,6 +40,11 @@ struct RankPlan {
   double compute_s = 0;
   ByAxis<double> waiting_s{};  ///< That for the pipeline is the bubble.
   double offload_s = 0;        ///< Waiting for the host's memory or the disk.
+
+  std::vector<int> context_ranks{0};
+
+  /// How many ranks of one replica it stands for.
+  int64_t alike() const { return std::ssize(tensor_ranks) * std::ssize(context_ranks); }
 };
 
 /// The whole run, without its start, evaluations and checkpoints.

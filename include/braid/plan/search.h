@@ -6,10 +6,10 @@
 namespace braid {
 
 /// The fastest layouts that fit, at most `count` and the best first: degrees, ZeRO stage and shard groups, sequence
-/// parallelism, schedule, micro-batch, recomputation and offload. With parallel.auto, those that the configuration sets
-/// stay. Otherwise its degrees only give the number of ranks. A layout is left out if it differs from one that fits
-/// only by saving memory, and those that offload are left out if any other fits. Each leaves the cluster's
-/// allowance.margin of a GPU free. Throws a ConfigError if none fits.
+/// parallelism, schedule, micro-batch, recomputation, tiles and offload. With parallel.auto, those that the
+/// configuration sets stay. Otherwise its degrees only give the number of ranks. A layout is left out if it differs
+/// from one that fits only by saving memory, and those that offload are left out if any other fits. Each leaves the
+/// cluster's allowance.margin of a GPU free. Throws a ConfigError if none fits.
 std::vector<Plan> search_layouts(const Config& config, const Cluster& cluster, const PlanOptions& options = {},
                                  int count = 10);
 

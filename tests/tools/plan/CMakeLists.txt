@@ -1,8 +1,10 @@
-braid_test(plan
+braid_test_program(plan
   SOURCES cluster_test.cpp memory_test.cpp overlap_test.cpp prediction_test.cpp search_test.cpp simulator_test.cpp
     step_test.cpp
   USES plan test_training
   LIBRARIES nlohmann_json::nlohmann_json)
+braid_register_tests(plan plan. cpu -SlowSearch.*)
+braid_register_tests(plan plan. slow SlowSearch.*)
 add_dependencies(plan_test braid braidrun)
 
 add_test(NAME plan.all_drawn_layouts COMMAND plan_test --gtest_filter=Drawn/*)

@@ -18,12 +18,9 @@ int planned_draws() {
   return count ? std::stoi(count) : 10;
 }
 
-class PlannedLayout : public testing::TestWithParam<int> {};
-
-TEST_P(PlannedLayout, HasTheMemoryOfARealRunOnEveryRank) {
-  const Draw drawn = draw(GetParam());
-  SCOPED_TRACE(drawn.job + drawn.layout);
-  const Config config = tiny(drawn.job + drawn.layout + " train.steps=1");
+void expect_planned_memory(const std::string& settings) {
+  SCOPED_TRACE(settings);
+  const Config config = tiny(settings + " train.steps=1");
   const Plan plan = make_plan(config, cluster_for(config));
   const Outcome outcome = run(config, {.keeps_weights = false});
   ASSERT_EQ(std::ssize(outcome.ranks), plan.world_size);
@@ -32,10 +29,41 @@ TEST_P(PlannedLayout, HasTheMemoryOfARealRunOnEveryRank) {
     EXPECT_EQ(planned.peak_bytes, real.memory.peak_bytes) << "rank " << real.rank;
     EXPECT_EQ(planned.at_peak, real.memory.at_peak) << "rank " << real.rank;
     EXPECT_EQ(planned.offloaded_bytes, real.memory.offloaded_bytes) << "rank " << real.rank;
+    EXPECT_EQ(planned.offloaded_activation_bytes, real.memory.offloaded_activation_bytes) << "rank " << real.rank;
   }
 }
 
+class PlannedLayout : public testing::TestWithParam<int> {};
+
+TEST_P(PlannedLayout, HasTheMemoryOfARealRunOnEveryRank) {
+  const Draw drawn = draw(GetParam());
+  expect_planned_memory(drawn.job + drawn.layout);
+}
+
 INSTANTIATE_TEST_SUITE_P(Drawn, PlannedLayout, testing::Range(0, planned_draws()));
+
+TEST(PlannedContext, HasTheMemoryOfARealRunOnEveryRank) {
+  const std::string job = "model.layers=2 data.seq_len=101 train.global_batch=2 ";
+  for (const char* layout : {"parallel.context=4 parallel.zero=3",      // ranks that share KV heads
+                             "parallel.context=3 train.micro_batch=2",  // unequal numbers of heads
+                             "parallel.context=3 parallel.tensor=2 parallel.sequence=true",  // more ranks than heads
+                             ("parallel.context=2 parallel.pipeline=2 train.recompute=full train.feed_forward_tile=16 "
+                              "parallel.offload_activations=true")}) {
+    expect_planned_memory(job + layout);
+  }
+}
+
+TEST(PlannedContext, SendsWhatARealStepDoesAndWaitsForIt) {
+  const Config config = tiny("parallel.context=3 parallel.zero=3 train.steps=1");
+  const Plan plan = make_plan(config, cluster_for(config));
+  ASSERT_EQ(plan.ranks.size(), 3);
+  for (const RankUsage& real : run(config).ranks) {
+    const RankPlan& rank = plan_of_rank(plan, real.rank);
+    EXPECT_NEAR(std::reduce(rank.bytes_sent.begin(), rank.bytes_sent.end()), real.bytes_sent, 200);
+    EXPECT_GT(rank.bytes_sent[3], 0);
+    EXPECT_GT(rank.waiting_s[3], 0);
+  }
+}
 
 TEST(PlannedTraffic, IsThatOfARealStep) {
   const Config config = tiny("parallel.data=2 parallel.pipeline=2 parallel.zero=3 train.steps=1");
@@ -79,6 +107,13 @@ TEST(PlannedFit, HoldsForTheReadyConfigurationsWithTheMarginOfASearch) {
       EXPECT_LE(rank.device_bytes, (1 - cluster.allowance.margin) * cluster.device.memory_gib * 0x1p30) << name;
     }
   }
+}
+
+TEST(PlannedFit, LeavesATenthOfEachCardAtAMillionTokens) {
+  const Cluster cluster = shipped_cluster("h100");
+  const Plan plan = make_plan(ready_config("llama-8b-1m"), cluster);
+  EXPECT_TRUE(plan.fits()) << plan.shortage;
+  for (const RankPlan& rank : plan.ranks) EXPECT_LE(rank.device_bytes, 0.9 * cluster.device.memory_gib * 0x1p30);
 }
 
 TEST(PlannedFit, NamesTheRankOrTheNodeThatIsShort) {

@@ -72,6 +72,44 @@ TEST(Search, LeavesAMarginAndPrefersAnyLayoutThatDoesNotOffload) {
   }
 }
 
+TEST(Search, SplitsOnlySequencesThatAreLongOrLeaveRanksIdle) {
+  const auto best = [](const std::string& overrides) {
+    const Config config = small_llama("model.layers=2 model.vocab=1000 " + overrides);
+    return search_layouts(config, shipped_cluster("h100"), {}, 1).front().config;
+  };
+  const Config usual = best("");
+  EXPECT_EQ(usual.parallel.context, 1);
+  EXPECT_EQ(usual.train.feed_forward_tile, 0);
+  EXPECT_FALSE(usual.parallel.offload_activations);
+  EXPECT_GT(best("data.seq_len=65536 train.global_batch=1").parallel.context, 1);
+}
+
+TEST(Search, TilesAndOffloadsActivationsWhereNothingElseFits) {
+  const Config config = small_llama(
+      "parallel.data=1 model.layers=8 model.hidden=256 model.ffn=2048 model.vocab=1000 train.global_batch=1 "
+      "parallel.auto=true parallel.offload=none parallel.zero=0");
+  Cluster cluster = shipped_cluster("h100");
+  cluster.allowance.margin = 0;
+  cluster.node.devices = 1;
+  Plan plan = search_layouts(config, cluster, {}, 1).front();
+  while (!plan.config.parallel.offload_activations || plan.config.train.feed_forward_tile == 0) {
+    cluster.device.memory_gib = static_cast<double>(plan.ranks.front().device_bytes - 1024) / 0x1p30;
+    plan = search_layouts(config, cluster, {}, 1).front();  // which throws if the memory runs out first
+  }
+  const RankPlan& rank = plan.ranks.front();
+  EXPECT_EQ(rank.memory.offloaded_activation_bytes, 7 * 8192 * 256 * 2);
+  EXPECT_EQ(rank.host_bytes, cluster.allowance.process_mib * 0x1p20 + rank.memory.offloaded_activation_bytes);
+}
+
+TEST(SlowSearch, FitsAMillionTokensOfLlama8BOnEightH100sAsTheReadyConfigurationDoes) {
+  const Cluster cluster = shipped_cluster("h100");
+  const Config ready = ready_config("llama-8b-1m");
+  const Plan best = search_layouts(ready, cluster, {}, 1).front();
+  EXPECT_EQ(best.world_size, 8);
+  for (const RankPlan& rank : best.ranks) EXPECT_LE(rank.device_bytes, 0.9 * cluster.device.memory_gib * 0x1p30);
+  EXPECT_LE(make_plan(ready, cluster).step_s, 1.02 * best.step_s);
+}
+
 TEST(Search, AutoKeepsWhatIsSetEvenToItsDefault) {
   const Cluster cluster = shipped_cluster("h100");
   const Plan plan =

@@ -19,9 +19,12 @@ inline Config ready_config(const std::string& name, const std::string& overrides
 /// The distinct rank that stands for `rank`.
 inline const RankPlan& plan_of_rank(const Plan& plan, int rank) {
   const int tensor = plan.config.parallel.tensor;
+  const int part = rank / tensor % plan.config.parallel.context;
   const int stage = rank / (plan.world_size / plan.config.parallel.pipeline);
   for (const RankPlan& distinct : plan.ranks) {
-    if (distinct.stage == stage && std::ranges::count(distinct.tensor_ranks, rank % tensor) > 0) return distinct;
+    if (distinct.stage == stage && std::ranges::count(distinct.tensor_ranks, rank % tensor) > 0 &&
+        std::ranges::count(distinct.context_ranks, part) > 0)
+      return distinct;
   }
   throw std::out_of_range("no rank of the plan stands for rank " + std::to_string(rank));
 }
