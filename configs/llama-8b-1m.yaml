@@ -1,7 +1,8 @@
 # Trains a model of Llama 3 8B's shape on sequences of 1,048,576 tokens, on one node of 8 H100s. Give it token files, as
 # `braid tokenize` writes them:
 #     braid train configs/llama-8b-1m.yaml 'data.train=tokens/*.bin'
-# The layout is what `braid plan llama-8b-1m --cluster h100 --search` finds. It is planned, and has not run on GPUs.
+# The layout is what `braid plan llama-8b-1m --cluster h100 --search` finds, with tiles added for room to spare. It is
+# planned to fit into that memory, but it has not run on GPUs.
 model:
   arch: llama
   hidden: 4096

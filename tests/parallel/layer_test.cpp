@@ -32,7 +32,7 @@ constexpr int embedding = 0;
 constexpr int block = 1;
 
 /// One layer of a GPT-2 with dropout, and fixed weights and output gradient.
-Results run_layer(int index, const Values& input, bool defer) {
+Results run_layer(int index, const Values& input, bool defer, int64_t tile = 0) {
   const auto device = cpu::make_device({.late_seed = 1});
   Stream& stream = device->compute();
   Arena arena(*device, 1 << 20);
@@ -50,7 +50,7 @@ Results run_layer(int index, const Values& input, bool defer) {
   const MicroBatch batch{.sequences = 2, .length = 4, .inputs = ids, .positions = ids};
 
   std::vector<WeightGradient> deferred;
-  const Pass pass{*device, arena, alone, {}, batch, 1, defer ? &deferred : nullptr};
+  const Pass pass{*device, arena, alone, {.feed_forward_tile = tile}, batch, 1, defer ? &deferred : nullptr};
   const Values weights = pattern(unit.layout().size, 0);
   const Values output_gradient = pattern(activation_count, 1);
   const Buffer x = pass.allocate(8);
@@ -65,7 +65,8 @@ Results run_layer(int index, const Values& input, bool defer) {
   Saved saved;
   const Buffer y = layer.forward(pass, x, saved);
   const Buffer dx = layer.backward(pass, dy, saved);
-  EXPECT_EQ(deferred.size(), defer ? 6 : 0);
+  const int64_t tiles = tile == 0 ? 1 : ceil_div(batch.tokens(), tile);
+  EXPECT_EQ(deferred.size(), defer ? 3 + 3 * tiles : 0);
   for (const WeightGradient& work : deferred) work(device->operators());
 
   Results results{Values(activation_count), Values(activation_count), Values(weights.size())};
@@ -81,6 +82,14 @@ TEST(Layer, DeferringTheWeightGradientChangesNoBit) {
   const Values at_once = run_layer(block, input, false).weight_gradient;
   EXPECT_NE(at_once.front(), 0);
   EXPECT_EQ(run_layer(block, input, true).weight_gradient, at_once);
+}
+
+TEST(Layer, TilesMayDeferTheirWeightGradientsToo) {
+  const Values input = pattern(activation_count, 2);
+  const Values whole = run_layer(block, input, false).weight_gradient;
+  const Values tiled = run_layer(block, input, true, 3).weight_gradient;
+  EXPECT_EQ(tiled, run_layer(block, input, false, 3).weight_gradient);
+  for (size_t i = 0; i < whole.size(); ++i) EXPECT_NEAR(tiled[i], whole[i], 1e-5) << i;
 }
 
 TEST(Layer, TheGradientThroughDropoutMatchesFiniteDifferences) {

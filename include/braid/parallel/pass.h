@@ -70,7 +70,7 @@ struct Pass {
     return (options.splits_tokens ? tensor_group.rank() * untiled_rows() : 0) + tile.begin;
   }
   int64_t untiled_rows() const { return ceil_div(batch.tokens(), token_parts()); }
-  /// Those of the whole tensor group.
+  /// The rows inside a tensor-parallel pair: the batch's tokens, or the tile's rows of all tensor ranks.
   int64_t tokens() const { return tile.empty() ? batch.tokens() : tile.size() * token_parts(); }
 
   /// An activation between layers.
