@@ -20,7 +20,8 @@ struct Message {
   jinja::Value content;  ///< A string. It may be unset beside calls, and any JSON in a tool's result.
   jinja::Dict fields;    ///< The others, such as its reasoning.
   std::vector<ToolCall> calls;
-  bool masked = false;  ///< The loss leaves it out, although it is the assistant's.
+  bool masked = false;     ///< The loss leaves it out, although it is the assistant's.
+  bool is_filled = false;  ///< It has a null for the calls of other messages, as a table gives it.
 
   bool is_answer() const { return role == "assistant"; }
 };

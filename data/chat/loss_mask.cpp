@@ -141,6 +141,9 @@ void LossMask::learn_header(const Transcriber& transcriber) {
     has_generation_prompt_ =
         usual_header_.starts_with(written) || usual_header_ != tail_of(transcript, 1, /*generation_prompt=*/false);
     if (!has_generation_prompt_) usual_header_ = written.ends_with(':') ? written : skeleton.seam_before(1);
+    const std::vector<Tokenizer::Match> stops = stops_in(usual_header_);
+    bare_header_ = usual_header_.substr(stops.empty() || stops.front().begin > 0 ? 0 : stops.front().end);
+    if (jinja::is_blank(bare_header_)) bare_header_.clear();
   } catch (const DataError&) {
     return;  // the template needs more than a sample has, which the user's chats may well have
   }
@@ -179,7 +182,10 @@ LossMask::Ending LossMask::ending(const Transcript& transcript, const Stretch& a
   if (const auto usual = std::ranges::find(stops, end_of_answer_, &Tokenizer::Match::id); usual != stops.end())
     return at(*usual);
 
-  const size_t own = common_start(seam, tail_after(transcript, answer));
+  // Llama 3's first template opens another answer whether it is asked to or not.
+  std::string tail = tail_after(transcript, answer);
+  if (tail.ends_with(bare_header_)) tail.resize(tail.size() - bare_header_.size());
+  const size_t own = common_start(seam, tail);
   const auto next = std::ranges::find_if(stops, [&](const Tokenizer::Match& token) { return token.end > own; });
   if (closes_turns_ && next != stops.begin()) return at(next[-1]);
   if (next != stops.end() && jinja::is_blank(seam.substr(0, next->begin).substr(std::min(own, next->begin))))

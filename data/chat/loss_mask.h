@@ -50,6 +50,7 @@ class LossMask {
   Tokenizer tokenizer_;
   std::optional<int32_t> eos_;
   std::string usual_header_;  // from the end of a question's text
+  std::string bare_header_;   // without the token that ends the question
   bool has_generation_prompt_ = true;
   bool any_added_token_stops_ = false;  // for a tokenizer that does not mark its end of turn as special
   bool closes_turns_ = true;            // otherwise the next turn's first token is the stop, as in GLM

@@ -104,7 +104,12 @@ Value Transcript::label_message(size_t index) {
       return reasons && value.is_text() && field.second == value && !field.first.is("role") &&
              !field.first.is("content");
     });
-    const Part part{reasons ? Part::Kind::reasoning : Part::Kind::detail, index, name.bytes()};
+    // OLMo's templates take calls and tools as text in these.
+    const Part part{reasons                                    ? Part::Kind::reasoning
+                    : name.is("function_calls")                ? Part::Kind::call_arguments
+                    : name.is("functions") || name.is("tools") ? Part::Kind::tools
+                                                               : Part::Kind::detail,
+                    index, name.bytes()};
     fields.emplace_back(name, twin != fields.end() ? Value(twin->second) : labelled(value, part));
   }
   List calls;

@@ -76,7 +76,7 @@ Cells split_row(std::string_view text, Dialect dialect) {
     cells.ended = text[at++] == '\n';
     if (cells.ended) return cells;
     if (ends_cell(at)) continue;
-    cells.spaced = cells.spaced && text[at] == ' ';
+    cells.spaced = cells.spaced && (text[at] == ' ' || (text[at] == '"' && cells.texts.size() > 1));
     if (dialect.spaced && text[at] == ' ') ++at;
   }
 }

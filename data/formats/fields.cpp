@@ -15,12 +15,12 @@ using std::string_view;
 
 // clang-format off
 const std::vector<string_view> record_fields{
-    "text", "prompt", "completion", "label", "kto_tag",
+    "text", "prompt", "completion", "label", "kto_tag", "weight", "reasoning_content", "reasoning", "thinking",
     "messages", "conversations", "conversation", "system", "system_prompt", "tools", "functions",
     "chat_template_kwargs", "enable_thinking", "reasoning_effort", "documents",
     "instruction", "input", "context", "output", "response", "history",
     "input_ids", "labels", "attention_mask", "completion_mask", "assistant_masks", "loss_mask", "seq_lengths",
-    "image", "images", "audio", "audios", "video", "videos"};
+    "image", "images", "audio", "audios", "video", "videos", "image_url", "image_path"};
 const std::vector<string_view> message_fields{
     "role", "content", "reasoning_content", "reasoning", "thinking", "tool_calls", "weight", "loss", "train"};
 // clang-format on
@@ -32,7 +32,8 @@ constexpr string_view no_column = "none";
 
 FieldNames::FieldNames(std::map<std::string, std::string> columns) : columns_(std::move(columns)) {
   std::vector<string_view> known = record_fields;
-  known.insert(known.end(), message_fields.begin(), message_fields.end());
+  std::ranges::copy_if(message_fields, std::back_inserter(known),
+                       [](string_view field) { return std::ranges::count(record_fields, field) == 0; });
   for (const auto& [field, column] : columns_) {
     require<ConfigError>(std::ranges::count(known, field) > 0,
                          "data.fields has the field {}, but Braid's name comes first and the file's second; {}",
@@ -51,7 +52,7 @@ Fields::Fields(const Value& object, const FieldNames& names, FieldsFound& found,
   std::vector<string_view> hidden;
   FieldsFound bit = 1;
   for (const auto& [field, column] : names.columns()) {
-    const bool applies = message.has_value() == (std::ranges::count(message_fields, field) > 0);
+    const bool applies = std::ranges::count(message ? message_fields : record_fields, field) > 0;
     if (applies && (column == no_column || object[column].is_defined())) hidden.push_back(field);
     if (applies && object[column].is_defined()) {
       hidden.push_back(column);

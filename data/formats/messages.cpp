@@ -72,24 +72,29 @@ void read_calls(const Fields& message, string_view field, std::vector<ToolCall>&
     calls.push_back(read_call(call, message, field));
 }
 
+// The names that trainers have for whether a message counts in the loss, and those that say the opposite.
+const std::initializer_list<string_view> weight_fields{"weight", "loss_scale", "loss_mask", "step_loss_mask"};
+const std::initializer_list<string_view> train_fields{"loss", "train", "training"};
+const std::initializer_list<string_view> mask_fields{"masked", "mask"};
+
 // Exports often give every message the weight 1, so that does not ask to train on a question.
 bool is_masked(const Fields& message, bool is_answer) {
   if (message.has("train_detail"))
     message.refuse("train_detail", "masks parts of it, but only whole messages are masked");
-  bool masked = false;
-  for (const string_view field : {"weight", "loss", "train", "training"}) {
-    const std::optional<bool> flag = message.flag(field);
-    if (!is_answer && flag == true && field != "weight")
+  for (const string_view field : train_fields) {
+    if (!is_answer && message.flag(field) == true)
       message.refuse(field, "is on, but only the assistant's messages are trained; remove the field");
-    masked = masked || flag == false;
   }
-  return masked;
+  const auto any_is = [&](std::initializer_list<string_view> fields, bool value) {
+    return std::ranges::any_of(fields, [&](string_view field) { return message.flag(field) == value; });
+  };
+  return any_is(weight_fields, false) || any_is(train_fields, false) || any_is(mask_fields, true);
 }
 
 Message read_message(const Fields& given) {
   require_only_text(given);
   const string_view role_field = given.first_of({"role", "from"});
-  const string_view content_field = given.first_of({"content", "value"});
+  const string_view content_field = given.first_of({"content", "value", "refusal"});
   Message message{usual_role(given.text(role_field))};
   const bool content_is_call = given[role_field].is("function_call");
   read_calls(given, "tool_calls", message.calls);
@@ -99,15 +104,18 @@ Message read_message(const Fields& given) {
   }
   if (!message.calls.empty() && !message.is_answer())
     given.refuse(role_field, "must be assistant, since it calls tools");
-  if (!content_is_call && (given.has(content_field) || message.calls.empty()))
+  if (!content_is_call && (given.has(content_field) || (message.calls.empty() && !given.has("function_calls"))))
     message.content = read_content(given, content_field, message.role == "tool");
   message.masked = is_masked(given, message.is_answer());
+  message.is_filled = !message.is_answer() && given["tool_calls"].is_defined();
 
   for (const auto& [name, value] : given.members()) {
-    if (value.is_set() && !is_one_of(name.bytes(), {"role", "from", "content", "value", "tool_calls", "function_call",
-                                                    "weight", "loss", "train", "training"})) {
-      message.fields.emplace_back(name, value);
-    }
+    const auto is_among = [&name](std::initializer_list<string_view> fields) {
+      return is_one_of(name.bytes(), fields);
+    };
+    const bool is_read = is_among({"role", "from", "content", "value", "tool_calls", "function_call"}) ||
+                         is_among(weight_fields) || is_among(train_fields) || is_among(mask_fields);
+    if (value.is_set() && !is_read) message.fields.emplace_back(name, value);
   }
   return message;
 }
@@ -126,37 +134,36 @@ void number_calls(std::vector<Message>& messages) {
   }
 }
 
-// A table gives each tool the members of all others, as null. In a schema, only a value may really be null.
-Value without_filling(const Value& schema) {
-  if (schema.is_list()) {
+Value without_nulls(const Value& value) {
+  if (value.is_list()) {
     List items;
-    for (const Value& item : schema.list()) items.push_back(without_filling(item));
+    for (const Value& item : value.list()) items.push_back(without_nulls(item));
     return items;
   }
-  if (!schema.is_dict()) return schema;
+  if (!value.is_dict()) return value;
   Dict members;
-  for (const auto& [name, value] : schema.dict()) {
-    if (name.is("default") || name.is("const")) {
-      members.emplace_back(name, value);
-    } else if (value.is_set()) {
-      members.emplace_back(name, without_filling(value));
-    }
+  for (const auto& [name, member] : value.dict()) {
+    if (member.is_set()) members.emplace_back(name, without_nulls(member));
   }
   return members;
 }
 
-// The same happens to calls, where it shows as a null for a parameter that the function does not have.
-void remove_filling(ToolCall& call, const Value& tools) {
-  const auto is_null = [](const auto& argument) { return !argument.second.is_set(); };
-  if (!call.arguments.is_dict() || std::ranges::none_of(call.arguments.dict(), is_null)) return;
-  const auto tool =
-      std::ranges::find_if(tools.list(), [&](const Value& each) { return each["function"]["name"].is(call.name); });
-  if (tool == tools.list().end()) return;
-  Dict arguments = call.arguments.dict();
-  std::erase_if(arguments, [&](const auto& argument) {
-    return is_null(argument) && !(*tool)["function"]["parameters"]["properties"][argument.first.bytes()].is_set();
-  });
-  call.arguments = std::move(arguments);
+// A table that fills in messages also gives each schema and each call the members of all others, as null.
+void remove_filling(Chat& chat) {
+  if (std::ranges::none_of(chat.messages, &Message::is_filled)) return;
+  chat.tools = without_nulls(chat.tools);
+  for (Message& message : chat.messages) {
+    for (ToolCall& call : message.calls) call.arguments = without_nulls(call.arguments);
+  }
+}
+
+// A column of reasoning belongs to the last answer.
+void add_reasoning(std::vector<Message>& messages, const Fields& record) {
+  for (const string_view field : reasoning_fields) {
+    if (!record.has_content(field) || flag_in(record[field]) || says(messages, record.text(field))) continue;
+    if (!messages.back().is_answer()) record.refuse(field, "would be lost, since the chat does not end on an answer");
+    jinja::set_member(messages.back().fields, std::string(field), record[field]);
+  }
 }
 
 // OpenAI's older "functions" and ShareGPT's tools are bare schemas.
@@ -169,7 +176,7 @@ Value read_tools(const Fields& record) {
   for (const Value& tool : given.is_dict() ? List(1, given) : given.list()) {
     if (!tool.is_dict()) record.refuse(field, "must be a list of objects, each with a function's schema");
     const bool wraps = bare && !tool["function"].is_set();
-    tools.push_back(without_filling(wraps ? Dict{{"type", "function"}, {"function", tool}} : tool));
+    tools.push_back(wraps ? Dict{{"type", "function"}, {"function", tool}} : tool);
   }
   return tools;
 }
@@ -196,12 +203,22 @@ Dict read_arguments(const Fields& record) {
 
 }  // namespace
 
-void read_messages(const Value& list, string_view field, const FieldNames& names, FieldsFound& found,
-                   std::vector<Message>& messages) {
+std::vector<Message> read_messages(const Value& list, string_view field, const FieldNames& names, FieldsFound& found) {
   require<DataError>(list.is_list() && std::ranges::all_of(list.list(), &Value::is_dict),
                      R"("{}" must be a list of objects, each with "role" and "content")", field);
+  std::vector<Message> messages;
   for (const Value& message : list.list())
     messages.push_back(read_message(Fields(message, names, found, messages.size() + 1)));
+  return messages;
+}
+
+bool says(std::span<const Message> messages, string_view text) {
+  const auto has_it = [&](const Value& value) {
+    return value.is_text() && jinja::find(value.bytes(), jinja::strip(text)) != text.npos;
+  };
+  return std::ranges::any_of(messages, [&](const Message& message) {
+    return has_it(message.content) || std::ranges::any_of(message.fields, has_it, &Dict::value_type::second);
+  });
 }
 
 Chat make_chat(std::vector<Message> messages, const Fields& record) {
@@ -211,13 +228,10 @@ Chat make_chat(std::vector<Message> messages, const Fields& record) {
       record.refuse(field,
                     fmt::format("differs from its first message; remove one, or set data.fields.{}=none", field));
   }
+  add_reasoning(messages, record);
   number_calls(messages);
   Chat chat{std::move(messages), read_tools(record), read_arguments(record)};
-  for (Message& message : chat.messages) {
-    for (ToolCall& call : message.calls) {
-      if (chat.tools.is_set()) remove_filling(call, chat.tools);
-    }
-  }
+  remove_filling(chat);
   return chat;
 }
 

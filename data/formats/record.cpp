@@ -23,6 +23,7 @@ class RecordBuilder {
     require_only_text(fields_);
     (this->*choose_form())();
     if (record_.kind != Record::Kind::text) require_good_answer();
+    if (record_.kind == Record::Kind::chat || record_.kind == Record::Kind::completion) require_nothing_lost();
     return std::move(record_);
   }
 
@@ -53,11 +54,7 @@ class RecordBuilder {
     if (fields_.has_content("instruction") && fields_.has(output_field())) return &RecordBuilder::read_alpaca;
     if (fields_.has_content("text")) return &RecordBuilder::read_lone_text;
     if (has_ids) return &RecordBuilder::read_tokens;
-    if (fields_["chosen"].is_defined() && fields_["rejected"].is_defined()) {
-      fail<DataError>(
-          R"(the record has "chosen" and "rejected", but Braid does not train on preferences; to learn the )"
-          "chosen answers, set data.fields.completion=chosen or data.fields.messages=chosen");
-    }
+    require_no_preference();
     if (fields_.has("prompt") || fields_.has("completion")) return &RecordBuilder::read_completion;
     if (fields_.has("instruction")) return &RecordBuilder::read_alpaca;
     if (fields_.has("text")) return &RecordBuilder::read_text;
@@ -81,6 +78,7 @@ class RecordBuilder {
   }
 
   void read_completion() {
+    read_field_ = "completion";
     const Value prompt = as_messages("prompt", "completion");
     const Value completion = as_messages("completion", "prompt");
     if (!prompt.is_list() && !completion.is_list()) {
@@ -91,18 +89,22 @@ class RecordBuilder {
       if (fields_.structure("tools").is_set()) fields_.refuse("tools", would_be_lost("tools"));
       return;
     }
-    std::vector<Message> messages;
-    const auto add = [&](const Value& value, std::string_view field, const char* role) {
-      if (value.is_list()) return read_messages(value, field, names_, record_.fields_found, messages);
-      messages.push_back({role, fields_.text(field)});
+    const auto read = [&](const Value& value, std::string_view field, const char* role) -> std::vector<Message> {
+      if (value.is_list()) return read_messages(value, field, names_, record_.fields_found);
+      return {Message{role, fields_.text(field)}};
     };
+    std::vector<Message> messages = read(prompt, "prompt", "user");
+    std::vector<Message> answers = read(completion, "completion", "assistant");
     // Sets of preferences repeat the prompt in each answer.
-    if (!completion.is_list() || !completion.list().front()["role"].is("user") ||
-        completion.list().front()["content"] != prompt) {
-      add(prompt, "prompt", "user");
+    const auto repeat = std::find_if(answers.rbegin(), answers.rend(), [&](const Message& message) {
+      return message.role == "user" && message.content == messages.back().content;
+    });
+    if (repeat != answers.rend() && !answers.front().is_answer()) {
+      if (repeat.base() - answers.begin() >= std::ssize(messages)) messages.assign(answers.begin(), repeat.base());
+      answers.erase(answers.begin(), repeat.base());
     }
     for (Message& message : messages) message.masked = true;
-    add(completion, "completion", "assistant");
+    messages.insert(messages.end(), answers.begin(), answers.end());
     set_chat(std::move(messages));
   }
 
@@ -122,13 +124,13 @@ class RecordBuilder {
   }
 
   void read_chat() {
-    std::vector<Message> messages;
     const std::string_view field = messages_field();
-    read_messages(fields_.structure(field), field, names_, record_.fields_found, messages);
-    set_chat(std::move(messages));
+    set_chat(read_messages(fields_.structure(field), field, names_, record_.fields_found));
+    if (!record_.chat.messages.back().is_answer()) require_no_preference();
   }
 
   void read_alpaca() {
+    read_field_ = "history";
     std::vector<Message> messages;
     for (const Value& pair : jinja::elements_of(fields_.structure("history"))) {
       if (!pair.is_list() || pair.list().size() != 2 || !std::ranges::all_of(pair.list(), &Value::is_text))
@@ -217,6 +219,35 @@ class RecordBuilder {
       fields_.refuse(field, would_be_lost(field));
   }
 
+  void require_no_preference() const {
+    require<DataError>(!fields_["chosen"].is_defined() || !fields_["rejected"].is_defined(),
+                       R"(the record has "chosen" and "rejected", but Braid does not train on preferences; to learn )"
+                       "the chosen answers, set data.fields.completion=chosen or data.fields.messages=chosen");
+  }
+
+  // The fields of other forms may repeat what this one says, but not add to it.
+  void require_nothing_lost() const {
+    const bool is_chat = record_.kind == Record::Kind::chat;
+    const auto is_said = [&](const Value& value) {
+      if (!value.is_text()) return false;
+      const std::string_view text = jinja::strip(value.bytes());
+      return text == "[]" || (is_chat ? says(record_.chat.messages, text)
+                                      : jinja::find(record_.prompt + record_.text, text) != text.npos);
+    };
+    for (const std::string_view field : {"input", "context", "history", "output", "response", "completion",
+                                         "reasoning_content", "reasoning", "thinking", "image_url", "image_path"}) {
+      if (field == read_field_ || !fields_.has_content(field) || flag_in(fields_[field]) || is_said(fields_[field]))
+        continue;
+      fields_.refuse(field,
+                     fmt::format("would be lost, since its other fields make an example without it; join it with "
+                                 "those, or set data.fields.{}=none",
+                                 field));
+    }
+    if (fields_.has_content("weight") && flag_in(fields_["weight"]) != true)
+      fields_.refuse("weight",
+                     "is not 1, but all records count alike; remove the record, or set data.fields.weight=none");
+  }
+
   // As in KTO's data.
   void require_good_answer() const {
     for (const char* field : {"label", "kto_tag"}) {
@@ -228,6 +259,7 @@ class RecordBuilder {
   }
 
   const FieldNames& names_;
+  std::string_view read_field_;  // one that the form has taken, although it need not be text
   Record record_;
   Fields fields_;
 };

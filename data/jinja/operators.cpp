@@ -61,6 +61,8 @@ Value concatenate(Value left, const Value& right) {
 Value repeat(const Value& sequence, int64_t times) {
   const auto count = static_cast<size_t>(length_of(sequence) > 0 ? std::max<int64_t>(times, 0) : 0);
   require<DataError>(count <= most_value_bytes / sequence.weight(), "{} is repeated too often", sequence.describe());
+  if (sequence.is_text() && sequence.bytes().size() == 1 && sequence.text().spans().empty())
+    return std::string(count, sequence.bytes().front());
   Text text;
   List items;
   for (size_t i = 0; i < count; ++i) {

@@ -100,6 +100,7 @@ class Renderer {
       if (value.is_list()) longest = std::max(longest, static_cast<double>(value.list().size()));
     }
     budget_ = 0x1p28 + 256 * input * (1 + longest);
+    room_ = 0x1p28 + 64 * input;
     most_output_ = (4 << 20) + 64 * static_cast<size_t>(input);
     scopes_.emplace_back();
   }
@@ -134,7 +135,12 @@ class Renderer {
 
   void spend(size_t bytes) {
     budget_ -= static_cast<double>(bytes);
-    require<DataError>(budget_ >= 0, "the template takes too many steps");
+    require<ConfigError>(budget_ >= 0, "the template takes too many steps");
+  }
+
+  void hold(const Value& value, const Value& replaced = {}) {
+    room_ -= static_cast<double>(value.weight()) - static_cast<double>(replaced.weight());
+    require<ConfigError>(room_ >= 0, "the template takes too much memory");
   }
 
   Value paid(Value value) {
@@ -163,6 +169,7 @@ class Renderer {
   auto in_scope(size_t parent, const Action& action) {
     scopes_.push_back({.parent = parent, .serial = ++last_serial_});
     auto result = action();
+    for (const auto& variable : scopes_.back().variables) hold({}, variable.second);
     scopes_.pop_back();
     return result;
   }
@@ -177,7 +184,9 @@ class Renderer {
 
   void define(string_view name, Value value) {
     Value* place = find_in(scopes_.back(), name);
-    *(place != nullptr ? place : &scopes_.back().variables.emplace_back(name, Value()).second) = std::move(value);
+    if (place == nullptr) place = &scopes_.back().variables.emplace_back(name, Value()).second;
+    hold(value, *place);
+    *place = std::move(value);
   }
 
   Value look_up(string_view name) {
@@ -198,6 +207,7 @@ class Renderer {
       return make_function([this](Arguments given) -> Value {
         namespaces_.push_back(std::make_shared<Namespace>());
         namespaces_.back()->members = make_dict(std::move(given));
+        hold(namespaces_.back()->members);
         return std::shared_ptr<Object>(namespaces_.back());
       });
     }
@@ -218,6 +228,7 @@ class Renderer {
       if (space == nullptr)
         fail<DataError>("only a namespace's attributes can be set, not those of {}", owner.describe());
       spend(16 * space->members.size());
+      hold(value, space->attribute(target.name));
       return set_member(space->members, target.name, std::move(value));
     }
     if (!value.is_list()) spend(16 * value.weight());
@@ -423,6 +434,7 @@ class Renderer {
 
   const Context& context_;
   double budget_;
+  double room_;  // for what variables and namespaces hold
   size_t most_output_;
   int depth_ = 0;
   int line_ = 1;
@@ -453,6 +465,8 @@ Text Template::render(const Context& context) const {
     return renderer.capture(root_);
   } catch (const DataError& error) {
     fail<DataError>("{}:{}: {}", name_, renderer.line(), error.what());
+  } catch (const ConfigError& error) {
+    fail<ConfigError>("{}:{}: {}", name_, renderer.line(), error.what());
   }
 }
 

@@ -19,7 +19,8 @@ struct Context {
   std::chrono::year_month_day today;  ///< For strftime_now().
 };
 
-/// Threads may share it. Every DataError starts with its name and a line.
+/// Threads may share it. Every error starts with its name and a line. It is a ConfigError once the budget is
+/// spent, so that no caller tries another input, and otherwise a DataError.
 class Template {
  public:
   /// `source` is UTF-8.

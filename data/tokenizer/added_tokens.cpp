@@ -107,8 +107,8 @@ void AddedTokens::split(std::string_view text, std::vector<int32_t>& ids,
     if (token->lstrip) before = trim_end(before);
     if (!before.empty()) visit(before);
     ids.push_back(token->id);
-    if (ends != nullptr) ends->push_back({end, ids.size()});
     done = token->rstrip ? text.size() - trim_start(after).size() : end;
+    if (ends != nullptr) ends->push_back({end, ids.size(), done});
   }
   if (done < text.size()) visit(text.substr(done));
 }

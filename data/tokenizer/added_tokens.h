@@ -24,6 +24,7 @@ struct AddedToken {
 struct TokenEnd {
   size_t bytes = 0;
   size_t ids = 0;
+  size_t next = 0;  ///< Past the blanks that the token takes with it.
 };
 
 /// Finds tokens that bypass BPE: the leftmost first, and the longest of those.

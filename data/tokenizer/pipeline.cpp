@@ -67,7 +67,8 @@ std::vector<Range> Pipeline::encode_with_ranges(std::string_view text, std::span
   const auto ids_before = [&](size_t edge, bool with_spanning) -> int64_t {
     const TokenEnd& last = std::ranges::upper_bound(ends, edge, {}, &TokenEnd::bytes)[-1];
     std::vector<int32_t> alone;
-    encode(text.substr(last.bytes, edge - last.bytes), last.bytes == 0 ? Start::document : Start::word, alone, nullptr);
+    encode(text.substr(0, edge).substr(std::min(last.next, edge)), last.bytes == 0 ? Start::document : Start::word,
+           alone, nullptr);
     const auto [own, whole] = std::mismatch(alone.begin(), alone.end(), ids.begin() + last.ids, ids.end());
     return whole - ids.begin() + (with_spanning && own != alone.end() && whole != ids.end() ? 1 : 0);
   };

@@ -25,5 +25,7 @@ void braid::fuzz::run(std::string_view input) {
     require(done <= std::ssize(chat.ids), "an answer ends after the ids");
   } catch (const DataError&) {
     return;
+  } catch (const ConfigError&) {
+    return;  // the template has spent its budget
   }
 }

@@ -15,7 +15,7 @@ Text render(const std::string& source, jinja::Dict variables = {}) {
 }
 
 testing::AssertionResult refused(const std::string& source, std::initializer_list<std::string_view> parts) {
-  return throws<DataError>([&] { render(source); }, parts);
+  return throws<Error>([&] { render(source); }, parts);
 }
 
 std::string repeated(std::string_view text, int times) {
@@ -83,6 +83,7 @@ TEST(Jinja, ATemplateSeesOnlyItsVariables) {
 TEST(Jinja, StepsDepthAndOutputAreBounded) {
   const std::string loop = "{% set n = namespace(v=[0], s='ab') %}{% for i in range(99999) %}";
   EXPECT_TRUE(refused(loop + "{% for j in range(99999) %}{% endfor %}{% endfor %}", {"too many steps"}));
+  EXPECT_TRUE(refused("{% set s = 'x' * 99999 %}" + loop + "{% set m = namespace(s=s) %}{% endfor %}", {"too m"}));
   EXPECT_TRUE(refused(loop + "{{ 'x' * 1000 }}{% endfor %}", {"writes more than"}));
   EXPECT_TRUE(refused(loop + "{% set n.s = n.s + n.s %}{% endfor %}", {"too many steps"}));
   EXPECT_TRUE(refused(loop + "{% set n.v = [n.v, n.v] %}{% endfor %}", {"grows beyond"}));

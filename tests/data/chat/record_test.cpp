@@ -40,17 +40,19 @@ TEST_F(Records, EveryFormOfACallGivesTheSameIds) {
   EXPECT_TRUE(contains(show(plain),
                        {R"([tool {"type": "function", "function": {"name": "f", )", R"(⟦<call>f{"x": null}</call>)"}));
   expect_all_like(
-      plain,
-      {R"({"functions": [{"name": "f", "parameters": {"properties": {"x": {}}}}], "messages": [
+      plain, {
+                 R"({"functions": [{"name": "f", "parameters": {"properties": {"x": {}}}}], "messages": [
            {"role": "assistant", "content": null, "function_call": {"name": "f", "arguments": "{\"x\":null}"}},
            {"role": "function", "name": "f", "content": {"y": 2}}]})",
-       R"({"tools": "[{\"name\": \"f\", \"parameters\": {\"properties\": {\"x\": {}}}}]", "conversations": [
+                 R"({"tools": "[{\"name\": \"f\", \"parameters\": {\"properties\": {\"x\": {}}}}]", "conversations": [
            {"from": "function_call", "value": "{\"name\": \"f\", \"arguments\": {\"x\": null}}"},
            {"from": "observation", "value": "{\"y\": 2}"}]})",
-       // As a table fills it in.
-       R"({"tools": [{"type": "function", "function": {"name": "f", "parameters": {"properties": {"x": {"enum": null}, "z": null}}}}],
-           "messages": [{"role": "assistant", "tool_calls": [{"name": "f", "arguments": {"x": null, "z": null}}]},
-                        {"role": "tool", "content": "{\"y\": 2}", "tool_calls": null}]})"});
+             });
+  // As a table fills it in.
+  expect_all_like(
+      R"({"tools": [{"name": "f"}], "messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "tool_calls": [{"name": "f", "arguments": {"x": 1}}]}]})",
+      {R"({"tools": [{"name": "f", "default": null}], "messages": [{"role": "user", "content": "Q", "tool_calls": null},
+           {"role": "assistant", "content": null, "tool_calls": [{"name": "f", "arguments": {"z": null, "x": 1}}]}]})"});
   EXPECT_TRUE(refused(R"({"messages": [{"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{x"}]}]})",
                       {"arguments of a call in message 1", "broken JSON"}));
 }
@@ -58,11 +60,22 @@ TEST_F(Records, EveryFormOfACallGivesTheSameIds) {
 TEST_F(Records, AnAnswerMayBeLeftOutOfTheLoss) {
   constexpr std::string_view last = R"({"role": "assistant", "content": "B", "weight": 1.0})";
   const std::string expected = "<|im_start|>assistant:A<|im_end|>\n<|im_start|>assistant:⟦B<|im_end|>⟧\n";
-  for (const char* flag : {R"("weight": 0)", R"("loss": false)", R"("train": "False")"})
+  for (const char* flag :
+       {R"("weight": 0)", R"("loss": false)", R"("train": "False")", R"("masked": true)", R"("loss_mask": 0)"})
     EXPECT_EQ(show(fmt::format(R"({{"messages": [{{"role": "assistant", "content": "A", {}}}, {}]}})", flag, last)),
               expected);
   EXPECT_EQ(show(fmt::format(R"({{"prompt": [{{"role": "assistant", "content": "A"}}], "completion": [{}]}})", last)),
             expected);
+}
+
+TEST_F(Records, ACompletionMayRepeatItsPromptAndReasoningMayBeAColumn) {
+  const std::string asked =
+      R"({"role": "user", "content": "Q"}, {"role": "assistant", "content": "B"}, {"role": "user", "content": "R"})";
+  const std::string answer = R"({"role": "assistant", "content": "A"})";
+  expect_all_like(
+      fmt::format(R"({{"prompt": [{}], "completion": "<think>Hm</think>A"}})", asked),
+      {fmt::format(R"({{"prompt": [{0}], "completion": [{0}, {1}], "reasoning_content": "Hm"}})", asked, answer),
+       fmt::format(R"({{"prompt": "R", "completion": [{}, {}], "reasoning_content": "Hm"}})", asked, answer)});
 }
 
 TEST_F(Records, IdsAreTakenAsTheyAre) {
@@ -99,6 +112,11 @@ TEST_F(Records, AFieldThatWouldChangeTheMeaningIsRefused) {
       {R"({"prompt": "Q", "text": "A"})", R"("prompt" beside "text")", "data.fields.completion=text"},
       {R"({"prompt": "Q", "completion": "A", "system": "S"})", R"("system")", "would be lost"},
       {R"({"prompt": "Q", "chosen": "A", "rejected": "B"})", R"("rejected")", "data.fields"},
+      {R"({"messages": [{"role": "user", "content": "Q"}], "chosen": "A", "rejected": "B"})", R"("rejected")",
+       "data.fields"},
+      {R"({"messages": [{"role": "user", "content": "Q"}], "response": "A"})", R"("response")", "would be lost"},
+      {R"({"prompt": "Q", "input": "I", "completion": "A"})", R"("input")", "would be lost"},
+      {R"({"prompt": "Q", "completion": "A", "weight": 0})", R"("weight")", "count alike"},
       {R"({"text": "A", "image": {"bytes": "x"}})", R"("image")", "text alone"},
       {R"({"system": "S", "messages": [{"role": "system", "content": "T"}]})", R"("system")", "differs"},
       {with(R"("role": "user", "content": [{"type": "image_url"}])"), R"("image_url")", "text alone"},

@@ -85,6 +85,9 @@ TEST_F(LossMasks, AreFoundInEveryStyleOfTemplate) {
       {each("{{ m.role }}:{{ m.content }}{{ '</s>' if loop.last and m.role != 'user' else '<|im_end|>' }}",
             "assistant:"),
        "user:Q<|im_end|>assistant:⟦A<|im_end|>⟧user:Q<|im_end|>assistant:⟦B</s>⟧"},
+      // It always opens one more answer.
+      {each("<s>{{ m.role }}:{{ m.content }}<|im_end|>") + "<s>assistant:",
+       "<s>user:Q<|im_end|><s>assistant:⟦A<|im_end|>⟧<s>user:Q<|im_end|><s>assistant:⟦B<|im_end|>⟧<s>assistant:"},
       // The last question gets more.
       {each("{{ m.role }}:{{ m.content }}{{ ' Be brief.' if loop.last and m.role == 'user' }}</s>", "assistant:"),
        "user:Q</s>assistant:⟦A</s>⟧user:Q</s>assistant:⟦B</s>⟧"},
@@ -120,6 +123,16 @@ TEST_F(LossMasks, LeaveOutAResultThatStandsWithinTheAnswer) {
   const std::string both = turn("assistant", "A", R"("tool_calls": [{"name": "f", "arguments": {"x": 1}}])");
   EXPECT_EQ(show(chat({question, both, turn("tool", "R")})), "user:Q</s>assistant:⟦f1()<s>⟧[R]⟦A</s>⟧");
   EXPECT_EQ(show(tool_round), "user:Q</s>assistant:⟦f1()<s>⟧[R]assistant:⟦A</s>⟧");
+}
+
+TEST_F(LossMasks, StayInPlaceAfterATokenThatTakesTheBlanksBehindIt) {
+  folder_.write(
+      "letters/tokenizer_config.json",
+      R"({"eos_token": "</s>", "added_tokens_decoder": {"131": {"content": "</s>", "rstrip": true, "special": true}}})");
+  use_template(
+      "{% for m in messages %}{{ m.role }}:{{ m.content }}</s>\n{% endfor %}{{ 'assistant:' if add_generation_prompt "
+      "}}");
+  EXPECT_EQ(show(two_rounds), "user:Q</s>assistant:⟦A</s>⟧user:Q</s>assistant:⟦B</s>⟧");
 }
 
 TEST_F(LossMasks, GiveTheAnswerATokenThatSpansItsEdge) {
