@@ -23,11 +23,12 @@ struct Cells {
   enum class Fault : std::uint8_t { none, open_quote, after_quote, too_many };
 
   std::vector<std::string> texts;
-  size_t length = 0;   // in the file, with its line break, or up to the fault
-  size_t filled = 0;   // the cells that hold more than unquoted blanks
-  size_t width = 0;    // up to the last of those
-  bool ended = false;  // by a line break, or by a fault that no more text would mend
-  bool spaced = true;  // as Dialect::spaced demands
+  size_t length = 0;       // in the file, with its line break, or up to the fault
+  size_t filled = 0;       // the cells that hold more than unquoted blanks
+  size_t width = 0;        // up to the last of those
+  bool ended = false;      // by a line break, or by a fault that no more text would mend
+  bool spaced = true;      // as Dialect::spaced demands, which a cell in quotes need not be
+  bool has_space = false;  // after any separator
   Fault fault = Fault::none;
 };
 
@@ -76,7 +77,8 @@ Cells split_row(std::string_view text, Dialect dialect) {
     cells.ended = text[at++] == '\n';
     if (cells.ended) return cells;
     if (ends_cell(at)) continue;
-    cells.spaced = cells.spaced && (text[at] == ' ' || (text[at] == '"' && cells.texts.size() > 1));
+    cells.spaced = cells.spaced && (text[at] == ' ' || text[at] == '"');
+    cells.has_space = cells.has_space || text[at] == ' ';
     if (dialect.spaced && text[at] == ' ') ++at;
   }
 }
@@ -161,8 +163,9 @@ class CsvRows final : public RowReader {
             std::ranges::count_if(cells.texts, [&](const std::string& cell) { return records_.reads(name_of(cell)); });
         if (layout.known > 0 || rows == 0) {
           layout.cells = cells.texts.size();
-          layout.spaced =
-              std::ranges::all_of(cells.texts, [](const auto& cell) { return without_padding(cell) == cell; });
+          layout.spaced = cells.has_space && std::ranges::all_of(cells.texts, [](const auto& cell) {
+                            return without_padding(cell) == cell;
+                          });
         }
         if (layout.known > 0) {
           layout.header_line = line;
