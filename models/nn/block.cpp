@@ -26,6 +26,23 @@ Buffer NormedProjection::backward(const Pass& pass, const Buffer& dy, Tensor res
   return norm.backward(pass, dnormal, residual, saved);
 }
 
+void ResidualProjection::list_parameters(std::vector<Parameter*>& list) {
+  linear.list_parameters(list);
+  if (norm) norm->list_parameters(list);
+}
+
+Buffer ResidualProjection::forward(const Pass& pass, Tensor x, Tensor residual, Saved& saved) const {
+  if (!norm) return linear.forward(pass, x, residual);
+  const Buffer normal = norm->forward(pass, linear.forward(pass, x, {}), saved);
+  return dropout_after_norm.forward(pass, normal, residual);
+}
+
+Buffer ResidualProjection::backward(const Pass& pass, const Buffer& dy, const Buffer& x, Saved& saved) {
+  if (!norm) return linear.backward(pass, dy, x);
+  const Buffer dprojected = norm->backward(pass, dropout_after_norm.backward(pass, dy), {}, saved);
+  return linear.backward(pass, dprojected, x);
+}
+
 Block::Block(std::unique_ptr<Sublayer> attention, std::unique_ptr<Sublayer> feed_forward)
     : attention_(std::move(attention)), feed_forward_(in_tiles(std::move(feed_forward))) {}
 
