@@ -8,6 +8,7 @@ device:
   fp32_tflops: 19.5
   memory_gb_per_s: 2039
   launch_us: 5
+  capability: 80
   price_per_hour: 1.5  # put in your own
 node:
   devices: 8

@@ -8,6 +8,7 @@ device:
   fp32_tflops: 75
   memory_gb_per_s: 7700
   launch_us: 5
+  capability: 100
   price_per_hour: 5.5  # put in your own
 node:
   devices: 8

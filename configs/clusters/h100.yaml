@@ -8,6 +8,7 @@ device:
   fp32_tflops: 66.9
   memory_gb_per_s: 3350
   launch_us: 5
+  capability: 90
   price_per_hour: 2.5  # put in your own
 node:
   devices: 8

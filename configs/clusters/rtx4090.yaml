@@ -9,6 +9,7 @@ device:
   fp32_tflops: 82.6
   memory_gb_per_s: 1008
   launch_us: 5
+  capability: 89
   price_per_hour: 0.4  # put in your own
 node:
   devices: 2

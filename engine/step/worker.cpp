@@ -17,19 +17,12 @@ constexpr AttentionShape any_attention{.batch = 1, .sequence = 64, .heads = 2, .
 // Any device but the CPU is first compared with it, since a faulty card or library would otherwise train on silently.
 bool needs_checks(const Device& device) { return !device.traits().is_cpu; }
 
-std::unique_ptr<Device> checked_device(const Job& job, const World& world, const EngineOptions& options) {
-  auto device = options.make_device ? options.make_device() : open_device(job.config, world);
-  if (needs_checks(*device)) {
-    check_device(*device, job.precision(), job.models.attention().value_or(any_attention), job.packs_documents());
-  }
-  return device;
-}
-
 // A run repeats bit for bit unless it uses cuDNN's attention, so only then may its collectives sum in any order.
-SumOrder agree_on_sum_order(const Job& job, Device& device, const World& world) {
-  const std::optional<AttentionShape> shape = job.models.attention();
-  const bool fused = shape && !job.packs_documents() &&
-                     device.operators().attention_method(*shape, job.precision()).starts_with("cuDNN");
+SumOrder agree_on_sum_order(const Job& job, Device& device, std::span<const AttentionUse> attention,
+                            const World& world) {
+  const bool fused = std::ranges::any_of(attention, [&](const AttentionUse& use) {
+    return device.operators().attention_method(use, job.precision()).starts_with("cuDNN");
+  });
   const std::vector<std::string> methods = world.all_gather("comparing attention methods", fused ? "fused" : "tiled");
   return std::ranges::count(methods, "fused") > 0 ? SumOrder::any : SumOrder::fixed;
 }
@@ -39,16 +32,22 @@ void reserve(std::optional<Arena>& arena, Device& device, const MemoryUsage& pla
              const World& world) {
   const std::string shortage =
       host_memory_shortage(world, (device.traits().host_addressable ? planned.extent_bytes : 0) +
-                                      (config.parallel.offload == Offload::host ? planned.offloaded_bytes : 0));
+                                      (config.parallel.offload == Offload::host ? planned.offloaded_bytes : 0) +
+                                      planned.offloaded_activation_bytes);
   try {
     require<DeviceError>(shortage.empty(), "{}", shortage);
     arena.emplace(device, planned.extent_bytes);
   } catch (const DeviceError& error) {
     fail<DeviceError>(
-        "rank {} needs {} ({}): {}. Activations shrink with train.recompute, parallel.sequence or a smaller "
-        "train.micro_batch. The rest shrinks with parallel.offload, or a higher parallel.zero, parallel.tensor or "
-        "parallel.pipeline.",
-        world.rank(), format_bytes(planned.extent_bytes), describe(planned), error.what());
+        "rank {} needs {} ({}){}: {}. Activations shrink with train.recompute, parallel.sequence or a smaller "
+        "train.micro_batch, and those of long sequences with parallel.context, train.feed_forward_tile or "
+        "parallel.offload_activations. The rest shrinks with parallel.offload, or a higher parallel.zero, "
+        "parallel.tensor or parallel.pipeline.",
+        world.rank(), format_bytes(planned.extent_bytes), describe(planned),
+        planned.offloaded_activation_bytes > 0
+            ? fmt::format(", and {} of the host for activations", format_bytes(planned.offloaded_activation_bytes))
+            : "",
+        error.what());
   }
 }
 
@@ -65,21 +64,36 @@ std::unique_ptr<Storage> open_storage(const Job& job, Device& device, int64_t by
   }
 }
 
+std::unique_ptr<Storage> open_activation_storage(const Config& config, Device& device, int64_t bytes, int rank) {
+  if (!config.parallel.offload_activations) return nullptr;
+  try {
+    return make_host_storage(device, std::max(bytes, Device::alignment));
+  } catch (const Error& error) {
+    fail<ConfigError>("{}: rank {} has {} to offload: {}. Use more ranks, or a smaller train.micro_batch.",
+                      config.locate("parallel.offload_activations"), rank, format_bytes(bytes), error.what());
+  }
+}
+
 }  // namespace
 
 DeviceResources::DeviceResources(const Job& job, const World& world, const EngineOptions& options)
-    : untimed_device(checked_device(job, world, options)) {
+    : untimed_device(options.make_device ? options.make_device() : open_device(job.config, world)) {
   Device& bare = *untimed_device;
   Rehearsal rehearsal(job, world.rank(), bare.traits());
   planned = rehearsal.plan_memory();
-  transport.emplace(options.make_transport ? options.make_transport(bare, world)
-                                           : open_transport(bare, world, agree_on_sum_order(job, bare, world)),
+  attention = rehearsal.attention();
+  if (needs_checks(bare))
+    check_device(bare, job.precision(), job.models.attention().value_or(any_attention), attention);
+  transport.emplace(options.make_transport
+                        ? options.make_transport(bare, world)
+                        : open_transport(bare, world, agree_on_sum_order(job, bare, attention, world)),
                     rehearsal.groups());
   if (needs_checks(bare)) check_transport(bare, *transport, world);
   sent_in_checks = transport->bytes_sent();
   timed_transport.emplace(*transport);
   reserve(arena, bare, planned, job.config, world);
   storage = open_storage(job, bare, planned.offloaded_bytes, world.rank());
+  activation_storage = open_activation_storage(job.config, bare, planned.offloaded_activation_bytes, world.rank());
 }
 
 int64_t DeviceResources::untouched_host_bytes() const {
@@ -90,7 +104,7 @@ int64_t DeviceResources::untouched_host_bytes() const {
 Worker::Worker(const Job& job, const World& world, const EngineOptions& options)
     : resources(job, world, options),
       trainer(job, world.rank(), resources.device, *resources.arena, *resources.timed_transport,
-              resources.storage.get()),
+              {.state = resources.storage.get(), .activations = resources.activation_storage.get()}),
       io(trainer.local(), trainer.sync().state()),
       access(job, world.rank(), trainer, io, resources.scratch) {}
 

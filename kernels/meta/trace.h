@@ -1,11 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <braid/core/dtype.h>
 #include <braid/core/range.h>
+#include "kernels/attention_fusion.h"
 
 namespace braid::meta {
 
@@ -21,6 +23,7 @@ struct Record {
     host_copy,    ///< An upload or a download.
     round_trip,   ///< A transfer that pays its route's latency twice, as an all-reduce does.
     arrival,      ///< A transfer that sends nothing, and lasts until its bytes have come.
+    all_to_all,   ///< A collective with unequal parts. Its bytes are the more of what this rank sends and receives.
   };
 
   Kind kind;
@@ -37,6 +40,14 @@ struct Record {
   int peer = -1;     ///< The world rank at the other end of a send or receive, or a broadcast's root.
   DType dtype = DType::f32;
   bool joined = false;  ///< It is in one exchange with the record before it.
+
+  int64_t launches = 1;  ///< Of an operator that takes several kernels.
+};
+
+/// What decides how a device computes attention.
+struct AttentionDevice {
+  bool is_gpu = false;
+  std::optional<attention_fusion::Platform> fusion;  ///< Absent if a GPU keeps to its tiled kernels.
 };
 
 struct Trace {
@@ -52,6 +63,7 @@ struct Trace {
   std::vector<Record> records;       ///< In the order that the host issued them.
   size_t events = 0;                 ///< How many have been numbered.
   std::vector<int64_t> workspace;    ///< The blocks that a GPU would take for attention, outside the arena.
+  AttentionDevice attention;         ///< For the trace's owner to set, before anything is recorded.
 };
 
 }  // namespace braid::meta

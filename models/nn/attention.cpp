@@ -147,7 +147,8 @@ class SelfAttention final : public Sublayer, AttentionParts {
     const int64_t keys = pass.cache ? pass.cache->length() : std::max(pass.batch.length, pass.batch.whole.length);
     return {.query_offset = pass.cache ? pass.cache->length() - pass.batch.length : 0,
             .positions = pass.batch.documents ? pass.batch.positions : Tensor{},
-            .window = window < keys ? window : 0};
+            .window = window < keys ? window : 0,
+            .host_positions = pass.batch.host_positions};
   }
 
   void rotate(const Pass& pass, const PlacedRun& run, Tensor projected, bool inverse) const {

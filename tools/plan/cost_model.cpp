@@ -31,7 +31,7 @@ CostModel::CostModel(const Job& job, const Cluster& cluster)
 
 // An operator is bound by its arithmetic or by its memory traffic, and near the border by both.
 double CostModel::seconds(const meta::Record& record) const {
-  const double launch = micro * cluster_.device.launch_us;
+  const double launch = micro * cluster_.device.launch_us * static_cast<double>(record.launches);
   const auto bytes = static_cast<double>(record.bytes);
   if (record.work == Work::device_copy) return launch + 2 * bytes / memory_rate_;
   if (record.work == Work::host_copy)
@@ -77,7 +77,8 @@ CostModel::Route CostModel::narrowed(Route route) const {
 }
 
 double CostModel::Route::seconds(const meta::Record& transfer) const {
-  const int64_t moved = transfer.work == Work::arrival ? transfer.bytes : transfer.sent;
+  const int64_t moved =
+      transfer.work == Work::arrival || transfer.work == Work::all_to_all ? transfer.bytes : transfer.sent;
   return (transfer.work == Work::round_trip ? 2 : 1) * latency_s + static_cast<double>(moved) / bytes_per_s;
 }
 
