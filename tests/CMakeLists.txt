@@ -29,10 +29,11 @@ function(braid_test name)
   braid_register_tests(${name} ${name}. ${arg_LABEL} *)
 endfunction()
 
-# braid_gpu_test(NAME [EMULATED_FILTER filter] ...) is the same, but registers the tests twice: for real GPUs, where
-# they may skip, and for emulated ones, where a skipped test fails. The filter leaves tests out of the second set.
+# braid_gpu_test(NAME [EMULATED_FILTER filter] [SLOW filter] ...) is the same, but registers the tests twice: for real
+# GPUs, where they may skip, and for emulated ones, where a skipped test fails. The first filter leaves tests out of the
+# second set, and the other moves some of it to the slow suite.
 function(braid_gpu_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EMULATED_FILTER" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "EMULATED_FILTER;SLOW" "")
   if(NOT arg_EMULATED_FILTER)
     set(arg_EMULATED_FILTER *)
   endif()
@@ -44,8 +45,11 @@ function(braid_gpu_test name)
   if(TARGET braid_cuda_emulated)
     add_dependencies(${name}_test braid_cuda_emulated)
     target_link_libraries(${name}_test PRIVATE braid_no_emulated_skips)
-    braid_register_tests(${name} ${name}.emulated. cuda-emulated ${arg_EMULATED_FILTER}
-      ENVIRONMENT BRAID_CUDA_MODULE=${PROJECT_BINARY_DIR}/tests/lib/libbraid_cuda_emulated.so)
+    set(emulated ENVIRONMENT BRAID_CUDA_MODULE=${PROJECT_BINARY_DIR}/tests/lib/libbraid_cuda_emulated.so)
+    braid_register_tests(${name} ${name}.emulated. cuda-emulated ${arg_EMULATED_FILTER}-${arg_SLOW} ${emulated})
+    if(arg_SLOW)
+      braid_register_tests(${name} ${name}.emulated. slow ${arg_SLOW} ${emulated})
+    endif()
   endif()
 endfunction()
 

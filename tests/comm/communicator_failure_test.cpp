@@ -138,7 +138,16 @@ TEST_P(Failures, AWaitOutlastsTheTimeoutWhileARankComputesButADeadlockIsNamed) {
     world.barrier();
     EXPECT_EQ(rig.download<float>(data), std::vector<float>(8, world.rank() == 0 ? 1 : 0));
 
-    EXPECT_TRUE(fails(rig, receive((world.rank() + 1) % ranks, 8), {"waited 1 s for rank", "waiting in receive of 8"}));
+    receive((world.rank() + 1) % ranks, 8)(rig, data);
+    std::string failure;
+    try {
+      rig.stream().synchronize();
+    } catch (const CommError& error) {
+      failure = error.what();
+    }
+    // The emulated NCCL looks for deadlocks itself, and may be the first to find this one.
+    if (contains(failure, {"deadlock: rank", "waits in a transfer of 8"})) return;
+    EXPECT_TRUE(contains(failure, {"waited 1 s for rank", "waiting in receive of 8"}));
   });
 }
 

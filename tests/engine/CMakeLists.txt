@@ -9,8 +9,8 @@ braid_test_program(resume
     run_lock_test.cpp saving_test.cpp
   USES plan test_training
   LIBRARIES ${CMAKE_DL_LIBS})
-braid_register_tests(resume resume. cpu -Slow/*)
-braid_register_tests(resume resume. slow Slow/*)
+braid_register_tests(resume resume. cpu -Slow/*:Disk/*/full)
+braid_register_tests(resume resume. slow Slow/*:Disk/*/full)
 set_source_files_properties(faulty_disk.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 braid_test(validation SOURCES mixture_test.cpp validation_test.cpp USES test_training)
 braid_test(long_sequences SOURCES long_sequences_test.cpp USES test_training)

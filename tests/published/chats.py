@@ -17,7 +17,7 @@ from pathlib import Path
 import tokenizers
 import transformers
 
-MARKER = r"<\|[\w/]+\|?>|<\w+\|>|<｜[^｜]+｜>|\[/?[A-Z_]{3,}\]|<(?:start|end)_of_\w+>|</assistant>"
+MARKER = r"<\|[\w/]+\|?>|<\w+\|>|<\uff5c[^\uff5c]+\uff5c>|\[/?[A-Z_]{3,}\]|<(?:start|end)_of_\w+>|</assistant>"
 SCHEMA = {"type": "object", "properties": {"bed": {"type": "integer", "description": "From 1."}}, "required": ["bed"]}
 TOOLS = [{"type": "function", "function": {"name": "water", "description": "A <valve> & so on.", "parameters": SCHEMA}}]
 
@@ -28,7 +28,10 @@ def turn(role, content, **more):
 
 def calls(content, *numbers, **more):
     function = {"name": "water"}
-    made = [{"id": f"call{n:05}", "type": "function", "function": function | {"arguments": {"bed": f"OUT{n}"}}} for n in numbers]
+    made = [
+        {"id": f"call{n:05}", "type": "function", "function": function | {"arguments": {"bed": f"OUT{n}"}}}
+        for n in numbers
+    ]
     return turn("assistant", content, tool_calls=made, **more)
 
 
@@ -45,7 +48,13 @@ ANSWER = turn("assistant", "OUT1 A spruce.")
 ROUNDS = [QUESTION, ANSWER | thought(2), turn("user", "IN2 Why?"), turn("assistant", "OUT3 Frost.", **thought(4))]
 CHATS = [
     {"messages": [QUESTION, ANSWER]},
-    {"messages": [turn("system", "IN0 Be brief."), turn("user", " IN1 Ça va? 你好\n"), turn("assistant", "OUT1 Oui. ")]},
+    {
+        "messages": [
+            turn("system", "IN0 Be brief."),
+            turn("user", " IN1 Ça va? 你好\n"),
+            turn("assistant", "OUT1 Oui. "),
+        ]
+    },
     {"messages": [QUESTION, ANSWER, turn("user", "IN2 {{ 1 }} OUT1 A spruce."), turn("assistant", 'OUT2 "\\"')]},
     {"messages": ROUNDS},
     {"messages": ROUNDS, "chat_template_kwargs": {"enable_thinking": True}},
@@ -92,7 +101,10 @@ def fault(tokenizer, text, sample):
         return f"other ids: {tokenizer.decode(sample['inputs'][:end])!r}, not {text!r}"
     counted = tokenizer.decode([ids[at + 1] for at in scored])
     if "--show" in sys.argv:
-        print("   ", repr("".join(("¦" if at - 1 not in scored else "") + tokenizer.decode([ids[at + 1]]) for at in scored)))
+        print(
+            "   ",
+            repr("".join(("¦" if at - 1 not in scored else "") + tokenizer.decode([ids[at + 1]]) for at in scored)),
+        )
     has_header = re.search(r"(?<!/)assistant|<start_of_turn>", counted.partition("OUT")[0], re.IGNORECASE)
     if has_header or re.search(r"IN\d", counted) or any(counted.count(tag) != 1 for tag in re.findall(r"OUT\d", text)):
         return f"the loss counts {counted!r}"

@@ -1,4 +1,4 @@
-braid_gpu_test(gpu SOURCES training_test.cpp USES test_training LIBRARIES yaml-cpp)
+braid_gpu_test(gpu SOURCES training_test.cpp USES test_training LIBRARIES yaml-cpp SLOW *DrawnCombinations*)
 add_dependencies(gpu_test braid)
 
 if(TARGET braid_cuda_emulated)
