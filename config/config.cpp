@@ -39,7 +39,8 @@ void check_combinations(const Config& config) {
   require<ConfigError>(data.validation.empty() || !data.validation_fraction,
                        "{} is given both as files and as a fraction; keep one", config.locate("data.validation"));
   require<ConfigError>(
-      !config.parallel.offload_activations || config.train.recompute == Recompute::full || config.parallel.automatic,
+      !config.parallel.offload_activations || config.train.recompute == Recompute::full ||
+          (config.parallel.automatic && !config.origins.contains("train.recompute")),
       "{} moves the layer inputs that full recomputation saves; set train.recompute: full, or leave it out",
       config.locate("parallel.offload_activations"));
   require<ConfigError>(!config.train.max_minutes || config.checkpoint.enabled,

@@ -30,6 +30,7 @@ Field cluster(std::filesystem::path& member) {
 
 Field rope_kind(std::optional<RopeKind>& member) {
   std::vector<std::pair<std::string_view, RopeKind>> options;
+  options.reserve(rope_kind_names.size());
   for (const std::string_view name : rope_kind_names) options.emplace_back(name, static_cast<RopeKind>(options.size()));
   return choice<RopeKind>(member, options);
 }

@@ -142,12 +142,17 @@ void check_possible(const Config& config, const ModelShape& shape) {
   check_scaling(config, shape);
 }
 
-// Transformers derives longrope's attention factor from the context length, so only its `factor` may change that.
+int64_t stretched(int64_t positions, double factor) {
+  return std::llround(std::clamp<double>(factor * static_cast<double>(positions), 1, most::count));
+}
+
+// Transformers derives longrope's attention factor from the context length, and some of its versions also yarn's
+// factor. So only `factor` may change that length.
 int64_t context_length(const Config& config, const ModelShape& shape) {
   const std::optional<RopeScaling>& scaling = shape.rope_scaling;
-  if (!scaling || scaling->type != RopeKind::longrope) return std::max(shape.positions, config.data.seq_len);
-  const double stretched = scaling->factor * static_cast<double>(scaling->original_positions);
-  return std::llround(std::clamp<double>(stretched, 1, most::count));
+  if (!scaling || (scaling->type != RopeKind::longrope && scaling->type != RopeKind::yarn))
+    return std::max(shape.positions, config.data.seq_len);
+  return stretched(scaling->original_positions, scaling->factor);
 }
 
 }  // namespace
@@ -189,6 +194,10 @@ ModelShape resolve_shape(const Config& config, const std::optional<ModelShape>& 
   ModelShape shape = stored ? extended(config, *stored) : new_shape(config, named);
   if (stored) check_agreement(config, shape);
   check_possible(config, shape);
+  // A linear scaling records no original length, so the stretched one must stand for it.
+  if (stored && shape.rope_scaling != stored->rope_scaling && shape.rope_scaling &&
+      shape.rope_scaling->type == RopeKind::linear)
+    shape.positions = stretched(unscaled_positions(*stored), shape.rope_scaling->factor);
   shape.positions = context_length(config, shape);
   return shape;
 }

@@ -122,7 +122,9 @@ class PythonReader {
   static void require_that(bool valid) { require<DataError>(valid, "not what Python prints"); }
 
   bool take(string_view word) {
-    return tokens_[at_].kind != Token::Kind::string && tokens_[at_].text == word && ++at_ > 0;
+    if (tokens_[at_].kind == Token::Kind::string || tokens_[at_].text != word) return false;
+    ++at_;
+    return true;
   }
 
   Value read(int depth) {

@@ -19,7 +19,7 @@ class Function final : public Object {
       : function_(std::move(function)), held_(std::move(held)) {}
 
   std::string_view name() const override { return "a function"; }
-  Value call(Arguments arguments) const override { return function_(std::move(arguments)); }
+  Value call(Arguments&& arguments) const override { return function_(std::move(arguments)); }
   Value held() const override { return held_; }
 
  private:
@@ -169,7 +169,7 @@ void Arguments::bind(std::string_view function, std::span<const std::string_view
   }
 }
 
-Value Object::call(Arguments /*arguments*/) const { fail<DataError>("{} cannot be called", name()); }
+Value Object::call(Arguments&& /*arguments*/) const { fail<DataError>("{} cannot be called", name()); }
 
 Value make_function(std::function<Value(Arguments)> function, Value held) {
   return std::shared_ptr<Object>(std::make_shared<Function>(std::move(function), std::move(held)));

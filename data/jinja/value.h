@@ -126,7 +126,7 @@ class Object {
   /// Such as "a namespace".
   virtual std::string_view name() const = 0;
   virtual Value attribute(std::string_view /*name*/) const { return {}; }
-  virtual Value call(Arguments arguments) const;
+  virtual Value call(Arguments&& arguments) const;
   /// A value that it keeps in being, such as a method's string, and that counts towards its depth.
   virtual Value held() const { return {}; }
 };

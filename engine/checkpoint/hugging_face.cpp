@@ -240,6 +240,7 @@ DType HuggingFaceWeights::dtype() const {
 std::vector<std::string> HuggingFaceWeights::notes() const {
   if (left_out_.empty()) return {};
   std::vector<std::string> parts;
+  parts.reserve(left_out_.size());
   for (const auto& [part, count] : left_out_) parts.push_back(fmt::format("{} of {}", counted(count, "tensor"), part));
   return {fmt::format("model: only the text part is trained and exported, without {}", fmt::join(parts, " and "))};
 }

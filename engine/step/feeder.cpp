@@ -7,6 +7,15 @@ namespace {
 
 constexpr int64_t kinds_of_ids = 3;
 
+// A packed sample ends on masked tokens that are each a document, and a fused kernel takes only so many of those.
+void join_padding(const Sample& sample) {
+  constexpr size_t tokens_together = 128;
+  size_t first = sample.positions.size();
+  while (first > 0 && sample.positions[first - 1] == 0 && sample.targets[first - 1] < 0) --first;
+  for (size_t i = first; i < sample.positions.size(); ++i)
+    sample.positions[i] = static_cast<int32_t>((i - first) % tokens_together);
+}
+
 }  // namespace
 
 Feeder::Column::Column(Device& device, Arena& arena, DType dtype, int64_t rows, int64_t width) {
@@ -53,6 +62,7 @@ Sample Feeder::read(const Dataset& dataset, int64_t index, bool exists) {
   };
   view(shape_.length).clear();
   if (exists) dataset.read(index, view(shape_.length));
+  if (shape_.documents) join_padding(view(shape_.length));
   std::ranges::fill(view(padded).targets.subspan(exists ? shape_.length : 0), masked_target);
   return view(padded);
 }

@@ -6,7 +6,7 @@
 
 namespace braid::cuda {
 
-/// Scratch memory for one operator at a time. It grows during a run's first step, and then stays as it is.
+/// Scratch memory for one operator at a time. It grows to what a run needs, mostly in its first step.
 class Workspace {
  public:
   /// Aligned, and valid for work that is queued before the next call.
@@ -15,7 +15,7 @@ class Workspace {
     const int64_t bytes = count * int64_t{sizeof(T)};
     if (bytes > capacity_) {
       // Outgrown blocks are kept, since queued work uses them and freeing would wait for all streams.
-      const int64_t capacity = std::max({bytes, 2 * capacity_, least_bytes});
+      const int64_t capacity = std::max({bytes, std::min(2 * capacity_, capacity_ + most_growth), least_bytes});
       blocks_.push_back(allocate_on_device(capacity));
       capacity_ = capacity;
     }
@@ -24,6 +24,7 @@ class Workspace {
 
  private:
   static constexpr int64_t least_bytes = int64_t{4} << 20;
+  static constexpr int64_t most_growth = int64_t{256} << 20;  // beyond what is asked for
 
   std::vector<Memory> blocks_;
   int64_t capacity_ = 0;

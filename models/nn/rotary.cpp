@@ -112,7 +112,7 @@ void RotaryTable::prepare(Device& device, Arena& arena) {
 void RotaryTable::rotate(Operators& operators, Tensor x, Tensor positions, bool inverse) const {
   const auto [near, fine, coarse] = rows();
   RotaryOptions options{.head_size = shape_.head_size};
-  if (fine.size() > 0) {
+  if (!fine.empty()) {
     options.fine = values_.slice_rows(fine);
     options.coarse = values_.slice_rows(coarse);
   }

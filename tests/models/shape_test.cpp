@@ -67,7 +67,7 @@ TEST(ResolveShape, ChecksHeadSizeAndRopeScaling) {
     ModelConfig model = plain;
     model.arch = arch;
     model.head_size = head_size;
-    model.rope_scaling = scaling;
+    model.rope_scaling = std::move(scaling);
     return model;
   };
   EXPECT_EQ(resolve(with("qwen3", 6)).head_size, 6);
@@ -91,6 +91,8 @@ TEST(ResolveShape, AStoredModelCanBeExtended) {
   EXPECT_EQ(yarn.rope_scaling, (RopeScaling{.factor = 4, .original_positions = 32, .type = RopeKind::yarn}));
   EXPECT_EQ(yarn.positions, 128);
   EXPECT_EQ(resolve({}, yarn), yarn);
+  for (const char* scaling : {"rope_scaling: {type: yarn, factor: 4}", "rope_scaling: {type: linear, factor: 4}"})
+    EXPECT_EQ(resolve(keys(scaling), stored, 16).positions, 128) << scaling;
   EXPECT_EQ(resolve(keys("rope_scaling: {factor: 8}"), yarn).rope_scaling,
             (RopeScaling{.factor = 8, .original_positions = 32, .type = RopeKind::yarn}));
   EXPECT_EQ(resolve(keys("rope_scaling: {type: llama3, factor: 8}"), yarn).rope_scaling, (RopeScaling{8, 1, 4, 32}));

@@ -72,6 +72,8 @@ struct RaggedRoom {
     for (const Port port : {query_lengths, key_lengths}) place(port, DType::i32, 1, layout.batch);
     for (const Port port : {query_offsets, key_offsets, value_offsets, output_offsets, statistics_offsets})
       place(port, DType::i64, 1, layout.batch + 1);
+    // A batch with more documents must not outgrow the workspace, which would then be allocated twice.
+    bytes += (most_documents - layout.batch) * int64_t{2 * sizeof(int32_t) + 5 * sizeof(int64_t)};
   }
 
   Tensor first_rows(Port port, int64_t rows) const { return tensors.at(port).slice_rows({0, rows}); }
