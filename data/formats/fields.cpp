@@ -100,6 +100,13 @@ Value Fields::structure(string_view field) const {
   Value value = (*this)[field];
   try {
     if (value.is_text()) value = jinja::parse_cell(value.bytes());
+    // `datasets` prints each object of its type Json as a string.
+    const auto spells_object = [](const Value& item) { return item.is_text() && item.bytes().starts_with("{\""); };
+    if (value.is_list() && std::ranges::all_of(value.list(), spells_object)) {
+      jinja::List objects;
+      for (const Value& item : value.list()) objects.push_back(jinja::parse_json(item.bytes()));
+      value = std::move(objects);
+    }
   } catch (const DataError& error) {
     refuse(field, fmt::format("must be a list or an object, but is a string of {}", error.what()));
   }

@@ -111,9 +111,10 @@ class RecordBuilder {
   // Text stays text, unless both fields spell lists of messages, as they do in a CSV file.
   Value as_messages(std::string_view field, std::string_view other) const {
     const auto spelled = [&](std::string_view name) -> Value {
-      if (!fields_[name].is_text() || !fields_[name].bytes().starts_with("[{")) return {};
+      const std::string_view cell = fields_[name].is_text() ? std::string_view(fields_[name].bytes()) : "";
+      if (!cell.starts_with("[{") && !cell.starts_with("['{")) return {};
       try {
-        const Value list = jinja::parse_cell(fields_[name].bytes());
+        const Value list = fields_.structure(name);
         return list.list().front()["role"].is_set() ? list : Value();
       } catch (const DataError&) {
         return {};

@@ -66,9 +66,9 @@ int64_t Planner::capacity(int ranks) const {
   return from_gib(cluster_.device.memory_gib) / RankPlacement(cluster_, ranks, std::nullopt).sharers;
 }
 
-int64_t Planner::budget(int ranks) const {
+int64_t Planner::budget(int ranks, int margins) const {
   const double margin = cluster_.device.kind == DeviceKind::cuda ? cluster_.allowance.margin : 0;
-  return std::llround((1 - margin) * static_cast<double>(capacity(ranks)));
+  return std::llround((1 - margins * margin) * static_cast<double>(capacity(ranks)));
 }
 
 Plan Planner::estimate(Job& job, const std::vector<RankPlan>& ranks, RehearsalLimits limits) const {

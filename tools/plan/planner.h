@@ -26,7 +26,7 @@ class Planner {
   Job job(const Config& laid_out) const;
   /// The memory that one of so many ranks can have at most, and the part of it that a search may fill.
   int64_t capacity(int ranks) const;
-  int64_t budget(int ranks) const;
+  int64_t budget(int ranks, int margins = 1) const;
   /// Rehearses `ranks`, and adds up what follows from their step. Ranks that are left out take no memory.
   Plan estimate(Job& job, const std::vector<RankPlan>& ranks, RehearsalLimits limits) const;
   /// The same for all distinct ranks, with memory from a rehearsal of all that a run does.

@@ -82,8 +82,10 @@ class Search {
                  strategy, tier});
   }
 
+  // Where sequences are split, attention's workspace is gigabytes and only an estimate, so the margin counts twice.
   bool leaves_margin(const Plan& plan) const {
-    const auto within = [&](const RankPlan& rank) { return rank.device_bytes <= planner_.budget(plan.world_size); };
+    const int64_t budget = planner_.budget(plan.world_size, plan.config.parallel.context > 1 ? 2 : 1);
+    const auto within = [&](const RankPlan& rank) { return rank.device_bytes <= budget; };
     return plan.fits() && std::ranges::all_of(plan.ranks, within);
   }
 

@@ -26,6 +26,8 @@ TEST_F(Records, EveryFormOfAChatGivesTheSameIds) {
        R"({"system": "S", "messages": [{"role": "system", "content": "S"}, {"role": "user", "content":
            [{"type": "text", "text": "Q\n"}, {"type": "text", "text": "\nI", "image": null}]}, {"role": "Assistant", "content": ["A"]}]})",
        // As the cells of a CSV file.
+       R"({"system": "S", "prompt": "['{\"role\":\"user\",\"content\":\"Q\\\\n\\\\nI\"}']",
+           "completion": "['{\"role\":\"assistant\",\"content\":\"A\"}']"})",
        R"({"system": "S", "tools": "", "messages":
            "[{\"role\": \"user\", \"content\": \"Q\\n\\nI\"}, {\"role\": \"assistant\", \"content\": \"A\"}]"})",
        R"({"system": "S", "messages": "[{'content': 'Q\\n\\nI', 'role': 'user'}\n {'content': 'A', 'role': 'assistant', 'x': array([1, -2.5], dtype=object)}]"})",
